@@ -1,0 +1,150 @@
+"""Store a small workspace that the installed fmpipe has made, for `test_releases.py`.
+
+    python -m tests.store_release FOLDER tests/data/release-VERSION.tar.xz
+
+Run it once per release, with that release first on PYTHONPATH, and never replace an archive. FOLDER must not exist, and
+its path is recorded in the archive. Only the command line is used, so this works with any release.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from typer.testing import CliRunner
+
+from fmpipe.cli.app import app
+from tests.logs import ITEMS, START, shop
+
+SHARED = """
+split = { valid_from = "2024-04-01", test_from = "2024-04-10" }
+train = { epochs = 2, ensemble = %d }
+promotion = { min_rows = 20 }
+schedule = { score = "0 0 29 2 *", retrain = "" }
+
+[model]
+name = "%s"
+window = 6
+embedding_size = 4
+deep_sizes = [8]
+"""
+SEQUENCE = "combination_size = 8\nattention_size = 8\n"
+LOG = 'path = "log.parquet", entity = "user", time = "at", id = "id", known_at = "known"'
+FEATURES = 'categorical = ["item"], numeric = ["price", "dwell"], multi_valued = ["tags"], outcomes = ["dwell"]'
+JOBS = {
+    "clicks": f"""
+events = {{ {LOG}, sql = "tiers.sql", tables = {{ tiers = "tiers.parquet" }}, timezone = "Europe/Berlin" }}
+features = {{ {FEATURES.replace('["item"]', '["item", "tier"]')} }}
+target = {{ kind = "binary", column = "clicked" }}
+output = {{ reasons = 2 }}
+{SHARED % (2, "fm_lstm")}{SEQUENCE}lstm_size = 8
+""",
+    "moods": f"""
+events = {{ {LOG} }}
+features = {{ {FEATURES} }}
+target = {{ kind = "multiclass", column = "mood", as_of = "event" }}
+{SHARED % (1, "fm_llama")}{SEQUENCE}
+""",
+    "spend": f"""
+events = {{ {LOG} }}
+features = {{ {FEATURES} }}
+target = {{ kind = "regression", aggregate = "sum(price)", horizon = "2 days", active_within = "10 days" }}
+{SHARED % (1, "deepfm")}
+""",
+    "offers": f"""
+events = {{ {LOG} }}
+features = {{ {FEATURES} }}
+target = {{ kind = "binary", column = "clicked" }}
+candidates = {{ path = "items.parquet", id = "item", top_k = 2, active_within = "10 days" }}
+{SHARED % (1, "flen")}
+""",
+    "dated": f"""
+events = {{ path = "table.csv", time = "at", id = "id" }}
+features = {{ categorical = ["item"], numeric = ["price"] }}
+target = {{ kind = "regression", column = "dwell" }}
+{SHARED % (1, "fm_lstm_reference")}{SEQUENCE}lstm_size = 8
+""",
+    "plain": f"""
+events = {{ path = "table.csv" }}
+features = {{ categorical = ["item", "user"], numeric = ["price"] }}
+target = {{ kind = "regression", column = "dwell" }}
+{(SHARED % (1, "finalmlp")).replace(SHARED.splitlines()[1], "")}
+""",
+}
+TIERS = """
+SELECT source.*, tier FROM source ASOF LEFT JOIN tiers ON source.user = tiers.user AND source."at" > tiers.since
+"""
+
+
+def fmpipe(*arguments):
+    done = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
+
+
+def write_inputs():
+    random, table = np.random.default_rng(0), shop(users=70, rows=3_000, messy=False).drop(columns="tags")
+    shop(users=70, rows=3_000).to_parquet("log.parquet")
+    table.to_csv("table.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
+    since = START + pd.to_timedelta(random.choice(50 * 24, 300, replace=False), unit="h")
+    tiers = {"user": random.integers(70, size=300), "since": since, "tier": random.integers(3, size=300)}
+    pd.DataFrame(tiers).to_parquet("tiers.parquet")
+    ITEMS.to_parquet("items.parquet")
+    Path("tiers.sql").write_text(TIERS)
+    for name, text in JOBS.items():
+        Path(f"{name}.toml").write_text(f'name = "{name}"{text}')
+
+
+def deploy():
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "fmpipe", "serve", "clicks.toml"], stdout=subprocess.PIPE
+    ) as serve:
+        assert any(line.startswith(b"Serving") for line in serve.stdout)
+        serve.terminate()
+
+
+def use_workspace():
+    """Returns each command's JSON, by job."""
+    results = {}
+    for name in JOBS:
+        job, days = f"{name}.toml", ["--date", "2024-04-14", "--until", "2024-04-15"] * (name != "plain")
+        results[name] = {"train": fmpipe("train", job), "promote": fmpipe("promote", job, "--force", "--reason", "v1")}
+        results[name]["score"] = fmpipe("score", job, *days)
+        if days:
+            results[name]["monitor"] = fmpipe("monitor", job)
+        results[name] |= {"status": fmpipe("status", job), "check": fmpipe("check", job)}
+    results["plain"]["tune"] = fmpipe("tune", "plain.toml", "--trials", "2")
+    fmpipe("train", "plain.toml", "--set", "train.seed=1")
+    fmpipe("promote", "plain.toml", "--force", "--reason", "v2")
+    fmpipe("rollback", "plain.toml")
+    return results
+
+
+def record_next_days():
+    """Keep what two more mornings write, which every later release must write too."""
+    shutil.copytree("workspace", "continued", ignore=shutil.ignore_patterns("prefect"))
+    for name in JOBS:
+        fmpipe("daily", f"{name}.toml", "--date", "2024-04-17", "--workspace", "continued")
+    for part in ("scores", "monitoring"):
+        shutil.copytree(f"continued/{part}", f"expected/{part}")
+
+
+def main(folder, archive):
+    folder.mkdir()
+    os.chdir(folder)
+    write_inputs()
+    deploy()
+    Path("results.json").write_text(json.dumps(use_workspace()))
+    record_next_days()
+    left_out = ("./continued", "./workspace/prefect/ui", "./workspace/logs")
+    with tarfile.open(archive, "x:xz", preset=9) as tar:
+        tar.add(".", filter=lambda entry: None if entry.name in left_out or "__pycache__" in entry.name else entry)
+
+
+if __name__ == "__main__":
+    main(*(Path(argument).absolute() for argument in sys.argv[1:]))

@@ -1,0 +1,140 @@
+"""A workspace that a release has stored must open and work in every later one. `store_release.py` makes the archives.
+
+These tests use only commands and public names, so they also pass with the release that made the archive.
+"""
+
+import json
+import shutil
+import sqlite3
+import tarfile
+from contextlib import chdir, closing
+from pathlib import Path
+
+import duckdb
+import mlflow
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from prefect.flows import load_flow_from_entrypoint
+
+from tests.store_release import JOBS, fmpipe
+
+ARCHIVES = sorted((Path(__file__).parent / "data").glob("release-*.tar.xz"))
+DATED_JOBS = [name for name in JOBS if name != "plain"]
+DAY = "2024-04-14"
+
+
+class Site:
+    """An unpacked archive: the inputs, the job files, the workspace, and what the release printed and wrote."""
+
+    def __init__(self, folder):
+        self.folder, self.results = folder, json.loads((folder / "results.json").read_text())
+        self.original = shutil.copytree(folder / "workspace", folder / "original")
+
+    def run(self, verb, job, *options, workspace="workspace"):
+        with chdir(self.folder):
+            return fmpipe(verb, f"{job}.toml", *options, "--workspace", workspace)
+
+
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda archive: archive.name)
+def site(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(request.param) as archive:
+        archive.extractall(folder, filter="data")
+    return Site(folder)
+
+
+def score_file(root, job, day=DAY):
+    return root / "scores" / job / (f"score_date={day}" if job in DATED_JOBS else "") / "scores.parquet"
+
+
+def assert_same_frame(found, stored):
+    """Floats may differ in their last digits between processors, also inside `reasons` and `probabilities`."""
+    assert (len(stored) > 0, list(found)) == (True, list(stored))
+    nested = [name for name in ("reasons", "probabilities") if name in stored]
+    pd.testing.assert_frame_equal(found.drop(columns=nested), stored.drop(columns=nested), atol=1e-4, rtol=1e-4)
+    for name in nested:
+        ours, theirs = (
+            pd.json_normalize(frame[name].explode() if name == "reasons" else frame[name]) for frame in (found, stored)
+        )
+        pd.testing.assert_frame_equal(ours, theirs, atol=1e-4)
+
+
+def read_scores(file):
+    return pq.ParquetFile(file).read().to_pandas(maps_as_pydicts="strict")
+
+
+def assert_same_file(found, stored):
+    assert pq.read_schema(found) == pq.read_schema(stored)
+    assert_same_frame(read_scores(found), read_scores(stored))
+    ours, theirs = (pq.read_metadata(file).metadata for file in (found, stored))
+    assert ours.keys() >= theirs.keys()
+    for key in (b"fmpipe.model", b"fmpipe.target", b"fmpipe.error", b"fmpipe.error_limit"):
+        assert ours[key] == theirs[key]
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_status_and_check_say_what_the_release_said(site, job):
+    status, stored = site.run("status", job, workspace="original"), site.results[job]
+    for key in ("champion", "last_scored", "gaps"):
+        assert status[key] == stored["status"][key]
+    assert site.run("check", job, workspace="original").items() >= stored["check"].items()
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_champion_loads_through_pyfunc_and_gives_the_stored_scores(site, job, monkeypatch):
+    site.run("status", job, workspace="original")  # the first command after a move updates MLflow's paths
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{site.original}/mlflow.db")
+    with chdir(site.folder), duckdb.connect() as db:
+        db.execute("CREATE VIEW source AS FROM 'log.parquet'; CREATE VIEW tiers AS FROM 'tiers.parquet'")
+        events = db.sql(Path("tiers.sql").read_text() if job == "clicks" else "FROM source").df()
+        if job in ("dated", "plain"):
+            events = pd.read_csv("table.csv", sep=";", dtype=str)
+    params = {"date": DAY} if job in DATED_JOBS else {}
+    params |= {"candidates": str(site.folder / "items.parquet")} if job == "offers" else {}
+    found = mlflow.pyfunc.load_model(f"models:/{job}@champion").predict(events, params=params)
+    stored = read_scores(score_file(site.original, job))
+    assert_same_frame(found.astype(stored.dtypes), stored)
+
+
+@pytest.mark.parametrize("job", DATED_JOBS)
+def test_daily_goes_on_as_the_release_would_and_a_stored_day_scores_the_same(site, job):
+    result = site.run("daily", job, "--date", "2024-04-17")
+    assert (result["dates"], result["late"]) == (["2024-04-16", "2024-04-17"], [])
+    site.run("score", job, "--date", DAY)
+    for day in (DAY, *result["dates"]):
+        assert_same_file(
+            score_file(site.folder / "workspace", job, day), score_file(site.folder / "expected", job, day)
+        )
+    found, stored = (pd.read_parquet(site.folder / root / "monitoring" / job) for root in ("workspace", "expected"))
+    key = ["day", "measure", "column"]
+    assert_same_frame(stored[key].merge(found, "left", key)[list(stored)], stored)
+
+
+def test_a_plain_table_scores_the_same(site):
+    site.run("score", "plain")
+    assert_same_file(score_file(site.folder / "workspace", "plain"), score_file(site.original, "plain"))
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, job):
+    trained = site.run("train", job, "--set", "train.epochs=1", "--set", "train.ensemble=1", "--set", "model.name=lr")
+    decision, stored = site.run("promote", job, "--set", "promotion.margin=0.99"), site.results[job]["train"]
+    assert (decision["challenger"], decision["champion"]) == (trained["version"], 1)
+    assert (decision["evidence"]["against_version"], decision["rows"]) == (1, stored["rows"]["test"])
+    assert decision["metrics"]["champion"] == pytest.approx(stored["metrics"]["test"], abs=1e-3)
+
+
+def test_a_stored_search_goes_on(site):
+    result = site.run("tune", "plain", "--trials", "1")
+    assert result["completed"] + result["pruned"] == site.results["plain"]["tune"]["completed"] + 1
+
+
+def test_stored_deployments_find_their_flows_and_parameters(site):
+    with closing(sqlite3.connect(site.original / "prefect" / "prefect.db")) as db:
+        stored = db.execute("SELECT entrypoint, parameter_openapi_schema FROM deployment").fetchall()
+    assert len(stored) == 7
+    for entrypoint, schema in stored:
+        today, then = load_flow_from_entrypoint(entrypoint).parameters, json.loads(schema)
+        assert today.properties.keys() >= then["properties"].keys()
+        assert set(today.required) <= set(then.get("required", []))
