@@ -20,7 +20,7 @@ from rival import lightgbm_metrics
 
 import fmpipe
 from fmpipe import demo
-from fmpipe.workspace import Workspace
+from fmpipe.storage.workspace import Workspace
 
 SHOWN = ("auc", "log_loss", "calibration_error", "rmse", "r2")
 FLIGHTS: dict[str, dict[str, Any]] = {
@@ -35,7 +35,7 @@ FLIGHTS: dict[str, dict[str, Any]] = {
 
 
 def built_in_jobs(workspace: Workspace) -> list[fmpipe.Job]:
-    flights = demo.lay_out(workspace)
+    flights = demo.write_files(workspace)
     common = {"train": {}, "events.timezone": "UTC"}  # default training, and the local times as they are written
     jobs = [fmpipe.load_job(flights, {"name": name} | common | changes) for name, changes in FLIGHTS.items()]
     return [*jobs, fmpipe.load_job(movielens(workspace.folder("movielens")))]

@@ -14,7 +14,7 @@ import duckdb
 
 import fmpipe
 from fmpipe import demo, operations
-from fmpipe.workspace import Workspace
+from fmpipe.storage.workspace import Workspace
 
 FIRST, DAYS = date(2013, 11, 1), 30
 ROLLING = {"split": {"valid_days": 14, "test_days": 14}, "train": {}}
@@ -50,6 +50,6 @@ def shifted(job: fmpipe.Job, workspace: Workspace) -> None:
 
 if __name__ == "__main__":
     space = Workspace.at(sys.argv[1])
-    flights = fmpipe.load_job(Path(sys.argv[2]) if sys.argv[2:] else demo.lay_out(space), ROLLING)
+    flights = fmpipe.load_job(Path(sys.argv[2]) if sys.argv[2:] else demo.write_files(space), ROLLING)
     replay(flights, space)
     shifted(flights, space)

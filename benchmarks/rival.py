@@ -8,15 +8,17 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
+from fmpipe.batches.arrays import Arrays
+from fmpipe.batches.encoding import Categories, Encoding, Level
 from fmpipe.job import Job
-from fmpipe.job.definition import Definition
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.objectives.metrics import measure
+from fmpipe.objectives.objective import Objective
 from fmpipe.results import Metrics
-from fmpipe.schema import Categories, Level, Schema
-from fmpipe.training.metrics import measure
-from fmpipe.training.tasks import Task
-from fmpipe.warehouse import encoder, events, queries, vocabulary
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.windows.arrays import Arrays
+from fmpipe.warehouse.events import loading
+from fmpipe.warehouse.features import encoder, vocabulary
+from fmpipe.warehouse.queries import building
 
 LAST_EVENTS = (1, 3, 10, 30, 1_000)
 LEAVES = (7, 31, 127)
@@ -25,24 +27,30 @@ LEAVES = (7, 31, 127)
 def lightgbm_metrics(job: Job, seeds: range) -> list[Metrics]:
     """Test metrics per seed. Validation picks the tree size, and whether to use the summaries across entities."""
     with tempfile.TemporaryDirectory() as folder:
-        warehouse, definition = Warehouse.of(job, Path(folder)), Definition.of(job)
-        events.load_events(warehouse, definition)
-        schema = vocabulary.fit_schema(warehouse, queries.ask_for_training(warehouse, definition).definition)
-        arrays = encoder.write_arrays(warehouse, schema)
-        table = pd.DataFrame(_own(warehouse, schema, arrays) | _history(warehouse, schema, arrays))
+        warehouse, spec = Warehouse.of(job, Path(folder)), DataSpec.of(job)
+        loading.load_events(warehouse, spec)
+        encoding = vocabulary.fit_encoding(warehouse, building.build_training_queries(warehouse, spec).spec)
+        arrays = encoder.write_arrays(warehouse, encoding)
+        table = pd.DataFrame(_own(warehouse, encoding, arrays) | _history(warehouse, encoding, arrays))
         table = table.join(pd.DataFrame(arrays.summary).add_prefix("summary_"))
-        across = sum(summary.width for summary in schema.summaries if summary.across_entities)
-        task, test = Task.fit(job.target.kind, arrays), arrays.rows("test")
+        across = sum(summary.width for summary in encoding.summaries if summary.across_entities)
+        objective, test = Objective.fit(job.target.kind, arrays), arrays.rows("test")
         choices = [(width, leaves) for width in {table.shape[1], table.shape[1] - across} for leaves in LEAVES]
-        tried = {choice: _fit(table.iloc[:, : choice[0]], arrays, task, choice[1], seeds[0]) for choice in choices}
+        tried = {choice: _fit(table.iloc[:, : choice[0]], arrays, objective, choice[1], seeds[0]) for choice in choices}
         width, leaves = best = min(tried, key=lambda choice: min(tried[choice].best_score["valid_0"].values()))
-        boosters = [tried[best], *(_fit(table.iloc[:, :width], arrays, task, leaves, seed) for seed in seeds[1:])]
+        boosters = [tried[best], *(_fit(table.iloc[:, :width], arrays, objective, leaves, seed) for seed in seeds[1:])]
         predictions = (np.reshape(booster.predict(table.iloc[test, :width]), (len(test), -1)) for booster in boosters)
-        return [measure(task, predicted, arrays.truth(test)) for predicted in predictions]
+        return [measure(objective, predicted, arrays.truth(test)) for predicted in predictions]
 
 
-def _fit(table: pd.DataFrame, arrays: Arrays, task: Task, leaves: int, seed: int) -> lightgbm.Booster:
-    settings = {"objective": task.kind, "num_class": task.outputs, "num_leaves": leaves, "seed": seed, "verbose": -1}
+def _fit(table: pd.DataFrame, arrays: Arrays, objective: Objective, leaves: int, seed: int) -> lightgbm.Booster:
+    settings = {
+        "objective": objective.kind,
+        "num_class": objective.outputs,
+        "num_leaves": leaves,
+        "seed": seed,
+        "verbose": -1,
+    }
     settings |= {"learning_rate": 0.05, "min_data_in_leaf": 100, "feature_fraction": 0.7}
     train, valid = (
         lightgbm.Dataset(table.iloc[rows], arrays.label[rows]) for rows in map(arrays.rows, ("train", "valid"))
@@ -50,12 +58,12 @@ def _fit(table: pd.DataFrame, arrays: Arrays, task: Task, leaves: int, seed: int
     return lightgbm.train(settings, train, 1_000, [valid], callbacks=[lightgbm.early_stopping(30, verbose=False)])
 
 
-def _own(warehouse: Warehouse, schema: Schema, arrays: Arrays) -> dict[str, Any]:
+def _own(warehouse: Warehouse, encoding: Encoding, arrays: Arrays) -> dict[str, Any]:
     """The query's fields: numbers as they are, categories as such, and a column for each common item of a set."""
     with warehouse.connect() as db:
         rows = db.sql("SELECT *, epoch(time::TIMESTAMP::TIME) AS time_of_day FROM queries ORDER BY query").df()
     found = {"time_of_day": rows["time_of_day"]}
-    for field, start, place in zip(schema.fields, schema.starts, schema.places, strict=False):
+    for field, start, place in zip(encoding.fields, encoding.starts, encoding.places, strict=False):
         index = arrays.query_index[:, place] - start
         if field.in_query and field.kind == "multi_valued":
             found |= {f"{field.column}_{n}": (index == n).any(axis=1) for n in range(min(field.size, 30) + 2)}
@@ -64,12 +72,15 @@ def _own(warehouse: Warehouse, schema: Schema, arrays: Arrays) -> dict[str, Any]
     return found
 
 
-def _history(warehouse: Warehouse, schema: Schema, arrays: Arrays) -> dict[str, Any]:
+def _history(warehouse: Warehouse, encoding: Encoding, arrays: Arrays) -> dict[str, Any]:
     """Means of labels, numbers and time gaps over the entity's last events."""
     with warehouse.connect() as db:
-        steps = db.sql("FROM steps ORDER BY step").df()
-    series = [steps["gap"], *(steps[field.column] for field in schema.fields if isinstance(field, Level))]
-    series += [(steps["label"] == name).mask(steps["label"].isna()) for name in schema.classes]
+        history_events = db.sql("FROM history_events ORDER BY event_number").df()
+    series = [
+        history_events["gap"],
+        *(history_events[field.column] for field in encoding.fields if isinstance(field, Level)),
+    ]
+    series += [(history_events["label"] == name).mask(history_events["label"].isna()) for name in encoding.classes]
     start, found = arrays.offsets[arrays.history], {}
     for n, values in enumerate(series):
         totals, counts = (np.cumsum([0, *part]) for part in (values.astype(float).fillna(0), values.notna()))

@@ -19,9 +19,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import Work
 
+from fmpipe.inference.devices import choose_device
 from fmpipe.job import Train
 from fmpipe.models.windowed import WindowedLlama, WindowedLSTM
-from fmpipe.training.devices import choose_device
 
 ROUNDS, CTR_BATCH = 7, 4_096
 REFERENCES = {"fm_lstm": WindowedLSTM.model_class, "fm_llama": WindowedLlama.model_class}

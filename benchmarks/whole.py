@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from fmpipe import demo
-from fmpipe.workspace import Workspace
+from fmpipe.storage.workspace import Workspace
 
 AS_FLIGHTS_LATE = ["--set", "train={}", "--set", "events.timezone=UTC"]
 
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--rival", help="a command to time beside it")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        job = [arguments.job] if arguments.job else [str(demo.lay_out(Workspace.at(folder))), *AS_FLIGHTS_LATE]
+        job = [arguments.job] if arguments.job else [str(demo.write_files(Workspace.at(folder))), *AS_FLIGHTS_LATE]
         ours = seconds([sys.executable, "-m", "fmpipe", "train", *job, "--workspace", folder])
     theirs = arguments.rival and seconds(shlex.split(arguments.rival))
     against = f"rival {theirs:.0f} s | {theirs / ours:.2f}" if theirs else "|"

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from fmpipe.batches.arrays import Arrays, Indices
+from fmpipe.batches.encoding import RESERVED, UNSEEN, Sizes
+from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.schema import RESERVED, UNSEEN, Sizes
-from fmpipe.training.predictor import Predictor
+from fmpipe.objectives.objective import Objective
 from fmpipe.training.stepper import Stepper, default_batch_size
-from fmpipe.training.tasks import Task
-from fmpipe.windows.arrays import Arrays, Indices
 
 FIELDS, FEATURES, WINDOW, EVENTS_PER_ENTITY = 16, 10_000, 32, 200
 
@@ -64,7 +64,7 @@ def table(folder: Path, rows: int, fields: int, features: int) -> Data:
 
 def predictor(name: str, data: Data, device: torch.device, **settings: Any) -> Predictor:
     network = CATALOG[name](CATALOG[name].settings_class(**settings), data.sizes).to(device)
-    return Predictor(network, Task.fit("binary", data.arrays), WINDOW if network.reads_history else 0)
+    return Predictor(network, Objective.fit("binary", data.arrays), WINDOW if network.reads_history else 0)
 
 
 def training(model: Predictor, data: Data, settings: Train, steps: int) -> Work:

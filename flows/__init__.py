@@ -1,5 +1,5 @@
 """Thin Prefect flows. Their tasks call plain functions, and hand each other paths in place of data."""
 
-from fmpipe import telemetry
+from fmpipe.runtime import telemetry
 
 telemetry.switch_off()

@@ -8,9 +8,10 @@ from uuid import UUID
 
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
-from fmpipe import progress, views
 from fmpipe.registry.store import Registry
+from fmpipe.reports import views
 from fmpipe.results import Result
+from fmpipe.runtime import progress
 
 _SECONDS_BETWEEN_UPDATES = 3
 

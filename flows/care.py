@@ -11,9 +11,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.logging import get_logger
 from prefect.runtime import deployment, flow_run
 
-from fmpipe.errors import Damaged, UserError
-from fmpipe.faults import explained
 from fmpipe.job import Job
+from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.faults import explain_faults
 
 R = TypeVar("R")
 
@@ -36,7 +36,7 @@ def with_care(job: Job, name: str, work: Callable[[], R]) -> R:
         retry_condition_fn=lambda _task, _run, state: not isinstance(state.data, UserError | Damaged),
     )
     def attempt() -> R:
-        with explained():
+        with explain_faults():
             return work()
 
     try:

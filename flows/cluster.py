@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fmpipe.crew import Crew, R
-from fmpipe.errors import Fault, UserError
 from fmpipe.flows.stages import stage
 from fmpipe.job import Job
-from fmpipe.job.definition import Definition
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.runtime.errors import Fault, UserError
+from fmpipe.runtime.worker_pool import R, WorkerPool
 from fmpipe.warehouse.database import Warehouse
 
 if TYPE_CHECKING:
@@ -25,16 +25,16 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
-def warehouse_for(job: Job, folder: Path, definition: Definition) -> Iterator[Warehouse]:
+def warehouse_for(job: Job, folder: Path, spec: DataSpec) -> Iterator[Warehouse]:
     """With the job's workers, for the length of the block."""
     if job.resources.dask and not importlib.util.find_spec("prefect_dask"):
         raise UserError("resources.dask needs the extra `dask`. In fmpipe's folder, run: pip install '.[dask]'")
     with ExitStack() as stack:
-        crew = DaskCrew(job.resources.dask, folder, stack) if job.resources.dask else None
-        yield replace(Warehouse.of(job, folder, definition), crew=crew)
+        workers = DaskWorkerPool(job.resources.dask, folder, stack) if job.resources.dask else None
+        yield replace(Warehouse.of(job, folder, spec), workers=workers)
 
 
-class DaskCrew(Crew):
+class DaskWorkerPool(WorkerPool):
     """It starts or connects when the first shard needs it, and ends with `stack`."""
 
     def __init__(self, dask: int | str, folder: Path, stack: ExitStack) -> None:

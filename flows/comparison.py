@@ -7,36 +7,37 @@ from pathlib import Path
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
-from fmpipe import cache, progress
-from fmpipe.errors import UserError
+from fmpipe.evaluation.bootstrap import intervals
 from fmpipe.flows.artifacts import artifact_key, markdown
 from fmpipe.flows.features import Features, built_features
 from fmpipe.flows.stages import stage, warn
 from fmpipe.flows.training import Fitted, evaluate_model, fit_model, register_model, write_report
+from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
 from fmpipe.models.catalog import CATALOG, with_model
+from fmpipe.objectives.metrics import measure
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run
-from fmpipe.results import CompareResult, SplitMetrics, Standing
-from fmpipe.training.bootstrap import intervals
-from fmpipe.training.bundle import Bundle
+from fmpipe.reports.views import leaderboard
+from fmpipe.results import CompareResult, LeaderboardRow, SplitMetrics
+from fmpipe.runtime import progress
+from fmpipe.runtime.errors import UserError
+from fmpipe.storage import cache
+from fmpipe.storage.workspace import Workspace
 from fmpipe.training.loop import selection_loss
-from fmpipe.training.metrics import measure
-from fmpipe.views import leaderboard
-from fmpipe.workspace import Workspace
 
 
 @stage
-def measure_model(job: Job, fitted: Fitted, features: Features, run: Run) -> Standing:
+def measure_model(job: Job, fitted: Fitted, features: Features, run: Run) -> LeaderboardRow:
     model, arrays = Bundle.load(fitted.bundle, job.train.device).predictor, features.arrays()
     splits, began = {split: arrays.rows(split) for split in ("valid", "test")}, time.perf_counter()
     scored = {split: (model.predict(arrays, rows), arrays.truth(rows)) for split, rows in splits.items()}
     rate = sum(map(len, splits.values())) / (time.perf_counter() - began)
-    standing = Standing(
+    standing = LeaderboardRow(
         model=job.model.name,
         run_id=run.id,
-        metrics=SplitMetrics(**{split: measure(model.task, *found) for split, found in scored.items()}),
-        intervals={split: intervals(model.task, *found) for split, found in scored.items()},
+        metrics=SplitMetrics(**{split: measure(model.objective, *found) for split, found in scored.items()}),
+        intervals={split: intervals(model.objective, *found) for split, found in scored.items()},
         parameters=sum(weight.numel() for weight in model.network.parameters()),
         epochs=round(fitted.epochs, 2),
         fit_seconds=fitted.seconds,

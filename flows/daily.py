@@ -11,15 +11,15 @@ from fmpipe.flows.monitoring import monitor
 from fmpipe.flows.scoring import Scorer, scorer, shadow
 from fmpipe.flows.stages import stage, warn
 from fmpipe.job import Job
-from fmpipe.locations import Location
+from fmpipe.job.schedule_times import day_of
 from fmpipe.registry.store import Registry
 from fmpipe.results import DailyResult
-from fmpipe.scoring.arrival import NotArrived, changed_since_scored, missing_for, owed, within_log
+from fmpipe.scoring.arrival import NotArrived, changed_since_scored, missing_days, why_not_arrived, within_log
 from fmpipe.scoring.days import listed
-from fmpipe.scoring.files import scored_days, table_of
-from fmpipe.slots import day_of
-from fmpipe.warehouse.hindsight import day_fingerprints
-from fmpipe.workspace import Workspace
+from fmpipe.scoring.score_table import scored_days, table_of
+from fmpipe.storage.locations import Location
+from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
 
 
 @flow(name="daily", flow_run_name="daily {job.name}", persist_result=False)
@@ -36,10 +36,14 @@ def daily(job: Job, workspace: Path, day: date | None = None, as_of: date | None
 def _fill(job: Job, registry: Registry, last: date, as_of: date | None) -> DailyResult:
     table, schedule = table_of(job, registry.workspace), job.schedule
     with registry.workspace.lock(f"daily-{job.name}"):
-        version, missing, lately = registry.resolve(None), owed(table, last), last - timedelta(schedule.late_days)
+        version, missing, lately = (
+            registry.resolve(None),
+            missing_days(table, last),
+            last - timedelta(schedule.late_days),
+        )
         with scorer(job, registry, version, min([lately, *missing]), as_of) as ready:
-            days, too_old = within_log(missing, last, ready.log) if ready.definition.events.time else ([], [])
-            waiting = {day: why for day in days if (why := missing_for(day, ready.definition, schedule, ready.log))}
+            days, too_old = within_log(missing, last, ready.log) if ready.spec.events.time else ([], [])
+            waiting = {day: why for day in days if (why := why_not_arrived(day, ready.spec, schedule, ready.log))}
             late = find_late_data(ready, table, lately, last)
             scored = ready.score(sorted({*days, *(late if schedule.redo_late else [])} - set(waiting)), table)
     warnings = scored.warnings + too_old + shadow(job, registry, scored, as_of)
@@ -57,4 +61,4 @@ def _fill(job: Job, registry: Registry, last: date, as_of: date | None) -> Daily
 @stage
 def find_late_data(ready: Scorer, table: Location, after: date, last: date) -> list[date]:
     recent = [day for day in scored_days(table) if after < day <= last]
-    return sorted(changed_since_scored(table, day_fingerprints(ready.warehouse, ready.definition, recent)))
+    return sorted(changed_since_scored(table, day_fingerprints(ready.warehouse, ready.spec, recent)))

@@ -25,7 +25,7 @@ from fmpipe.models.catalog import CATALOG, settings_for, with_model
 from fmpipe.registry.store import Registry
 from fmpipe.results import PromoteResult, Result, ScoreResult
 from fmpipe.scoring.days import check_request
-from fmpipe.workspace import Workspace
+from fmpipe.storage.workspace import Workspace
 
 P = ParamSpec("P")
 

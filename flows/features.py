@@ -11,21 +11,23 @@ from typing import Any
 from prefect.runtime import flow_run
 from pydantic import BaseModel
 
-from fmpipe import cache, durable, progress
+from fmpipe.batches.arrays import Arrays
+from fmpipe.batches.encoding import Encoding
+from fmpipe.evaluation.leaks import leak_warnings
 from fmpipe.flows.cluster import warehouse_for
 from fmpipe.flows.stages import load_events, stage
-from fmpipe.inspection import job_warnings
 from fmpipe.job import Job
-from fmpipe.job.definition import Definition
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.pipeline.check import job_warnings
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
 from fmpipe.results import Rows
-from fmpipe.schema import Schema
-from fmpipe.training.leaks import leak_warnings
-from fmpipe.warehouse import encoder, queries, vocabulary
+from fmpipe.runtime import progress
+from fmpipe.storage import cache, durable
+from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.windows.arrays import Arrays
-from fmpipe.workspace import Workspace
+from fmpipe.warehouse.features import encoder, vocabulary
+from fmpipe.warehouse.queries import building
 
 _RECORD = "features.json"
 
@@ -33,8 +35,8 @@ _RECORD = "features.json"
 class _Record(BaseModel):
     """Written last, so the arrays beside it are whole."""
 
-    splits: queries.Splits
-    encoding: Schema
+    splits: building.Splits
+    encoding: Encoding
     leaks: list[str]
 
 
@@ -43,7 +45,7 @@ class Features:
     folder: Path
     """It outlives the run, unless another run has the job's cache."""
     scratch: Path
-    definition: Definition
+    spec: DataSpec
     rows: Rows
     facts: dict[str, Any]
     """About the data, for MLflow."""
@@ -53,7 +55,7 @@ class Features:
     def arrays_folder(self) -> Path:
         return self.folder / "arrays"
 
-    def schema(self) -> Schema:
+    def encoding(self) -> Encoding:
         return _read_record(self.folder).encoding
 
     def arrays(self) -> Arrays:
@@ -73,32 +75,32 @@ class Features:
 
 @contextmanager
 def built_features(
-    job: Job, workspace: Workspace, as_of: date | None, refit: Definition | None = None
+    job: Job, workspace: Workspace, as_of: date | None, refit: DataSpec | None = None
 ) -> Iterator[Features]:
     """From the job's definition, or with all labels for training from that of a model to `refit`."""
-    definition, shelf = refit or Definition.of(job), workspace.cache(job.name) / ("refit" if refit else "train")
+    spec, shelf = refit or DataSpec.of(job), workspace.cache(job.name) / ("refit" if refit else "train")
     with workspace.scratch() as scratch, cache.held(shelf) as held:
-        with warehouse_for(job, scratch / "warehouse", definition) as warehouse:
-            log = load_events(warehouse, definition, as_of)
-            key = cache.key_of(log.definition, log.fingerprint)
+        with warehouse_for(job, scratch / "warehouse", spec) as warehouse:
+            log = load_events(warehouse, spec, as_of)
+            key = cache.key_of(log.spec, log.fingerprint)
             folder = cache.only(shelf if held else scratch / "features", key)
             if not (folder / _RECORD).exists():
-                _build(warehouse, log.definition, bool(refit), folder)
+                _build(warehouse, log.spec, bool(refit), folder)
         shutil.rmtree(warehouse.folder)
         record = _read_record(folder)
         splits, facts = record.splits, {"fingerprint": log.fingerprint, "events": log.events, "as_of": as_of}
-        facts |= splits.definition.split.model_dump(exclude_none=True)
+        facts |= splits.spec.split.model_dump(exclude_none=True)
         warnings = job_warnings(job) + log.warnings + splits.warnings + record.leaks
-        yield Features(folder, scratch, splits.definition, splits.rows, facts, warnings)
+        yield Features(folder, scratch, splits.spec, splits.rows, facts, warnings)
         if refit:
             cache.discard(folder)
 
 
-def _build(warehouse: Warehouse, definition: Definition, refit: bool, folder: Path) -> None:
-    splits = build_queries(warehouse, definition, refit)
-    schema_file = fit_vocabulary(warehouse, splits.definition)
+def _build(warehouse: Warehouse, spec: DataSpec, refit: bool, folder: Path) -> None:
+    splits = build_queries(warehouse, spec, refit)
+    schema_file = fit_vocabulary(warehouse, splits.spec)
     write_arrays(warehouse, schema_file, folder / "arrays")
-    leaks = look_for_leaks(definition, schema_file, folder / "arrays")
+    leaks = look_for_leaks(spec, schema_file, folder / "arrays")
     draft = folder / "draft"
     draft.write_text(_Record(splits=splits, encoding=_schema(schema_file), leaks=leaks).model_dump_json(), "utf-8")
     for file in (folder / "arrays").iterdir():
@@ -107,17 +109,17 @@ def _build(warehouse: Warehouse, definition: Definition, refit: bool, folder: Pa
 
 
 @stage
-def build_queries(warehouse: Warehouse, definition: Definition, refit: bool) -> queries.Splits:
+def build_queries(warehouse: Warehouse, spec: DataSpec, refit: bool) -> building.Splits:
     with progress.stage("Building queries"):
-        return queries.ask_for_training(warehouse, definition, refit)
+        return building.build_training_queries(warehouse, spec, refit)
 
 
 @stage
-def fit_vocabulary(warehouse: Warehouse, definition: Definition) -> Path:
+def fit_vocabulary(warehouse: Warehouse, spec: DataSpec) -> Path:
     """A schema may hold millions of values, which Prefect would search for futures. So tasks hand on its file."""
     with progress.stage("Fitting features"):
         file = warehouse.folder / "schema.json"
-        file.write_text(vocabulary.fit_schema(warehouse, definition).model_dump_json(), "utf-8")
+        file.write_text(vocabulary.fit_encoding(warehouse, spec).model_dump_json(), "utf-8")
         return file
 
 
@@ -128,12 +130,12 @@ def write_arrays(warehouse: Warehouse, schema_file: Path, folder: Path) -> None:
 
 
 @stage
-def look_for_leaks(definition: Definition, schema_file: Path, arrays: Path) -> list[str]:
-    return leak_warnings(definition.target.kind, _schema(schema_file), Arrays.open(arrays))
+def look_for_leaks(spec: DataSpec, schema_file: Path, arrays: Path) -> list[str]:
+    return leak_warnings(spec.target.kind, _schema(schema_file), Arrays.open(arrays))
 
 
-def _schema(file: Path) -> Schema:
-    return Schema.model_validate_json(file.read_bytes())
+def _schema(file: Path) -> Encoding:
+    return Encoding.model_validate_json(file.read_bytes())
 
 
 def _read_record(folder: Path) -> _Record:

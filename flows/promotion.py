@@ -6,26 +6,28 @@ from pathlib import Path
 
 from prefect import flow
 
-from fmpipe import progress
-from fmpipe.errors import UserError
+from fmpipe.evaluation import gate
+from fmpipe.evaluation.drift_baseline import DriftBaseline
+from fmpipe.evaluation.evaluate import baseline_of_refit
 from fmpipe.flows.cluster import warehouse_for
 from fmpipe.flows.features import Features, built_features
 from fmpipe.flows.stages import fetch_model, load_events, stage
 from fmpipe.flows.training import register_model
+from fmpipe.inference.bundle import read_manifest
+from fmpipe.inference.devices import choose_device
 from fmpipe.job import Job, Split
-from fmpipe.job.definition import Definition
-from fmpipe.registry import gate, succession
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.registry import champion_history
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.registry.tracking import tracked
 from fmpipe.results import PromoteResult
-from fmpipe.training.bundle import read_manifest
-from fmpipe.training.devices import choose_device
-from fmpipe.training.evaluation import profile_of_refit
-from fmpipe.training.profile import Profile
+from fmpipe.runtime import progress
+from fmpipe.runtime.errors import UserError
+from fmpipe.storage.workspace import Workspace
 from fmpipe.training.trainer import refit_bundle
-from fmpipe.warehouse import encoder, queries
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.workspace import Workspace
+from fmpipe.warehouse.features import encoder
+from fmpipe.warehouse.queries import building
 
 
 @flow(name="promote", flow_run_name="promote {job.name}", persist_result=False)
@@ -71,15 +73,15 @@ def rollback(job: Job, workspace: Path, steps: int = 1, reason: str | None = Non
         return roll_back(registry, steps, reason)
 
 
-record_decision = stage(succession.enact)
-roll_back = stage(succession.roll_back)
+record_decision = stage(champion_history.record_decision)
+roll_back = stage(champion_history.roll_back)
 
 
 def _judge(
     job: Job, registry: Registry, challenger: int, champion: int | None, as_of: date | None, scratch: Path
 ) -> gate.Verdict:
     """A refit has learned from the rows that it would be judged on, so the version it was made from stands in."""
-    if succession.ROLLED_BACK in registry.tags(challenger):
+    if champion_history.ROLLED_BACK in registry.tags(challenger):
         return gate.Verdict(False, "It was rolled back. To promote it again, use --force --reason TEXT.")
     ours = fetch_model(registry, challenger, scratch / "challenger")
     if not champion:
@@ -98,37 +100,37 @@ def _judge(
     return replace(verdict, evidence=verdict.evidence | {"against_version": stand_in})
 
 
-def _contestant(job: Job, bundle: Path, split: Split | None, as_of: date | None) -> gate.Contestant:
-    definition = read_manifest(bundle).definition.reading(job)
-    definition = definition.model_copy(update={"split": split or definition.split})
-    with warehouse_for(job, bundle.parent / "warehouse", definition) as warehouse:
-        load_events(warehouse, definition, as_of)
-        encode_tests(warehouse, definition, bundle)
-    return gate.Contestant(bundle, warehouse)
+def _contestant(job: Job, bundle: Path, split: Split | None, as_of: date | None) -> gate.ComparedModel:
+    spec = read_manifest(bundle).spec.reading(job)
+    spec = spec.model_copy(update={"split": split or spec.split})
+    with warehouse_for(job, bundle.parent / "warehouse", spec) as warehouse:
+        load_events(warehouse, spec, as_of)
+        encode_tests(warehouse, spec, bundle)
+    return gate.ComparedModel(bundle, warehouse)
 
 
 @stage
-def encode_tests(warehouse: Warehouse, definition: Definition, bundle: Path) -> None:
-    queries.ask_for_tests(warehouse, definition)
+def encode_tests(warehouse: Warehouse, spec: DataSpec, bundle: Path) -> None:
+    building.build_test_queries(warehouse, spec)
     encoder.write_arrays(warehouse, read_manifest(bundle).encoding)
 
 
 @stage
-def compare(challenger: gate.Contestant, champion: gate.Contestant | None, job: Job) -> gate.Verdict:
+def compare(challenger: gate.ComparedModel, champion: gate.ComparedModel | None, job: Job) -> gate.Verdict:
     with progress.stage("Comparing"):
-        return gate.judge(challenger, champion, job.promotion, job.train.device_at_hand)
+        return gate.judge(challenger, champion, job.promotion, job.train.scoring_device)
 
 
 def _refit(job: Job, registry: Registry, version: int, as_of: date | None, scratch: Path) -> int:
     original = fetch_model(registry, version, scratch / "original")
-    definition = read_manifest(original).definition.reading(job)
+    spec = read_manifest(original).spec.reading(job)
     with (
-        built_features(job, registry.workspace, as_of, refit=definition) as features,
+        built_features(job, registry.workspace, as_of, refit=spec) as features,
         tracked(registry, f"refit of version {version}", {}) as run,
     ):
         run.log_json("data.json", {key: str(value) for key, value in features.facts.items()})
         run.log_metrics({"rows": features.rows.model_dump()})
-        return register_model(run, refit_model(original, version, features, job.train.device_at_hand), scratch, version)
+        return register_model(run, refit_model(original, version, features, job.train.scoring_device), scratch, version)
 
 
 @stage
@@ -136,8 +138,8 @@ def refit_model(original: Path, version: int, features: Features, device: str) -
     manifest = read_manifest(original)
     checkpoints = features.checkpoints(manifest.model, manifest, choose_device(device))
     bundle = refit_bundle(
-        manifest, version, features.definition, features.schema(), features.arrays_folder, device, checkpoints
+        manifest, version, features.spec, features.encoding(), features.arrays_folder, device, checkpoints
     )
     folder = bundle.save(features.scratch / "bundle")
-    profile_of_refit(bundle, features.arrays(), Profile.load(original)).save(folder)
+    baseline_of_refit(bundle, features.arrays(), DriftBaseline.load(original)).save(folder)
     return folder

@@ -8,12 +8,12 @@ from typing import ParamSpec, TypeVar
 from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from fmpipe import progress
-from fmpipe.job.definition import Definition
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.registry.store import Registry
-from fmpipe.warehouse import events
+from fmpipe.runtime import progress
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.reach import Reach
+from fmpipe.warehouse.events import loading
+from fmpipe.warehouse.events.needed_rows import NeededRows
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,10 +33,10 @@ def warn(warnings: list[str]) -> list[str]:
 
 @stage
 def load_events(
-    warehouse: Warehouse, definition: Definition, as_of: date | None, reach: Reach | None = None
-) -> events.Log:
+    warehouse: Warehouse, spec: DataSpec, as_of: date | None, needed: NeededRows | None = None
+) -> loading.EventLog:
     with progress.stage("Reading events"):
-        return events.load_events(warehouse, definition, as_of, reach)
+        return loading.load_events(warehouse, spec, as_of, needed)
 
 
 @stage

@@ -7,21 +7,22 @@ from pathlib import Path
 
 from prefect import flow
 
-from fmpipe import cache, progress
+from fmpipe.evaluation.evaluate import Evaluation, evaluate
 from fmpipe.flows.features import Features, built_features
 from fmpipe.flows.stages import stage, warn
+from fmpipe.inference.bundle import Bundle, read_manifest
+from fmpipe.inference.devices import choose_device
 from fmpipe.job import Job
 from fmpipe.models.catalog import notices
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run
 from fmpipe.reports.model import model_report
 from fmpipe.results import Seconds, TrainResult
+from fmpipe.runtime import progress
+from fmpipe.storage import cache
+from fmpipe.storage.workspace import Workspace
 from fmpipe.training import trainer
-from fmpipe.training.bundle import Bundle, read_manifest
-from fmpipe.training.devices import choose_device
-from fmpipe.training.evaluation import Evaluation, evaluate
-from fmpipe.training.loop import Check
-from fmpipe.workspace import Workspace
+from fmpipe.training.loop import ValidationPoint
 
 
 @dataclass(frozen=True)
@@ -29,27 +30,27 @@ class Fitted:
     bundle: Path
     epochs: float
     seconds: float
-    checks: list[Check]
+    points: list[ValidationPoint]
     checkpoints: Path
     resumed: bool
 
 
 @stage
 def fit_model(job: Job, features: Features, run: Run) -> Fitted:
-    began, checks = time.perf_counter(), []
+    began, points = time.perf_counter(), []
 
-    def note(check: Check) -> None:
-        checks.append(check)
-        run.log_check(check)
+    def note(point: ValidationPoint) -> None:
+        points.append(point)
+        run.log_validation(point)
 
     checkpoints = features.checkpoints(job.model.name, job.model, job.train, choose_device(job.train.device))
-    resumed, meetings = any(checkpoints.glob("*.pt")), run.registry.workspace.meetings(job.name)
+    resumed, rendezvous = any(checkpoints.glob("*.pt")), run.registry.workspace.rendezvous(job.name)
     bundle, epochs = trainer.train_bundle(
-        job, features.definition, features.schema(), features.arrays_folder, note, checkpoints, meetings
+        job, features.spec, features.encoding(), features.arrays_folder, note, checkpoints, rendezvous
     )
     run.log_metrics({"epochs": epochs})
     folder = bundle.save(features.scratch / job.model.name / "bundle")
-    return Fitted(folder, epochs, time.perf_counter() - began, checks, checkpoints, resumed)
+    return Fitted(folder, epochs, time.perf_counter() - began, points, checkpoints, resumed)
 
 
 @stage
@@ -72,7 +73,7 @@ def register_model(run: Run, bundle: Path, scratch: Path, refit_of: int | None =
 def write_report(fitted: Fitted, found: Evaluation, features: Features, run: Run, version: int) -> Path:
     manifest, arrays, registry = read_manifest(fitted.bundle), features.arrays(), run.registry
     title, labels = f"{registry.name}, version {version}: {manifest.model}", arrays.label[arrays.rows("test")]
-    html = model_report(title, manifest.task, manifest.encoding.classes, fitted.checks, found, labels)
+    html = model_report(title, manifest.objective, manifest.encoding.classes, fitted.points, found, labels)
     run.log_report(html)
     file = registry.workspace.report(registry.name, f"version-{version}")
     file.write_text(html, encoding="utf-8")

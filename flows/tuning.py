@@ -11,7 +11,6 @@ from pathlib import Path
 
 from prefect import flow
 
-from fmpipe import progress
 from fmpipe.flows.features import Features, built_features
 from fmpipe.flows.stages import stage, warn
 from fmpipe.job import Job
@@ -19,10 +18,11 @@ from fmpipe.models.catalog import notices, settings_for
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run
 from fmpipe.results import TuneResult
-from fmpipe.training.loop import Check
+from fmpipe.runtime import progress
+from fmpipe.storage.workspace import Workspace
+from fmpipe.training.loop import ValidationPoint
 from fmpipe.training.trainer import train_bundle
 from fmpipe.training.tuning import Changes, Search
-from fmpipe.workspace import Workspace
 
 DEFAULT_TRIALS = 20
 
@@ -31,15 +31,17 @@ DEFAULT_TRIALS = 20
 def try_settings(search: Search, features: Features, parent: Run, deadline: float) -> None:
     name = f"trial {len(search.study.trials) + 1}"
 
-    def fit(job: Job, watch: Callable[[Check], None]) -> None:
+    def fit(job: Job, watch: Callable[[ValidationPoint], None]) -> None:
         with features.run(parent.registry, job, name, parent) as run, progress.about(name):
 
-            def on_check(check: Check) -> None:
-                run.log_check(check)
-                watch(check)
+            def on_validation(point: ValidationPoint) -> None:
+                run.log_validation(point)
+                watch(point)
 
-            meetings = parent.registry.workspace.meetings(job.name)
-            train_bundle(job, features.definition, features.schema(), features.arrays_folder, on_check, None, meetings)
+            rendezvous = parent.registry.workspace.rendezvous(job.name)
+            train_bundle(
+                job, features.spec, features.encoding(), features.arrays_folder, on_validation, None, rendezvous
+            )
 
     search.attempt(fit, deadline)
 
@@ -75,8 +77,8 @@ def tune(
 
 def _study_name(job: Job, features: Features) -> str:
     """Trials can be compared, and so resumed, only under the same data, features and starting settings."""
-    definition = features.definition.model_dump(exclude={"events": {"path", "sql", "tables"}, "output": True})
-    same = [definition, features.facts["fingerprint"], settings_for(job.model), job.train]
+    spec = features.spec.model_dump(exclude={"events": {"path", "sql", "tables"}, "output": True})
+    same = [spec, features.facts["fingerprint"], settings_for(job.model), job.train]
     return f"{job.model.name}-{hashlib.sha256(str(same).encode()).hexdigest()[:16]}"
 
 

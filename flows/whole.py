@@ -5,12 +5,12 @@ from pathlib import Path
 
 from prefect import flow
 
-from fmpipe.errors import UserError
 from fmpipe.flows.promotion import promote
 from fmpipe.flows.scoring import score
 from fmpipe.flows.training import train
 from fmpipe.job import Job
 from fmpipe.results import RunResult
+from fmpipe.runtime.errors import UserError
 
 
 @flow(name="run", flow_run_name="run {job.name}", persist_result=False)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fmpipe.api import load_job, promote, run, score, train
-    from fmpipe.errors import UserError
     from fmpipe.job import Job
+    from fmpipe.runtime.errors import UserError
 
 __all__ = ["Job", "UserError", "load_job", "promote", "run", "score", "train"]
 
@@ -18,7 +18,7 @@ __all__ = ["Job", "UserError", "load_job", "promote", "run", "score", "train"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'fmpipe' has no attribute '{name}'")
-    home = {"Job": "job", "UserError": "errors"}.get(name, "api")
+    home = {"Job": "job", "UserError": "runtime.errors"}.get(name, "api")
     return getattr(importlib.import_module(f"fmpipe.{home}"), name)
 
 

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fmpipe.errors import UserError
-from fmpipe.flows.server import orchestrated
-from fmpipe.inspection import preflight
+from fmpipe.flows.server.connection import orchestrated
+from fmpipe.inference.devices import check_devices
 from fmpipe.job import Job
-from fmpipe.job.definition import Definition
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.reading import read_job
 from fmpipe.models.catalog import settings_for
+from fmpipe.pipeline.check import preflight
 from fmpipe.results import PromoteResult, RunResult, ScoreResult, TrainResult
+from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_dated, check_request
-from fmpipe.scoring.files import check_table
-from fmpipe.training.devices import check_devices
-from fmpipe.warehouse.files import find_files
-from fmpipe.workspace import Workspace
+from fmpipe.scoring.score_table import check_table
+from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.sources.finding import find_files
 
 JobOrPath = Job | str | Path
 Folder = str | Path | None
@@ -98,7 +98,7 @@ def run(
     space, first, last, moment = Workspace.at(workspace), parse_day(date), parse_day(until), parse_day(as_of)
     check_request(first, last, moment)
     job = trainable(job)
-    check_dated(Definition.of(job), first)
+    check_dated(DataSpec.of(job), first)
     check_table(job, space)
     with orchestrated(space):
         from fmpipe.flows import whole

@@ -1,17 +1,17 @@
 """The commands that are not part of the public API. Each refuses what it can before Prefect starts."""
 
 from fmpipe.api import Day, parse_day, trainable
-from fmpipe.errors import UserError, suggest
-from fmpipe.flows.server import orchestrated
+from fmpipe.flows.server.connection import orchestrated
 from fmpipe.job import Job
 from fmpipe.models.catalog import CATALOG
-from fmpipe.registry import succession
+from fmpipe.registry import champion_history
 from fmpipe.registry.store import Registry
 from fmpipe.results import CompareResult, DailyResult, MonitorResult, PromoteResult, TuneResult
+from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.days import check_request
-from fmpipe.scoring.files import scored_days, table_of
+from fmpipe.scoring.score_table import scored_days, table_of
+from fmpipe.storage.workspace import Workspace
 from fmpipe.training import launch
-from fmpipe.workspace import Workspace
 
 
 def compare(job: Job, models: list[str], as_of: Day, workspace: Workspace) -> CompareResult:
@@ -35,11 +35,11 @@ def tune(job: Job, trials: int | None, minutes: float | None, as_of: Day, worksp
 def join(job: Job, workspace: Workspace) -> None:
     if job.train.hosts == 1:
         raise UserError("train.hosts is 1, so this job trains on one host and there is nothing to join.")
-    launch.join(workspace.meetings(job.name))
+    launch.join(workspace.rendezvous(job.name))
 
 
 def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> PromoteResult:
-    succession.check_rollback(Registry(workspace, job.name), steps)
+    champion_history.check_rollback(Registry(workspace, job.name), steps)
     with orchestrated(workspace):
         from fmpipe.flows import promotion
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from fmpipe.locations import Location
+from fmpipe.storage.locations import Location
 
 Metrics = dict[str, float]
 
@@ -134,7 +134,7 @@ class DailyResult(ScoreResult):
     monitor: MonitorResult | None
 
 
-class Standing(Result):
+class LeaderboardRow(Result):
     """One model's line of a leaderboard. Intervals hold 95%, from resampled entities."""
 
     model: str
@@ -153,7 +153,7 @@ class CompareResult(Result):
     version: int
     run_id: str
     rows: Rows
-    leaderboard: list[Standing]
+    leaderboard: list[LeaderboardRow]
     """The best by validation first."""
     failed: dict[str, str]
     """What went wrong, by model."""

@@ -39,7 +39,7 @@ CREATE OR REPLACE MACRO as_flag(cell) AS
     CASE flag_number(cell) WHEN 1 THEN 'true' WHEN 0 THEN 'false' WHEN -1 THEN 'false' END;
 
 -- The session's zone is the job's, so this is the local midnight that starts the day.
-CREATE OR REPLACE MACRO midnight(moment) AS moment::DATE::TIMESTAMPTZ;
+CREATE OR REPLACE MACRO midnight(instant) AS instant::DATE::TIMESTAMPTZ;
 
 CREATE OR REPLACE MACRO as_weight(x) AS CASE WHEN isfinite(x) AND x >= 0 THEN x END;
 

@@ -13,7 +13,7 @@ from functools import partial
 import pytest
 import s3fs
 
-from fmpipe.locations import Url
+from fmpipe.storage.locations import Url
 from tests.drills.servers import listens, module, running, until
 
 KEY, SECRET = "dummy-key-id", "dummy-secret"

@@ -12,7 +12,7 @@ def _own_servers(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_", "FMPIPE_"))]:
         del os.environ[name]
     os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
-    from fmpipe import telemetry
+    from fmpipe.runtime import telemetry
 
     telemetry.switch_off()
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fmpipe.job.definition import Definition
-from fmpipe.warehouse import events
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events import loading
 from tests.logs import job_over, shop
 
 TYPED = shop(rows=300, users=12, messy=False).drop(columns="mood").round({"dwell": 2})
@@ -20,7 +20,7 @@ HEADER, *LINES = CSV.splitlines()
 
 @dataclass
 class Read:
-    log: events.Log
+    log: loading.EventLog
     rows: pd.DataFrame
     """Every cell that later stages read, by id. Equal rows give equal arrays, and so equal scores."""
 
@@ -40,9 +40,9 @@ def job_for(folder, content, changes=None):
 def read(folder, content, changes=None, trained=None):
     """As training reads it, or as scoring does with a model that was `trained` on an earlier reading."""
     job = job_for(folder, content, changes)
-    definition = trained.log.definition.reading(job).for_scoring() if trained else Definition.of(job)
+    spec = trained.log.spec.reading(job).for_scoring() if trained else DataSpec.of(job)
     warehouse = Warehouse.of(job, Path(tempfile.mkdtemp(dir=folder)))
-    log = events.load_events(warehouse, definition)
+    log = loading.load_events(warehouse, spec)
     cells = "id, entity, epoch_us(time) AS time, epoch_us(known) AS known, label, COLUMNS('^field_')::VARCHAR"
     with warehouse.connect() as db:
         return Read(log, db.sql(f"SELECT {cells} FROM events ORDER BY length(id), id").df())

@@ -12,9 +12,9 @@ from pathlib import Path
 import pandas as pd
 import sqlalchemy
 
+from fmpipe.inference.bundle import Bundle
 from fmpipe.registry.store import Registry
-from fmpipe.scoring.files import day_file
-from fmpipe.training.bundle import Bundle
+from fmpipe.scoring.score_table import day_file
 from tests.stages import assert_same
 
 DAYS = ["2024-04-14", "2024-04-15", "2024-04-16"]

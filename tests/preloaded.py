@@ -4,12 +4,12 @@ import gc
 import importlib
 from pathlib import Path
 
-from fmpipe import telemetry
-from fmpipe.cli.session import _settle_libraries
-from fmpipe.workspace import Workspace
+from fmpipe.cli.session import _configure_libraries
+from fmpipe.runtime import telemetry
+from fmpipe.storage.workspace import Workspace
 
 telemetry.switch_off()
-_settle_libraries(Workspace(Path("workspace")))
+_configure_libraries(Workspace(Path("workspace")))
 for name in (
     "fmpipe.cli.app",
     "fmpipe.operations",

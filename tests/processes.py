@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from fmpipe.flows.server import orchestrated
-from fmpipe.workspace import Workspace
+from fmpipe.flows.server.connection import orchestrated
+from fmpipe.storage.workspace import Workspace
 from tests.logs import shop
 
 FORKS = multiprocessing.get_context("forkserver")

@@ -3,14 +3,14 @@
 import numpy as np
 import torch
 
+from fmpipe.batches.arrays import Arrays
+from fmpipe.batches.encoding import Sizes
+from fmpipe.batches.feed import Feed
+from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.schema import Sizes
-from fmpipe.training.loop import Course, fit
-from fmpipe.training.predictor import Predictor
-from fmpipe.training.tasks import Task
-from fmpipe.windows.arrays import Arrays
-from fmpipe.windows.feed import Feed
+from fmpipe.objectives.objective import Objective
+from fmpipe.training.loop import Checkpoints, fit
 
 WINDOW, SLOTS, VALUES, SUMMARIES = 5, (1, 1, 1, 2), 4, 3
 STARTS = 1 + (2 + VALUES) * np.repeat(np.arange(len(SLOTS)), SLOTS)
@@ -63,12 +63,12 @@ def network_named(name, *, outputs=1, regression=False, **settings):
 
 
 def trained(
-    name, arrays, kind="binary", device="cpu", on_check=lambda check: None, settings=None, folder=None, **train
+    name, arrays, kind="binary", device="cpu", on_validation=lambda check: None, settings=None, folder=None, **train
 ):
-    task = Task.fit(kind, arrays, unit_range=CATALOG[name].unit_range)
-    network = network_named(name, outputs=task.outputs, regression=kind == "regression", **settings or {})
-    model = Predictor(network.to(device), task, WINDOW if network.reads_history else 0)
-    fit(model, arrays, Train(**{"epochs": 3, "batch_size": 128} | train), on_check, Course(folder=folder))
+    objective = Objective.fit(kind, arrays, unit_range=CATALOG[name].unit_range)
+    network = network_named(name, outputs=objective.outputs, regression=kind == "regression", **settings or {})
+    model = Predictor(network.to(device), objective, WINDOW if network.reads_history else 0)
+    fit(model, arrays, Train(**{"epochs": 3, "batch_size": 128} | train), on_validation, Checkpoints(folder=folder))
     return model
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fmpipe.errors import Damaged, UserError
+from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.registry.frames import FrameScorer
-from fmpipe.training.profile import Profile
+from fmpipe.runtime.errors import Damaged, UserError
 from tests.logs import DAY
 from tests.stages import assert_same
 
@@ -24,7 +24,7 @@ def bundle(tmp_path):
 def test_a_stored_model_gives_its_stored_scores():
     found = FrameScorer(str(STORED / "bundle"))(pd.read_parquet(STORED / "events.parquet"), {"date": DAY})
     assert_same(found, pd.read_parquet(STORED / "scores.parquet"))
-    assert set(Profile.load(STORED / "bundle").importance) >= {"item", "price"}
+    assert set(DriftBaseline.load(STORED / "bundle").importance) >= {"item", "price"}
 
 
 def test_a_newer_format_is_refused(bundle):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.errors import UserError
+from fmpipe.runtime.errors import UserError
 from tests.logs import DAY, ITEMS, job_over, pending, shop, with_candidates
 from tests.stages import assert_same, prepare, scores
 
@@ -42,11 +42,13 @@ def test_given_pairs_are_all_scored_even_for_a_new_entity(bundle, tmp_path):
 
 def test_each_history_is_encoded_once_for_all_its_candidates(bundle, tmp_path):
     many = ITEMS.sample(300, replace=True, random_state=0).assign(item=[f"new {n}" for n in range(300)])
-    stretches = []
-    hook = bundle.predictor.network.register_forward_pre_hook(lambda _, given: stretches.append(len(given[0].steps)))
+    shared_windows = []
+    hook = bundle.predictor.network.register_forward_pre_hook(
+        lambda _, given: shared_windows.append(len(given[0].steps))
+    )
     found = ranked(bundle, tmp_path, many)
     hook.remove()
-    assert sum(stretches) == found["user"].nunique() == len(found) / 10
+    assert sum(shared_windows) == found["user"].nunique() == len(found) / 10
 
 
 def test_multiclass_candidates_are_ranked_by_the_chosen_class(tmp_path):

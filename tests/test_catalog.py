@@ -7,15 +7,15 @@ import pytest
 import torch
 from scipy.special import logit
 
-from fmpipe.errors import UserError
+from fmpipe.batches import plans
+from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG, with_model
-from fmpipe.training.bundle import Bundle
-from fmpipe.training.metrics import measure
+from fmpipe.objectives.metrics import measure
+from fmpipe.runtime.errors import UserError
 from fmpipe.training.stepper import Stepper
 from fmpipe.training.trainer import train_bundle
 from fmpipe.training.tuning import MODEL_CHOICES
-from fmpipe.windows import plans
 from tests.logs import FORECAST, PLAIN, job_over, shop
 from tests.random_arrays import own, random_arrays, trained
 from tests.stages import prepare
@@ -48,21 +48,21 @@ def prepared(request, tmp_path_factory):
 @every_model
 def test_a_pure_pairwise_interaction_defeats_only_lr(pairwise, name):
     model, rows = trained(name, pairwise, epochs=8, batch_size=64, learning_rate=0.005), pairwise.rows("test")
-    auc = measure(model.task, model.predict(pairwise, rows), pairwise.truth(rows))["auc"]
+    auc = measure(model.objective, model.predict(pairwise, rows), pairwise.truth(rows))["auc"]
     assert auc < 0.6 if name == "lr" else auc > 0.95
 
 
 def test_lr_learns_an_additive_rule(tmp_path):
     arrays = random_arrays(tmp_path, queries=3_000, label=lambda a, _: own(a, 1) - own(a, 2) + a.summary[:, 0] > 0)
     model, rows = trained("lr", arrays, epochs=8, learning_rate=0.01), arrays.rows("test")
-    assert measure(model.task, model.predict(arrays, rows), arrays.truth(rows))["auc"] > 0.97
+    assert measure(model.objective, model.predict(arrays, rows), arrays.truth(rows))["auc"] > 0.97
 
 
 @every_model
 def test_scores_are_the_same_after_saving_and_loading_and_alone_or_in_a_batch(prepared, tmp_path, name):
     arrays, rows = prepared.arrays, prepared.arrays.rows("test")
     job, folder = with_model(prepared.job, name), prepared.warehouse.arrays
-    bundle, _ = train_bundle(job, prepared.splits.definition, prepared.schema, folder)
+    bundle, _ = train_bundle(job, prepared.splits.spec, prepared.encoding, folder)
     together, loaded = bundle.predictor.predict(arrays, rows), Bundle.load(bundle.save(tmp_path)).predictor
     assert together.std(axis=0).min() > 0
     assert loaded.predict(arrays, rows).tolist() == together.tolist()
@@ -92,7 +92,7 @@ def test_every_setting_in_the_search_space_is_valid(name):
 
 def test_fnn_starts_from_a_trained_fm(pairwise):
     checks = []
-    trained("fnn", pairwise, on_check=checks.append, epochs=3, batch_size=64, learning_rate=0.01)
+    trained("fnn", pairwise, on_validation=checks.append, epochs=3, batch_size=64, learning_rate=0.01)
     assert [check.curve for check in checks] == ["curve_first_stage"] * 6 + ["curve"] * 6
     assert checks[5].valid["auc"] > 0.95
 
@@ -114,9 +114,9 @@ def test_a_bundle_of_a_newer_format_is_refused(tmp_path):
 
 def test_groups_and_crosses_follow_the_job_or_their_defaults(tmp_path):
     def layout(changes):
-        schema = prepare(job_over(tmp_path, shop(rows=600), {"features.summaries": False} | changes)).schema
-        names = [field.name for field in schema.own_fields]
-        return [[{names[n] for n in part} for part in parts] for parts in (schema.groups, schema.crosses)]
+        encoding = prepare(job_over(tmp_path, shop(rows=600), {"features.summaries": False} | changes)).encoding
+        names = [field.name for field in encoding.own_fields]
+        return [[{names[n] for n in part} for part in parts] for parts in (encoding.groups, encoding.crosses)]
 
     context = {"(gap)", "(since last)", "(hour)", "(weekday)"}
     groups, crosses = layout({"features.groups": {"cost": ["price"]}, "features.crosses": [["item", "tags"]]})

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.errors import UserError
+from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_request
 from tests.exports import LOG, TYPED, assert_alike, csv, dated, job_for, read, with_times
 from tests.logs import PLAIN

@@ -7,8 +7,8 @@ import fmpipe
 from fmpipe import operations
 from fmpipe.models.catalog import with_model
 from fmpipe.registry.store import Registry
-from fmpipe.views import render
-from fmpipe.workspace import Workspace
+from fmpipe.reports.views import render
+from fmpipe.storage.workspace import Workspace
 from tests.logs import DAY, job_over, shop, with_candidates
 
 

@@ -10,12 +10,12 @@ from sklearn.metrics import log_loss
 
 import fmpipe
 from fmpipe import operations
-from fmpipe.registry.status import status
+from fmpipe.job.schedule_times import day_of, last_scheduled_time
+from fmpipe.pipeline.status import status
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.arrival import NotArrived
-from fmpipe.scoring.files import day_file, scored_days
-from fmpipe.slots import day_of, last_slot
-from fmpipe.workspace import Workspace
+from fmpipe.scoring.score_table import day_file, scored_days
+from fmpipe.storage.workspace import Workspace
 from tests.logs import FORECAST, job_over, pending, shop
 
 LOG = shop(users=120, rows=8_000, messy=False)
@@ -48,7 +48,7 @@ def space(workspace, tmp_path_factory):
 @pytest.fixture
 def daily(space, tmp_path, hook):
     shutil.rmtree(space.scores("berlin"), ignore_errors=True)
-    space.ledger("berlin").unlink(missing_ok=True)
+    space.monitoring_table("berlin").unlink(missing_ok=True)
 
     def run(offset, log=LOG, changes=None, as_of=None):
         job = job_over(tmp_path, log, BERLIN | {"schedule.webhook": hook.url} | (changes or {}))
@@ -61,9 +61,13 @@ def test_missing_days_are_filled_in_any_order_and_their_quality_is_that_of_the_p
     assert [daily(offset).dates for offset in (-1, 2, 1)] == [[day(-1)], [day(0), day(1), day(2)], []]
     found = pd.read_parquet(day_file(space.scores("berlin"), CHANGE)).merge(LOG, on="id")
     assert sorted(found["id"]) == sorted(LOG["id"][DAYS == CHANGE])
-    ledger = pd.read_parquet(space.ledger("berlin")).query("day == @CHANGE").set_index(["measure", "column"])["value"]
-    assert ledger["log_loss", ""] == pytest.approx(log_loss(found["clicked"], found["score"]))
-    assert set(ledger["drift"].index) == {"item", "price", "tags", "dwell"}
+    monitoring_table = (
+        pd.read_parquet(space.monitoring_table("berlin"))
+        .query("day == @CHANGE")
+        .set_index(["measure", "column"])["value"]
+    )
+    assert monitoring_table["log_loss", ""] == pytest.approx(log_loss(found["clicked"], found["score"]))
+    assert set(monitoring_table["drift"].index) == {"item", "price", "tags", "dwell"}
     assert hook.messages == []
 
 
@@ -125,7 +129,7 @@ def test_a_users_mistake_is_not_retried(daily, hook, caplog):
 def test_a_failure_goes_to_a_notification_block_too(daily, space, hook):
     from prefect.blocks.notifications import CustomWebhookNotificationBlock
 
-    from fmpipe.flows.server import orchestrated
+    from fmpipe.flows.server.connection import orchestrated
 
     with orchestrated(space):
         block = CustomWebhookNotificationBlock(name="oncall", url=hook.url, json_data={"subject": "{{subject}}"})
@@ -145,12 +149,12 @@ def test_a_forecast_needs_the_day_before_and_is_measured_once_its_horizon_is_ove
     with pytest.raises(NotArrived):
         operations.daily(job, day(2), None, space)
     operations.daily(job_over(tmp_path, None, changes | {"schedule.allowed_lag": "3 days"}), day(2), None, space)
-    ledger = pd.read_parquet(operations.monitor(job_over(tmp_path, LOG, changes), day(4), space).path)
+    monitoring_table = pd.read_parquet(operations.monitor(job_over(tmp_path, LOG, changes), day(4), space).path)
     found = pd.read_parquet(day_file(space.scores(job.name), day(1)))
     clicked = found["user"].isin(
         LOG["user"][DAYS.between(day(1), day(3)) & LOG["clicked"] & (LOG["known"].dt.date < day(4))]
     )
-    measured = ledger.query("measure == 'log_loss'").set_index("day")["value"].to_dict()
+    measured = monitoring_table.query("measure == 'log_loss'").set_index("day")["value"].to_dict()
     assert measured == {day(1): pytest.approx(log_loss(clicked, found["score"]))}
 
 
@@ -176,7 +180,7 @@ def test_a_shift_raises_one_alert_that_names_its_column_and_starts_one_retrainin
 )
 def test_the_day_of_a_slot_is_local_through_clock_changes(tmp_path, now, slot, due):
     job = job_over(tmp_path, None, BERLIN | {"schedule.score": "30 0 * * *"})
-    found = last_slot(job, datetime.fromisoformat(now).replace(tzinfo=UTC))
+    found = last_scheduled_time(job, datetime.fromisoformat(now).replace(tzinfo=UTC))
     assert (f"{found.astimezone(UTC):%Y-%m-%d %H:%M}", str(day_of(job, found))) == (slot, due)
 
 

@@ -12,11 +12,11 @@ import pytest
 from distributed import LocalCluster
 
 import fmpipe
-from fmpipe.errors import Fault
-from fmpipe.flows.cluster import DaskCrew, local_cluster
-from fmpipe.scoring.files import day_file
-from fmpipe.windows.arrays import Arrays
-from fmpipe.workspace import Workspace
+from fmpipe.batches.arrays import Arrays
+from fmpipe.flows.cluster import DaskWorkerPool, local_cluster
+from fmpipe.runtime.errors import Fault
+from fmpipe.scoring.score_table import day_file
+from fmpipe.storage.workspace import Workspace
 from tests.drills.servers import listening_addresses
 from tests.logs import DAY, FORECAST, job_over, shop, with_candidates
 from tests.stages import assert_same, prepare, scores
@@ -59,15 +59,15 @@ def test_local_workers_stay_on_loopback_and_the_death_of_one_changes_no_score(wo
     changes = with_candidates(tmp_path, top_k=3) | {"name": "dask-killed"}
     alone, spread = job_over(tmp_path, LOG, changes), job_over(tmp_path, LOG, changes | {"resources.dask": 2})
     fmpipe.train(alone, workspace=workspace)
-    expected, plain_map, addresses = scored(alone, workspace), DaskCrew.map, set()
+    expected, plain_map, addresses = scored(alone, workspace), DaskWorkerPool.map, set()
 
-    def deadly_map(crew, name, work, shards):
+    def deadly_map(workers, name, work, shards):
         deadly = name != "summary_0-shard"
-        results = plain_map(crew, name, partial(die_once, tmp_path / name, work) if deadly else work, shards)
+        results = plain_map(workers, name, partial(die_once, tmp_path / name, work) if deadly else work, shards)
         addresses.update(listening_addresses())
         return results
 
-    monkeypatch.setattr(DaskCrew, "map", deadly_map)
+    monkeypatch.setattr(DaskWorkerPool, "map", deadly_map)
     assert_same(scored(spread, workspace), expected)
     assert (len(list(tmp_path.glob("*-shard"))), addresses) == (2, {"127.0.0.1"})
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fmpipe.errors import UserError
-from fmpipe.schema import NULL, RESERVED, UNSEEN, Categories
-from fmpipe.warehouse.coding import encode
+from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Categories
+from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.features.coding import encode
 from tests.logs import DAY, PLAIN, job_over, shop
 from tests.stages import assert_same, prepare, scores
 
@@ -106,9 +106,11 @@ def test_a_vocabulary_is_capped_and_its_tail_hashed_the_same_in_every_run(tmp_pa
     log = LOG.assign(item=[f"item {n % 300}" for n in LOG["id"]], tags=[[f"tag {n % 200}"] for n in LOG["id"]])
     changes = PLAIN | {"features.max_values": 20, "features.hash_buckets": 50}
     prepared = prepare(job_over(tmp_path, log, changes))
-    assert [field.size for field in prepared.schema.fields if field.name in ("item", "tags")] == [70, 70]
+    assert [field.size for field in prepared.encoding.fields if field.name in ("item", "tags")] == [70, 70]
     found = prepared.table("SELECT field_0 AS item FROM queries ORDER BY query")
-    rows = found.assign(row=prepared.arrays.query_index[:, 0] - prepared.schema.starts[0] - RESERVED).drop_duplicates()
+    rows = found.assign(
+        row=prepared.arrays.query_index[:, 0] - prepared.encoding.starts[0] - RESERVED
+    ).drop_duplicates()
     assert (len(rows), (rows["row"] < 20).sum(), rows["row"].nunique() > 60) == (300, 20, True)
     tail = rows[rows["row"] >= 20].iloc[0]
     digest = hashlib.md5(tail["item"].encode()).digest()

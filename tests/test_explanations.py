@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fmpipe.training.evaluation import evaluate
-from fmpipe.training.leaks import leak_warnings
+from fmpipe.evaluation.evaluate import evaluate
+from fmpipe.evaluation.leaks import leak_warnings
 from tests.logs import DAY, job_over, shop
 from tests.stages import prepare, scores
 
@@ -34,4 +34,4 @@ def test_only_a_visible_column_that_gives_the_label_away_is_named(tmp_path, kind
         "features": features | {"min_count": 1, "summaries": False},
     }
     prepared = prepare(job_over(tmp_path, log, changes))
-    assert [warning.split("'")[1] for warning in leak_warnings(kind, prepared.schema, prepared.arrays)] == ["echo"]
+    assert [warning.split("'")[1] for warning in leak_warnings(kind, prepared.encoding, prepared.arrays)] == ["echo"]

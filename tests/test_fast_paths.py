@@ -10,24 +10,24 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from fmpipe.errors import UserError
+from fmpipe.batches import plans
+from fmpipe.batches.batch import SharedWindows, Tables
+from fmpipe.batches.feed import ahead, each
+from fmpipe.batches.layout import Layout, Shape
+from fmpipe.inference.devices import explain_out_of_memory
+from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.layers import llama
 from fmpipe.layers.dense import RMSNorm
 from fmpipe.layers.fm import FieldEmbedding, pair_interactions
 from fmpipe.layers.lstm import AttentionPool, LSTMSettings, Recurrence
 from fmpipe.models.catalog import CATALOG
+from fmpipe.objectives.metrics import measure
+from fmpipe.objectives.objective import Objective
+from fmpipe.runtime.errors import UserError
 from fmpipe.training import optimiser
-from fmpipe.training.devices import memory_explained
 from fmpipe.training.dropout import FieldDropout
-from fmpipe.training.metrics import measure
-from fmpipe.training.predictor import Predictor
 from fmpipe.training.stepper import Stepper
-from fmpipe.training.tasks import Task
-from fmpipe.windows import plans
-from fmpipe.windows.batch import Stretches, Tables
-from fmpipe.windows.feed import ahead, each
-from fmpipe.windows.layout import Layout, Shape
 from tests.random_arrays import STARTS, WINDOW, gather, network_named, own, random_arrays, trained
 
 DEFAULT_PAIR = ["fm_lstm", "fm_llama"]
@@ -82,9 +82,9 @@ def test_gate_inputs_computed_once_per_event_give_the_lstms_states():
     recurrence = Recurrence(LSTMSettings(lstm_size=7), width=5).double().eval()
     for weight in recurrence.parameters():
         weight.normal_()
-    stretches = Stretches(torch.randn(10, 5, dtype=torch.float64), torch.randint(10, (6, 8)))
-    assert stretches.overlap
-    assert_close(recurrence.read(stretches), recurrence(stretches.whole()))
+    shared_windows = SharedWindows(torch.randn(10, 5, dtype=torch.float64), torch.randint(10, (6, 8)))
+    assert shared_windows.overlap
+    assert_close(recurrence.read(shared_windows), recurrence(shared_windows.whole()))
 
 
 def test_pooling_before_or_after_the_projections_is_the_same():
@@ -106,7 +106,7 @@ def test_scoring_with_all_its_shortcuts_equals_each_query_through_the_training_p
     model, rows = trained(name, arrays, epochs=1), np.arange(120)
     start = np.maximum(arrays.start(rows), arrays.end[rows] - WINDOW)
     alone = [model.network.eval()(gather(arrays, plans.Plan(rows[[n]], np.array([1]), start[[n]]))) for n in rows]
-    assert model.predict(arrays, rows) == pytest.approx(model.task.link(torch.cat(alone).detach()), abs=1e-5)
+    assert model.predict(arrays, rows) == pytest.approx(model.objective.link(torch.cat(alone).detach()), abs=1e-5)
 
 
 def gradients_of_the_loss(network, batch):
@@ -139,7 +139,7 @@ def test_batches_prepared_ahead_keep_their_order():
 
 
 def after_steps(network, arrays, steps, **train):
-    model = Predictor(copy.deepcopy(network), Task.fit("binary", arrays), 0)
+    model = Predictor(copy.deepcopy(network), Objective.fit("binary", arrays), 0)
     stepper = Stepper(model, arrays, Train(batch_size=32, **train))
     torch.manual_seed(0)
     deque(stepper.run(islice(stepper.epoch(0), steps)))
@@ -164,7 +164,7 @@ def test_updates_by_row_learn_as_well_as_dense_ones(tmp_path, monkeypatch):
     for limit in (optimiser.LARGE_TABLE, 10):
         monkeypatch.setattr(optimiser, "LARGE_TABLE", limit)
         model, rows = trained("deepfm", arrays, epochs=8), arrays.rows("test")
-        losses.append(measure(model.task, model.predict(arrays, rows), arrays.truth(rows))["log_loss"])
+        losses.append(measure(model.objective, model.predict(arrays, rows), arrays.truth(rows))["log_loss"])
     assert model.network.embed.table.sparse
     assert losses[1] < losses[0] + 0.02 < 0.48
 
@@ -176,10 +176,10 @@ def test_no_model_asks_the_device_for_a_value(arrays, name):
     layout = each(Layout.of(arrays, first_plan(arrays, WINDOW * network.reads_history)), lambda part: part.to(meta))
     batch = each(Tables.of(arrays), lambda table: table.to(meta)).gather(layout)
     raw = network(FieldDropout(arrays, arrays.rows("train"), 0.1, meta)(batch))
-    Task.fit("binary", arrays).losses(raw, batch.label).sum().backward()
+    Objective.fit("binary", arrays).losses(raw, batch.label).sum().backward()
     assert all(weight.grad.is_meta for weight in network.parameters())
 
 
 def test_a_full_gpu_is_one_message():
-    with pytest.raises(UserError, match=r"ran out of memory\. Lower train\.batch_size"), memory_explained():
+    with pytest.raises(UserError, match=r"ran out of memory\. Lower train\.batch_size"), explain_out_of_memory():
         raise torch.OutOfMemoryError

@@ -14,13 +14,13 @@ from mlflow import MlflowClient
 
 import fmpipe
 from fmpipe import operations
-from fmpipe.claims import scratch_in
-from fmpipe.errors import Damaged
-from fmpipe.registry import succession
+from fmpipe.batches.arrays import Arrays
+from fmpipe.registry import champion_history
 from fmpipe.registry.store import Registry
-from fmpipe.scoring.files import day_file
-from fmpipe.windows.arrays import Arrays
-from fmpipe.workspace import Workspace
+from fmpipe.runtime.errors import Damaged
+from fmpipe.scoring.score_table import day_file
+from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.storage.workspace import Workspace
 from tests.kills import DAYS, SCORE, Victim
 from tests.processes import FORKS, Site, needs_small_disks, one_server, set_environment, small_disk
 from tests.stages import assert_same
@@ -65,10 +65,10 @@ def test_two_scorers_of_one_day_leave_the_whole_day_of_one(victim):
 
 def test_of_two_promotions_one_moves_the_champion(victim):
     victim.command("promote")
-    line, challenger = succession.line(victim.registry), victim.registry.challenger()
+    line, challenger = champion_history.past_champions(victim.registry), victim.registry.challenger()
     results = [json.loads(out[out.index("{") :]) for out in victim.site.must("promote --json", "promote --json")]
     assert sorted((each["promoted"], each["champion"]) for each in results) == [(False, challenger), (True, challenger)]
-    assert succession.line(victim.registry) == [*line, challenger]
+    assert champion_history.past_champions(victim.registry) == [*line, challenger]
 
 
 @pytest.mark.parametrize("verb", ["promote", "score"])
@@ -133,7 +133,7 @@ def test_a_diverging_loss_registers_nothing(victim, copy):
 
 def test_a_damaged_model_does_not_score_and_does_not_become_the_champion(victim, copy):
     registry, job = Registry(copy, "shop"), fmpipe.load_job(victim.site.job)
-    succession._crown(registry, [1, 2])
+    champion_history._set_champions(registry, [1, 2])
     registry.point("challenger", 1)
     weights = next(copy.root.glob(f"artifacts/shop/{registry.run_of(1)}/**/weights.safetensors"))
     weights.write_bytes(weights.read_bytes()[:-1] + b"\x7f")
@@ -176,7 +176,7 @@ def test_a_copy_of_a_workspace_needs_nothing_of_the_original_and_leaves_it_alone
 def test_runs_that_wait_in_a_copy_are_sent_to_the_copy(victim, copy):
     import prefect
 
-    from fmpipe.flows import serving
+    from fmpipe.flows.server import serving
 
     def deploy(space):
         job = fmpipe.load_job(victim.site.job, {"name": "moved", "schedule.score": "0 0 29 2 *"})

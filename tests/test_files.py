@@ -5,8 +5,8 @@ import gzip
 import pandas as pd
 import pytest
 
-from fmpipe.errors import UserError
-from fmpipe.inspection import preflight
+from fmpipe.pipeline.check import preflight
+from fmpipe.runtime.errors import UserError
 from tests.exports import CSV, HEADER, LINES, LOG, TYPED, assert_alike, csv, job_for, read, thirds
 from tests.logs import FORECAST, PLAIN, with_candidates
 
@@ -182,8 +182,8 @@ def test_sql_reads_a_declared_side_table(clean, tmp_path):
     [
         "count(*) > (SELECT count(*) FROM '{folder}/other.csv')",
         "count(*) > (SELECT count(*) FROM events)",
-        "bool_or(item IN (FROM query_table('versions') SELECT id))",
-        "count(*)) FROM versions --",
+        "bool_or(item IN (FROM query_table('revisions') SELECT id))",
+        "count(*)) FROM revisions --",
     ],
 )
 def test_an_aggregate_reads_only_its_horizon(tmp_path, aggregate):

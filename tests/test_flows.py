@@ -15,10 +15,10 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import fmpipe
-from fmpipe.registry.status import status
+from fmpipe.pipeline.status import status
 from fmpipe.registry.store import Registry
-from fmpipe.scoring.files import day_file, replacing, write_parts
-from fmpipe.workspace import Workspace
+from fmpipe.scoring.score_table import day_file, replacing, write_parts
+from fmpipe.storage.workspace import Workspace
 from tests.logs import DAY, FORECAST, PLAIN, job_over, shop, with_candidates
 from tests.stages import assert_same
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pandas as pd
 import pytest
 
-from fmpipe.errors import UserError
+from fmpipe.runtime.errors import UserError
 from tests.logs import DAY, FORECAST, job_over, shop
 from tests.stages import prepare, scores
 
@@ -16,36 +16,36 @@ def forecast(tmp_path, changes=None, log=LOG):
 
 
 def labels(prepared):
-    return prepared.table("SELECT keys.key_0 AS user, moment::TIMESTAMP AS moment, label, split FROM queries")
+    return prepared.table("SELECT keys.key_0 AS user, cutoff::TIMESTAMP AS cutoff, label, split FROM queries")
 
 
 def horizon(query):
-    return LOG[(LOG["user"] == query.user) & LOG["at"].between(query.moment, query.moment + timedelta(3), "left")]
+    return LOG[(LOG["user"] == query.user) & LOG["at"].between(query.cutoff, query.cutoff + timedelta(3), "left")]
 
 
-def active(moment):
-    return set(LOG["user"][(LOG["known"] < moment) & (LOG["at"] >= moment - timedelta(10))])
+def active(cutoff):
+    return set(LOG["user"][(LOG["known"] < cutoff) & (LOG["at"] >= cutoff - timedelta(10))])
 
 
 def test_labels_are_the_aggregate_over_each_active_entitys_horizon(tmp_path):
     found = labels(forecast(tmp_path))
     for query in found.sample(100, random_state=0).itertuples():
         assert (query.label == "true") == horizon(query)["clicked"].any()
-    for moment, rows in found[found["split"] != "train"].groupby("moment"):
-        assert sorted(rows["user"]) == sorted(active(moment))
-        assert (moment - TEST).days % 3 == 0
+    for cutoff, rows in found[found["split"] != "train"].groupby("cutoff"):
+        assert sorted(rows["user"]) == sorted(active(cutoff))
+        assert (cutoff - TEST).days % 3 == 0
 
 
 @pytest.mark.parametrize("delay", [0, 2])
 def test_labels_that_cross_a_split_or_are_unfinished_are_dropped(tmp_path, delay):
     found = labels(forecast(tmp_path, {"target.every": "1 day", "target.label_delay": f"{delay} days"}))
-    newest = found.groupby("split")["moment"].max() + timedelta(3 + delay)
+    newest = found.groupby("split")["cutoff"].max() + timedelta(3 + delay)
     assert newest.to_dict() == {"train": VALID, "valid": TEST, "test": LAST}
 
 
 def test_training_covers_every_weekday_and_evaluation_one(tmp_path):
     found = labels(forecast(tmp_path, {"target.every": "1 week"}))
-    assert found["moment"].dt.day_of_week.groupby(found["split"]).nunique().to_dict() == {
+    assert found["cutoff"].dt.day_of_week.groupby(found["split"]).nunique().to_dict() == {
         "train": 7,
         "valid": 1,
         "test": 1,
@@ -63,7 +63,7 @@ def test_a_null_aggregate_is_filled_with_a_warning_or_skipped(tmp_path):
 
 def test_the_next_category_has_a_class_for_no_event(tmp_path):
     prepared = forecast(tmp_path, {"target.kind": "multiclass", "target.aggregate": 'first(item ORDER BY "at", id)'})
-    assert prepared.schema.classes == ["(none)", *"abcdef"]
+    assert prepared.encoding.classes == ["(none)", *"abcdef"]
     for query in labels(prepared).sample(50, random_state=0).itertuples():
         assert query.label == [*horizon(query).sort_values(["at", "id"])["item"], "(none)"][0]
 
@@ -93,7 +93,7 @@ def test_any_day_can_be_scored_for_its_active_entities(tmp_path):
         ("sum(prize) > 0", "prize"),
         ("price > 0", "price"),
         ("count(*)", "A binary label is"),
-        ("count(*) > 0) FROM events; DROP TABLE versions; --", "target.aggregate"),
+        ("count(*) > 0) FROM events; DROP TABLE revisions; --", "target.aggregate"),
         ("count(*) > (SELECT count(*) FROM read_csv('{folder}/other.csv'))", "has a subquery"),
         ("count(*) >= 0", "only one class"),
     ],

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.errors import UserError
-from fmpipe.job.definition import Definition
-from fmpipe.warehouse import events
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events import loading
 from tests.logs import job_over, shop
 from tests.stages import prepare
 
 
-def visible(log, moment):
-    known = log[log["known"] < moment].sort_values("known").drop_duplicates("id", keep="last")
+def visible(log, cutoff):
+    known = log[log["known"] < cutoff].sort_values("known").drop_duplicates("id", keep="last")
     return known.sort_values(["known", "at", "id"])
 
 
@@ -23,30 +23,37 @@ def prepared(request, tmp_path_factory):
 
 
 def some_queries(prepared):
-    rows = prepared.table("SELECT query, id::INT AS id, moment::TIMESTAMP AS moment FROM queries ORDER BY query")
+    rows = prepared.table("SELECT query, id::INT AS id, cutoff::TIMESTAMP AS cutoff FROM queries ORDER BY query")
     return rows.merge(shop().drop_duplicates("id"), on="id").sample(60, random_state=0).itertuples()
 
 
 def test_a_query_sees_the_last_versions_known_strictly_before_it(prepared):
     log, arrays = shop(), prepared.arrays
-    steps = prepared.table("SELECT id::INT AS id, steps.label FROM steps JOIN versions USING (version) ORDER BY step")
+    history_events = prepared.table(
+        "SELECT id::INT AS id, history_events.label FROM history_events JOIN revisions USING (revision) ORDER BY event_number"
+    )
     for query in some_queries(prepared):
-        expected = visible(log, query.moment).query(f"user == {query.user}").tail(6)
-        seen = steps[arrays.start(query.query) : arrays.end[query.query]].tail(6)
+        expected = visible(log, query.cutoff).query(f"user == {query.user}").tail(6)
+        seen = history_events[arrays.start(query.query) : arrays.end[query.query]].tail(6)
         assert seen["id"].tolist() == expected["id"].tolist()
         assert (seen["label"] == "true").tolist() == expected["clicked"].tolist()
 
 
 def test_summaries_count_and_average_the_visible_events_of_their_span(prepared):
-    log, schema = shop(), prepared.schema
-    assert {tuple(summary.by) for summary in schema.summaries} == {("entity",), ("entity", "field_0"), (), ("field_0",)}
+    log, encoding = shop(), prepared.encoding
+    assert {tuple(summary.by) for summary in encoding.summaries} == {
+        ("entity",),
+        ("entity", "field_0"),
+        (),
+        ("field_0",),
+    }
     for query in some_queries(prepared):
-        known = visible(log, query.moment)
-        for summary, place in zip(schema.summaries, schema.summary_places, strict=True):
-            like = known[known["known"] >= query.moment - pd.Timedelta(seconds=summary.seconds)]
+        known = visible(log, query.cutoff)
+        for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
+            like = known[known["known"] >= query.cutoff - pd.Timedelta(seconds=summary.seconds)]
             for name in ({"entity": "user", "field_0": "item"}[column] for column in summary.by):
                 like = like[like[name] == getattr(query, name)]
-            covered = np.clip((query.moment.value / 1e9 - summary.since / 1e6) / summary.seconds, 0.02, 1)
+            covered = np.clip((query.cutoff.value / 1e9 - summary.since / 1e6) / summary.seconds, 0.02, 1)
             signal, pull = summary.signals[0], 10 if summary.across_entities else 1
             hits = (like["clicked"] == (signal.equals == "true")).sum()
             rate = (hits + pull * signal.prior) / (len(like) + pull)
@@ -56,7 +63,7 @@ def test_summaries_count_and_average_the_visible_events_of_their_span(prepared):
 
 
 def test_a_query_never_has_its_own_outcomes_or_label(prepared):
-    fields = zip(prepared.schema.fields, prepared.schema.places, strict=True)
+    fields = zip(prepared.encoding.fields, prepared.encoding.places, strict=True)
     hidden = {field.name for field, place in fields if not prepared.arrays.query_index[:, place].any()}
     assert hidden == {"dwell", "clicked"}
 
@@ -73,7 +80,7 @@ def test_a_label_counts_only_if_it_was_known_before_the_next_split(prepared):
 
 @pytest.mark.parametrize(("split", "days"), [({}, (5, 5)), ({"valid_days": 7, "test_days": 3}, (7, 3))])
 def test_relative_splits_count_back_from_the_newest_label(tmp_path, split, days):
-    found = prepare(job_over(tmp_path, shop(), {"split": split, "features.summaries": False})).splits.definition.split
+    found = prepare(job_over(tmp_path, shop(), {"split": split, "features.summaries": False})).splits.spec.split
     end = pd.Timestamp("2024-04-20", tz="UTC")
     assert (found.valid_from, found.test_from) == (end - pd.Timedelta(days=sum(days)), end - pd.Timedelta(days=days[1]))
 
@@ -82,8 +89,8 @@ def test_days_begin_in_the_jobs_time_zone_through_a_clock_change(tmp_path):
     log = shop(messy=False)
     log[["at", "known"]] = log[["at", "known"]].apply(lambda times: times.dt.tz_localize("UTC"))
     job = job_over(tmp_path, log, {"events.timezone": "America/New_York", "features.summaries": False})
-    found = prepare(job).table("SELECT id::INT AS id, moment FROM queries").merge(log, on="id")
-    assert (found["moment"] == found["at"].dt.tz_convert("America/New_York").dt.normalize()).all()
+    found = prepare(job).table("SELECT id::INT AS id, cutoff FROM queries").merge(log, on="id")
+    assert (found["cutoff"] == found["at"].dt.tz_convert("America/New_York").dt.normalize()).all()
 
 
 def test_summary_spans_follow_the_pace_of_the_log(tmp_path):
@@ -92,14 +99,14 @@ def test_summary_spans_follow_the_pace_of_the_log(tmp_path):
     quick = log.assign(**{name: start + (log[name] - start) / 600 for name in ("at", "known")})
     slow = log.assign(**{name: start + (log[name] - start) * 10 for name in ("at", "known")})
     jobs = (job_over(tmp_path, rows, {"split": {}, "target.as_of": "event"}) for rows in (quick, slow))
-    minutes, months = ({summary.seconds for summary in prepare(job).schema.summaries} for job in jobs)
+    minutes, months = ({summary.seconds for summary in prepare(job).encoding.summaries} for job in jobs)
     assert max(minutes) <= 3 * 3_600 < min(months)
     assert (min(minutes), max(months)) == (300, 365 * 86_400)
 
 
 def load(tmp_path, log):
     job = job_over(tmp_path, log)
-    return events.load_events(Warehouse.of(job, tmp_path / "scratch"), Definition.of(job))
+    return loading.load_events(Warehouse.of(job, tmp_path / "scratch"), DataSpec.of(job))
 
 
 def test_rows_without_entity_or_time_are_counted_and_set_aside(tmp_path):

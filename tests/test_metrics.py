@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from fmpipe.training.bootstrap import intervals
-from fmpipe.training.metrics import measure
-from fmpipe.training.tasks import Task
-from fmpipe.windows.arrays import Truth
+from fmpipe.batches.arrays import Truth
+from fmpipe.evaluation.bootstrap import intervals
+from fmpipe.objectives.metrics import measure
+from fmpipe.objectives.objective import Objective
 
 ROWS = 600
 
@@ -18,13 +18,13 @@ def truth_of(labels, weight, group):
     return Truth(labels, weight, group, entity=np.arange(len(labels)))
 
 
-def task_of(kind, outputs):
-    return Task(kind=kind, constant=[0.5] * outputs, offset=[0.0] * outputs)
+def objective_of(kind, outputs):
+    return Objective(kind=kind, constant=[0.5] * outputs, offset=[0.0] * outputs)
 
 
 def measured(kind, predictions, truth):
     predictions = predictions.reshape(len(truth.label), -1)
-    return measure(task_of(kind, predictions.shape[1]), predictions, truth)
+    return measure(objective_of(kind, predictions.shape[1]), predictions, truth)
 
 
 @pytest.fixture(params=range(3))
@@ -76,11 +76,11 @@ def test_calibration_error_is_the_gap_between_scores_and_rates(random):
 def test_intervals_hold_the_metric_and_widen_when_an_entitys_rows_are_alike(random):
     scores = random.random(ROWS)
     truth = truth_of((random.random(ROWS) < scores) * 1.0, np.ones(ROWS), np.full(ROWS, -1))
-    task = task_of("binary", 1)
-    found = intervals(task, scores[:, None], truth)
+    objective = objective_of("binary", 1)
+    found = intervals(objective, scores[:, None], truth)
     copies = Truth(*(np.tile(part, 9) for part in astuple(truth)))
-    by_entity = intervals(task, np.tile(scores, 9)[:, None], copies)
-    by_row = intervals(task, np.tile(scores, 9)[:, None], replace(copies, entity=np.arange(9 * ROWS)))
+    by_entity = intervals(objective, np.tile(scores, 9)[:, None], copies)
+    by_row = intervals(objective, np.tile(scores, 9)[:, None], replace(copies, entity=np.arange(9 * ROWS)))
     for name, (low, high) in found.items():
         assert low < measured("binary", scores, truth)[name] < high
         assert by_entity[name] == pytest.approx((low, high))

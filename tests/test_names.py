@@ -10,13 +10,13 @@ import pytest
 
 import fmpipe
 from fmpipe import operations
-from fmpipe.errors import UserError
-from fmpipe.inspection import preflight
+from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN
+from fmpipe.pipeline.check import preflight
 from fmpipe.registry.store import Registry
-from fmpipe.schema import NULL, RESERVED, UNSEEN
-from fmpipe.scoring.files import day_file
-from fmpipe.warehouse.coding import encode
-from fmpipe.workspace import Workspace
+from fmpipe.runtime.errors import UserError
+from fmpipe.scoring.score_table import day_file
+from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.features.coding import encode
 from tests.exports import LOG, TYPED, csv, dated, job_for
 from tests.logs import DAY, shop
 from tests.stages import prepare
@@ -82,7 +82,7 @@ def test_a_key_column_named_score_is_refused_with_the_fix(tmp_path):
 def test_an_untidy_export_gives_the_arrays_of_the_clean_file(tmp_path):
     text = "Orders\n\n" + dated("%m/%d/%Y %H:%M").replace(",", "; ").replace(".", ",")
     ours, theirs = (prepare(job_for(tmp_path, content)) for content in (text, {"log.parquet": TYPED}))
-    assert ours.schema == theirs.schema
+    assert ours.encoding == theirs.encoding
     for field in fields(theirs.arrays):
         np.testing.assert_array_equal(getattr(ours.arrays, field.name), getattr(theirs.arrays, field.name))
 
@@ -90,7 +90,7 @@ def test_an_untidy_export_gives_the_arrays_of_the_clean_file(tmp_path):
 def test_values_spelled_like_reserved_tokens_are_categories_of_their_own(tmp_path):
     tokens = ["NULL", "NA", "None", "nan", "<pad>", "<unk>", "(unseen)", "(none)", "0"]
     prepared = prepare(job_for(tmp_path, csv(LOG.assign(item=np.resize([*tokens, "", " ", None], len(LOG))))))
-    field = next(field for field in prepared.schema.fields if field.name == "item")
+    field = next(field for field in prepared.encoding.fields if field.name == "item")
     assert sorted(field.values) == sorted(tokens)
     assert prepared.table("SELECT count(*) - count(field_0) AS n FROM events")["n"].item() == len(LOG) // 4
     rows = encode(field, pa.array([None, "new", *field.values]))[0][:, 0]

@@ -16,15 +16,16 @@ import pandas as pd
 import pytest
 
 import fmpipe
-from fmpipe import inspection, operations
-from fmpipe.errors import Fault, UserError
-from fmpipe.registry.status import status
+from fmpipe import operations
+from fmpipe.pipeline import check
+from fmpipe.pipeline.status import status
 from fmpipe.registry.store import Registry
+from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.scoring.arrival import NotArrived
-from fmpipe.scoring.files import day_file, scored_days
+from fmpipe.scoring.score_table import day_file, scored_days
 from fmpipe.starter.command import init
-from fmpipe.warehouse.files import find_files
-from fmpipe.workspace import Workspace
+from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.sources.finding import find_files
 from tests import exports
 from tests.buckets import KEY, SEAWEED, SECRET, breaking_line, environment, pointed_at, s3_server, store
 from tests.logs import DAY, ITEMS, job_over, pending
@@ -94,8 +95,8 @@ def test_daily_runs_find_markers_gaps_late_data_and_quality_in_s3(site, folder):
     filled = operations.daily(job, last, None, space)
     assert (filled.late, filled.dates) == ([DAY], [DAY, DAY + timedelta(1)])
     assert len(frame(day_file(filled.path, DAY))) == first.rows + 1
-    ledger = pd.read_parquet(filled.monitor.path)
-    assert sorted(ledger["day"][ledger["measure"] == "log_loss"]) == scored_days(filled.path)
+    monitoring_table = pd.read_parquet(filled.monitor.path)
+    assert sorted(monitoring_table["day"][monitoring_table["measure"] == "log_loss"]) == scored_days(filled.path)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, None])
@@ -147,10 +148,10 @@ def test_each_format_is_read_as_on_disk_and_a_broken_file_is_named(folder, tmp_p
     parts = exports.LOG.groupby("item")
     files = {f"日志 #1+/item={item}/x.{kind}": WRITERS[kind](part.drop(columns="item")) for item, part in parts}
     there = {"events.path": put(folder, files)}
-    inspection.preflight(job_over(tmp_path, None, there))
+    check.preflight(job_over(tmp_path, None, there))
     exports.assert_alike(exports.read(tmp_path, {}, there), exports.read(tmp_path, exports.CSV))
     with pytest.raises(UserError, match=f"^{folder}/empty.{kind} (is empty|cannot be read)"):
-        inspection.preflight(job_over(tmp_path, None, {"events.path": put(folder, {f"empty.{kind}": b""})}))
+        check.preflight(job_over(tmp_path, None, {"events.path": put(folder, {f"empty.{kind}": b""})}))
 
 
 def test_a_path_means_the_same_files_as_on_disk(folder, tmp_path):
@@ -175,7 +176,7 @@ def test_side_tables_candidates_and_init_read_s3(folder, tmp_path):
     exports.assert_alike(exports.read(tmp_path, {}, keys), exports.read(tmp_path, exports.CSV))
     candidates = {"path": folder / "items.parquet", "id": "sku"}
     with pytest.raises(UserError, match=f"no column 'sku' in {folder}/items.parquet"):
-        inspection.preflight(job_over(tmp_path, None, keys | {"candidates": candidates}))
+        check.preflight(job_over(tmp_path, None, keys | {"candidates": candidates}))
     written = init(folder / "log.csv", tmp_path / "job.toml", False, {}, {}, Workspace(tmp_path / "workspace"))
     assert fmpipe.load_job(written.path).events.path == folder / "log.csv"
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fmpipe.training.evaluation import evaluate
+from fmpipe.evaluation.evaluate import evaluate
 from tests.logs import DAY, PLAIN, job_over, shop
 from tests.stages import prepare, scores
 
@@ -39,7 +39,7 @@ def test_a_table_without_keys_is_learned_and_scored_by_row_number_without_its_la
 
 def test_a_table_with_time_but_no_entity_is_split_and_scored_by_day(tmp_path):
     prepared = prepare(job_over(tmp_path, LOG, {"events.entity": []}))
-    assert (len(prepared.arrays.event_index), prepared.schema.summaries) == (0, [])
+    assert (len(prepared.arrays.event_index), prepared.encoding.summaries) == (0, [])
     found = scores(prepared.train(), prepared.job, DAY)
     assert list(found) == ["id", "at", "score", "model_version"]
     assert found["id"].tolist() == LOG["id"][LOG["at"].dt.date == DAY].tolist()

@@ -33,16 +33,16 @@ LARGE_TABLE = {
 }
 
 
-def outcome(prepared, meetings, **train):
-    job, checks = Job.model_validate(prepared.job.model_dump() | {"train": prepared.job.train.model_dump() | train}), []
+def outcome(prepared, rendezvous, **train):
+    job, points = Job.model_validate(prepared.job.model_dump() | {"train": prepared.job.train.model_dump() | train}), []
 
-    def note(check):
-        checks.append([check.step, check.train_loss, check.loss])
+    def note(point):
+        points.append([point.step, point.train_loss, point.loss])
         assert listening_addresses() <= {"127.0.0.1"}
 
-    arguments = (job, prepared.splits.definition, prepared.schema, prepared.warehouse.arrays)
-    bundle, _ = train_bundle(*arguments, note, None, meetings)
-    return np.array(checks), bundle.predictor.predict(prepared.arrays, prepared.arrays.rows("test"))
+    arguments = (job, prepared.splits.spec, prepared.encoding, prepared.warehouse.arrays)
+    bundle, _ = train_bundle(*arguments, note, None, rendezvous)
+    return np.array(points), bundle.predictor.predict(prepared.arrays, prepared.arrays.rows("test"))
 
 
 def assert_same_training(ours, theirs):
@@ -58,10 +58,10 @@ def test_two_processes_take_the_steps_of_one(tmp_path):
 
 def test_a_second_host_joins_and_a_table_that_is_updated_by_row_stays_correct(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    prepared, meetings = prepare(job_over(tmp_path, LOG, LARGE_TABLE)), tmp_path / "meetings"
+    prepared, rendezvous = prepare(job_over(tmp_path, LOG, LARGE_TABLE)), tmp_path / "meetings"
     with ThreadPoolExecutor(1) as other_host:
-        joined = other_host.submit(launch.join, meetings)
-        together = outcome(prepared, meetings, hosts=2)
+        joined = other_host.submit(launch.join, rendezvous)
+        together = outcome(prepared, rendezvous, hosts=2)
         joined.result()
     assert_same_training(together, outcome(prepared, None))
 

@@ -7,12 +7,13 @@ import pytest
 
 import fmpipe
 from fmpipe import operations
+from fmpipe.evaluation import gate
+from fmpipe.inference.bundle import read_manifest
 from fmpipe.job import Promotion
-from fmpipe.registry import gate, succession
+from fmpipe.registry import champion_history
 from fmpipe.registry.store import Registry
-from fmpipe.scoring.files import day_file
-from fmpipe.training.bundle import read_manifest
-from fmpipe.workspace import Workspace
+from fmpipe.scoring.score_table import day_file
+from fmpipe.storage.workspace import Workspace
 from tests.logs import DAY, FORECAST, job_over, shop
 from tests.stages import prepare
 
@@ -31,7 +32,7 @@ def contestants(tmp_path_factory):
         warehouse = prepare(job_over(folder, LOG, changes)).warehouse
         with warehouse.connect() as db:
             db.execute("DELETE FROM queries WHERE split != 'test'")
-        return gate.Contestant(bundle, warehouse)
+        return gate.ComparedModel(bundle, warehouse)
 
     return {
         "good": contestant(GOOD),
@@ -92,7 +93,7 @@ def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_
     registry.point("champion", 3)  # as by hand in MLflow's UI
     assert set(scores()["model_version"]) == {3}
     assert set(pd.read_parquet(day_file(space.shadow("line"), DAY))["model_version"]) == {4}
-    assert succession.line(registry) == [1, 2, 3]
+    assert champion_history.past_champions(registry) == [1, 2, 3]
     assert operations.rollback(job, 2, "a test", space).champion == 1
     assert scores().equals(first_scores)
     registry.point("challenger", 2)
@@ -108,7 +109,7 @@ def test_manual_mode_waits_and_a_refit_is_later_judged_through_its_original(work
     waiting, approved = (fmpipe.promote(job, approve=approve, workspace=workspace) for approve in (False, True))
     assert (waiting.champion, "--approve" in waiting.reason, approved.champion) == (None, True, 2)
     refit = read_manifest(registry.download(2, tmp_path / "refit"))
-    assert (refit.refit_of, refit.definition.split.test_from.date() > DAY) == (1, True)
+    assert (refit.refit_of, refit.spec.split.test_from.date() > DAY) == (1, True)
     assert registry.client.get_run(registry.run_of(2)).data.metrics["rows.train"] > sum(
         trained.rows.model_dump().values()
     )

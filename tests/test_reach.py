@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events import load_events
-from fmpipe.warehouse.hindsight import day_fingerprints
-from fmpipe.warehouse.reach import Reach
+from fmpipe.warehouse.events.loading import load_events
+from fmpipe.warehouse.events.needed_rows import NeededRows
+from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
 from tests.logs import DAY, FORECAST, job_over, shop
 from tests.stages import assert_same, prepare, scores
 
@@ -30,10 +30,10 @@ def test_a_day_needs_a_part_of_a_long_log_and_scores_as_from_all_of_it(tmp_path,
     for seed in (1, 2):
         job = job_over(tmp_path, long_log(seed), task)
         assert_same(scores(bundle, job, DAY), scores(bundle, job, DAY, whole_log=True))
-    definition, found = bundle.manifest.definition.for_scoring(), []
-    for reach in (None, Reach.of(bundle.manifest.encoding, DAY)):
+    spec, found = bundle.manifest.spec.for_scoring(), []
+    for needed in (None, NeededRows.of(bundle.manifest.encoding, DAY)):
         warehouse = Warehouse.of(job, tmp_path / str(len(found)))
-        found.append((load_events(warehouse, definition, None, reach), day_fingerprints(warehouse, definition, [DAY])))
+        found.append((load_events(warehouse, spec, None, needed), day_fingerprints(warehouse, spec, [DAY])))
     (whole, prints), (part, same_prints) = found
     assert part.events < 0.6 * whole.events
     counts = {name: getattr(whole, name) for name in ("events", "pending", "entities", "fingerprint")}

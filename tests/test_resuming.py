@@ -5,9 +5,9 @@ import pytest
 
 import fmpipe
 from fmpipe.registry.tracking import Run
+from fmpipe.storage.workspace import Workspace
 from fmpipe.training import optimiser
 from fmpipe.training.loop import Stopped
-from fmpipe.workspace import Workspace
 from tests.logs import job_over, shop
 from tests.random_arrays import random_arrays, trained
 
@@ -19,16 +19,16 @@ def test_an_interrupted_training_ends_as_an_uninterrupted_one(tmp_path, monkeypa
     arrays, rows, whole, seen, resumed = random_arrays(tmp_path / "arrays"), np.arange(50), [], [], []
     settings = {"epochs": 3, "batch_size": 32, "patience": 100, "plateau_factor": 0.5}
 
-    def interrupt(check):
-        seen.append(check)
+    def interrupt(point):
+        seen.append(point)
         if len(seen) == after:
             raise Stopped
 
-    expected = trained(name, arrays, on_check=whole.append, **settings).predict(arrays, rows)
+    expected = trained(name, arrays, on_validation=whole.append, **settings).predict(arrays, rows)
     with pytest.raises(Stopped):
-        trained(name, arrays, on_check=interrupt, folder=tmp_path, **settings)
+        trained(name, arrays, on_validation=interrupt, folder=tmp_path, **settings)
     assert list(tmp_path.glob("*.pt"))
-    model = trained(name, arrays, on_check=resumed.append, folder=tmp_path, **settings)
+    model = trained(name, arrays, on_validation=resumed.append, folder=tmp_path, **settings)
     assert resumed == whole
     assert model.predict(arrays, rows).tolist() == expected.tolist()
 
@@ -47,7 +47,7 @@ def test_a_job_goes_on_from_its_checkpoint_and_reuses_features_until_their_data_
         raise fmpipe.UserError("interrupted")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "log_check", fail)
+        patch.setattr(Run, "log_validation", fail)
         with pytest.raises(fmpipe.UserError, match="interrupted"):
             fmpipe.train(job, workspace=workspace)
     first, resumed = built(), fmpipe.train(job, workspace=workspace)

@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 import torch
 
-from fmpipe.errors import UserError
 from fmpipe.job import Train
 from fmpipe.layers.dense import Dropout
 from fmpipe.models.catalog import CATALOG
-from fmpipe.training.metrics import measure
+from fmpipe.objectives.metrics import measure
+from fmpipe.runtime.errors import UserError
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import STARTS, network_named, own, random_arrays, trained
 
 
 def quality(model, arrays, split="test"):
     rows = arrays.rows(split)
-    return measure(model.task, model.predict(arrays, rows), arrays.truth(rows))
+    return measure(model.objective, model.predict(arrays, rows), arrays.truth(rows))
 
 
 def last_event(arrays, _random):
@@ -29,11 +29,11 @@ def test_a_sequence_model_learns_from_the_history(tmp_path, name):
 
 
 def test_training_stops_early_and_keeps_the_best_checkpoint(tmp_path):
-    arrays, checks = random_arrays(tmp_path), []
-    model = trained("fm_lstm", arrays, on_check=checks.append, epochs=50, patience=3, batch_size=32)
-    losses = [check.valid["log_loss"] for check in checks]
+    arrays, points = random_arrays(tmp_path), []
+    model = trained("fm_lstm", arrays, on_validation=points.append, epochs=50, patience=3, batch_size=32)
+    losses = [point.valid["log_loss"] for point in points]
     assert len(losses) == np.argmin(losses) + 4 < 100
-    assert 0 < checks[0].epoch < 1
+    assert 0 < points[0].epoch < 1
     assert quality(model, arrays, "valid")["log_loss"] == pytest.approx(min(losses))
 
 
@@ -96,12 +96,14 @@ def test_embedding_l2_adds_half_its_strength_times_the_whole_tables_squares(tmp_
 
 
 def test_the_rate_is_cut_after_each_check_without_progress(tmp_path):
-    arrays, checks = random_arrays(tmp_path), []
-    trained("deepfm", arrays, on_check=checks.append, epochs=20, averaging=False, plateau_factor=1e-9, select_by="auc")
-    stalled = next(n for n in range(1, len(checks)) if checks[n].loss >= checks[n - 1].loss)
-    assert checks[stalled].loss == 1 - checks[stalled].valid["auc"]
-    assert checks[-1].valid["log_loss"] == pytest.approx(checks[stalled].valid["log_loss"], abs=1e-6)
-    assert checks[0].valid["log_loss"] != pytest.approx(checks[1].valid["log_loss"], abs=1e-6)
+    arrays, points = random_arrays(tmp_path), []
+    trained(
+        "deepfm", arrays, on_validation=points.append, epochs=20, averaging=False, plateau_factor=1e-9, select_by="auc"
+    )
+    stalled = next(n for n in range(1, len(points)) if points[n].loss >= points[n - 1].loss)
+    assert points[stalled].loss == 1 - points[stalled].valid["auc"]
+    assert points[-1].valid["log_loss"] == pytest.approx(points[stalled].valid["log_loss"], abs=1e-6)
+    assert points[0].valid["log_loss"] != pytest.approx(points[1].valid["log_loss"], abs=1e-6)
 
 
 def test_dropout_drops_at_its_rate_and_keeps_the_mean():

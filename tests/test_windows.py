@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fmpipe.windows import plans
+from fmpipe.batches import plans
 from tests.random_arrays import WINDOW, gather, network_named, random_arrays
 
 DEFAULT_PAIR = ["fm_lstm", "fm_llama"]

@@ -23,7 +23,7 @@ def demo(workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Js
         from fmpipe import api, demo
         from fmpipe.cli import tour
 
-        path = demo.lay_out(session.workspace)
+        path = demo.write_files(session.workspace)
         result = api.run(load(path, overrides), *demo.WEEK, workspace=workspace)
         session.show(result, tour.after_demo(result, path, session.workspace))
 
@@ -35,9 +35,9 @@ app.command()(start.init)
 def check(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
     """Check the job and its data; show fields and split sizes."""
     with open_session(workspace, as_json) as session:
-        from fmpipe import inspection
+        from fmpipe.pipeline import check
 
-        session.show(inspection.check(load(job, overrides), session.workspace))
+        session.show(check.check(load(job, overrides), session.workspace))
 
 
 @app.command()

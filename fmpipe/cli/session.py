@@ -16,14 +16,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from fmpipe import views
 from fmpipe.cli.bars import progress_bars
-from fmpipe.errors import UserError
-from fmpipe.faults import explained
+from fmpipe.reports import views
 from fmpipe.results import Result
-from fmpipe.workspace import Workspace
+from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.faults import explain_faults
+from fmpipe.storage.workspace import Workspace
 
-_CHATTY = ("prefect.flow_runs", "prefect.task_runs", "EventsWorker", "urllib3")
+_HIDDEN_LOGGERS = ("prefect.flow_runs", "prefect.task_runs", "EventsWorker", "urllib3")
 
 
 @dataclass
@@ -56,8 +56,8 @@ def session(folder: Path, as_json: bool) -> Iterator[Session]:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         current = Session(Workspace.at(folder), as_json, sys.stdout)
-        _settle_libraries(current.workspace)
-        with explained(), redirect_stdout(sys.stderr), progress_bars(errors):
+        _configure_libraries(current.workspace)
+        with explain_faults(), redirect_stdout(sys.stderr), progress_bars(errors):
             yield current
     except (UserError, OSError) as error:
         errors.print(f"Error: {error}", style="red", soft_wrap=True)
@@ -83,12 +83,12 @@ def _console(stream: TextIO) -> Console:
     return console
 
 
-def _settle_libraries(workspace: Workspace) -> None:
+def _configure_libraries(workspace: Workspace) -> None:
     """Call this before Prefect and MLflow are imported. Run logs go to Prefect's UI, and not to the screen."""
     if not os.environ.get("PREFECT_API_URL"):
         os.environ.setdefault("PREFECT_HOME", str(workspace.root / "prefect"))
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     handler = logging.StreamHandler()
-    handler.addFilter(lambda record: not record.name.startswith(_CHATTY))
+    handler.addFilter(lambda record: not record.name.startswith(_HIDDEN_LOGGERS))
     handler.setLevel(logging.WARNING)
     logging.basicConfig(handlers=[handler], format="%(name)s: %(message)s")

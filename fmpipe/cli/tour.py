@@ -6,10 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from fmpipe.reports.views import Part, grid
 from fmpipe.results import RunResult
-from fmpipe.scoring.files import day_file, preview
-from fmpipe.views import Part, grid
-from fmpipe.workspace import Workspace
+from fmpipe.scoring.score_table import day_file, preview
+from fmpipe.storage.workspace import Workspace
 
 _SHOWN = ("carrier", "flight", "scheduled_at", "score", "prediction", "model_version")
 

@@ -65,7 +65,7 @@ def status(
 ) -> None:
     """Show the champion, the last scored day and any gaps."""
     with open_session(workspace, as_json) as session:
-        from fmpipe.registry.status import status
+        from fmpipe.pipeline.status import status
         from fmpipe.registry.store import Registry
 
         loaded = load(job, overrides)
@@ -99,6 +99,6 @@ def serve(
     """Run Prefect, the MLflow UI and the jobs' schedules, until stopped."""
     with open_session(workspace, as_json) as session:
         loaded = [(path.absolute(), load(path, overrides)) for path in jobs]
-        from fmpipe.flows import serving
+        from fmpipe.flows.server import serving
 
         serving.serve(loaded, overrides or [], session.workspace, (prefect_port, mlflow_port), session.show_now)

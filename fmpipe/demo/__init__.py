@@ -5,12 +5,12 @@ from datetime import date
 from importlib import metadata, resources
 from pathlib import Path
 
-from fmpipe.workspace import Workspace
+from fmpipe.storage.workspace import Workspace
 
 WEEK = (date(2013, 12, 25), date(2013, 12, 31))
 
 
-def lay_out(workspace: Workspace) -> Path:
+def write_files(workspace: Workspace) -> Path:
     """Put the data, the SQL and the job file into the workspace, keeping any that are there. Returns the job file."""
     folder = workspace.folder("demo")
     for name in ("flights.toml", "flights.sql"):

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from fmpipe.errors import suggest
 from fmpipe.job.values import Columns, LocalPath, Section, Zone, fold
-from fmpipe.locations import Location
+from fmpipe.runtime.errors import suggest
+from fmpipe.storage.locations import Location
 
 MOST_FEATURES = 1_000
 

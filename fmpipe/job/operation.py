@@ -7,7 +7,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, field_validator
 
 from fmpipe.job.values import Columns, Delay, Section, Zone
-from fmpipe.locations import Location
+from fmpipe.storage.locations import Location
 
 Metric = Literal["auc", "group_auc", "ndcg", "accuracy", "r2", "log_loss", "rmse", "mae", "calibration_error"]
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from fmpipe.job.values import DAY, Columns, Delay, Duration, Kind, Moment, Section, seconds
-from fmpipe.locations import Location
+from fmpipe.job.values import DAY, Columns, Delay, Duration, Instant, Kind, Section, seconds
+from fmpipe.storage.locations import Location
 
 Share = Annotated[float, Field(gt=0, lt=0.5)]
 
@@ -52,8 +52,8 @@ class Target(Section):
 
 
 class Split(Section):
-    valid_from: Moment | None = None
-    test_from: Moment | None = None
+    valid_from: Instant | None = None
+    test_from: Instant | None = None
     valid_days: PositiveInt | None = None
     test_days: PositiveInt | None = None
     valid_share: Share | None = None
@@ -69,7 +69,7 @@ class Split(Section):
         return bool(self.valid_share or self.test_share)
 
     @property
-    def moments(self) -> dict[str, str | None]:
+    def sql_parameters(self) -> dict[str, str | None]:
         """As SQL takes them: text, which is read in the job's time zone if it names none."""
         moments = {"valid_from": self.valid_from, "test_from": self.test_from}
         return {name: moment.isoformat() if moment else None for name, moment in moments.items()}

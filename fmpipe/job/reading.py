@@ -8,9 +8,9 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fmpipe.errors import UserError, suggest
 from fmpipe.job.sections import Job
-from fmpipe.locations import is_url
+from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.storage.locations import is_url
 
 
 def read_text(path: Path, what: str) -> str:

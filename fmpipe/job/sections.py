@@ -5,11 +5,11 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from fmpipe.errors import suggest
 from fmpipe.job.data import Events, Features
 from fmpipe.job.operation import Monitor, Promotion, Schedule
 from fmpipe.job.question import Candidates, Output, Split, Target
 from fmpipe.job.values import Section
+from fmpipe.runtime.errors import suggest
 
 
 class Model(Section):
@@ -47,7 +47,7 @@ class Train(Section):
         return self.weight_decay if self.weight_decay is not None else 0.0 if self.embedding_l2 else 0.1
 
     @property
-    def device_at_hand(self) -> str:
+    def scoring_device(self) -> str:
         """For promotion and scoring, which may run on a machine without the GPU that training asks for."""
         return "cpu" if self.device == "cpu" else "auto"
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from fmpipe.locations import is_url
+from fmpipe.storage.locations import is_url
 
 DAY = 86_400
 _UNITS = {"minute": 60, "hour": 3_600, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "year": 365 * DAY}
@@ -69,6 +69,6 @@ Zone = Annotated[str, AfterValidator(_known_zone)]
 Kind = Literal["binary", "multiclass", "regression"]
 Columns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 LocalPath = Annotated[Path, AfterValidator(_local)]
-Moment = Annotated[datetime, BeforeValidator(_iso_date)]
+Instant = Annotated[datetime, BeforeValidator(_iso_date)]
 Delay = Annotated[str, BeforeValidator(_duration)]
 Duration = Annotated[Delay, AfterValidator(_lasting)]

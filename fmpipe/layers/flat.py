@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from fmpipe.batches.batch import Batch
+from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.fm import FieldEmbedding
-from fmpipe.schema import Sizes
-from fmpipe.windows.batch import Batch
 
-_BLUR = 1.0
+_NOISE = 1.0
 """The deviation of the noise on summaries across entities, from which a model would learn each day by heart."""
 
 
@@ -26,7 +26,7 @@ class Flatten(nn.Module):
     own: Tensor
     rows: Tensor
     scale: Tensor
-    blur: Tensor
+    noise: Tensor
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -36,17 +36,17 @@ class Flatten(nn.Module):
             "own": torch.tensor(sizes.own_slots, dtype=torch.int64),
             "rows": sizes.features + position,
             "scale": widths.repeat_interleave(widths) ** -0.5,
-            "blur": _BLUR * (position >= sizes.summaries - sizes.across_entities),
+            "noise": _NOISE * (position >= sizes.summaries - sizes.across_entities),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
 
     def forward(self, batch: Batch) -> Fields:
         index, value = batch.index[: batch.queries, self.own], batch.value[: batch.queries, self.own]
-        blurred = batch.summary + self.blur * torch.randn_like(batch.summary) if self.training else batch.summary
+        noisy = batch.summary + self.noise * torch.randn_like(batch.summary) if self.training else batch.summary
         return Fields(
             index=torch.cat([index, self.rows.expand(len(index), -1)], dim=1),
-            value=torch.cat([value, blurred * self.scale], dim=1),
+            value=torch.cat([value, noisy * self.scale], dim=1),
             exact=torch.cat([value, batch.summary * self.scale], dim=1),
         )
 

@@ -12,12 +12,12 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fmpipe.batches.batch import SharedWindows
 from fmpipe.layers.dense import RMSNorm
 from fmpipe.layers.settings import AttentionSettings
-from fmpipe.windows.batch import Stretches
 
 MANY_QUERIES = 64
-"""Up to this many per stretch go through the fused kernel, whose cost grows with their square."""
+"""Up to this many per shared window go through the fused kernel, whose cost grows with their square."""
 
 
 class LlamaSettings(AttentionSettings):
@@ -57,8 +57,8 @@ def rotate(x: Tensor, turn: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Sight:
-    """What the T steps and K queries of each stretch may attend to, and how they are turned."""
+class AttentionInputs:
+    """What the T steps and K queries of each shared window may attend to, and how they are turned."""
 
     steps: int
     turn: Tensor  # (B, T + K, H * S / 2)
@@ -78,18 +78,18 @@ class Attention(nn.Module):
         self.wv = nn.Linear(width, settings.attention_size, bias=False)
         self.wo = nn.Linear(settings.attention_size, width, bias=False)
 
-    def forward(self, x: Tensor | Stretches, sight: Sight, first: int) -> Tensor:
+    def forward(self, x: Tensor | SharedWindows, inputs: AttentionInputs, first: int) -> Tensor:
         """(B, T + K, C) -> (B, T + K - first, C), where `first` is 0 or T"""
-        if isinstance(x, Stretches):
+        if isinstance(x, SharedWindows):
             query, key, value = replace(x, steps=x.steps[:, first:]).map(self.wq), x.map(self.wk), x.map(self.wv)
         else:
             query, key, value = self.wq(x[:, first:]), self.wk(x), self.wv(x)
-        turned = rotate(query, sight.turn[:, first:]), rotate(key, sight.turn), value
+        turned = rotate(query, inputs.turn[:, first:]), rotate(key, inputs.turn), value
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in turned)
-        if sight.many_queries:
-            mixed = _attend_apart(query, key, value, sight.mask)
+        if inputs.many_queries:
+            mixed = _attend_apart(query, key, value, inputs.mask)
         else:
-            mixed = functional.scaled_dot_product_attention(query, key, value, sight.mask[:, :, first:].type_as(key))
+            mixed = functional.scaled_dot_product_attention(query, key, value, inputs.mask[:, :, first:].type_as(key))
         return self.wo(mixed.transpose(1, 2).flatten(2))
 
 
@@ -133,13 +133,13 @@ class Block(nn.Module):
         self.ffn_norm = RMSNorm(width, settings.norm_eps)
         self.feed_forward = SwiGLU(settings, width=width)
 
-    def forward(self, x: Tensor | Stretches, sight: Sight, first: int) -> Tensor:
-        """(B, T + K, C) -> (B, T + K - first, C). Of `Stretches`, each distinct vector is projected once."""
-        if isinstance(x, Stretches):
+    def forward(self, x: Tensor | SharedWindows, inputs: AttentionInputs, first: int) -> Tensor:
+        """(B, T + K, C) -> (B, T + K - first, C). Of `SharedWindows`, each distinct vector is projected once."""
+        if isinstance(x, SharedWindows):
             normed, x = replace(x, distinct=self.attention_norm(x.distinct)), x.whole()
         else:
             normed = self.attention_norm(x)
-        x = x[:, first:] + self.attention(normed, sight, first)
+        x = x[:, first:] + self.attention(normed, inputs, first)
         return x + self.feed_forward(self.ffn_norm(x))
 
 
@@ -150,21 +150,21 @@ class Llama(nn.Module):
         self.layers = nn.ModuleList(Block(settings, width=width) for _ in range(settings.transformer_num_layers))
         self.norm = RMSNorm(width, settings.norm_eps)
 
-    def forward(self, x: Tensor | Stretches, seen: Tensor) -> Tensor:
+    def forward(self, x: Tensor | SharedWindows, seen: Tensor) -> Tensor:
         """Steps, then queries (B, T + K, C), and how many steps each query sees (B, K) -> (B, K, C)"""
-        length = (x.steps if isinstance(x, Stretches) else x).shape[1]
-        sight = self._sight(length - seen.shape[1], seen)
-        x = x.whole() if isinstance(x, Stretches) and not x.overlap else x
+        length = (x.steps if isinstance(x, SharedWindows) else x).shape[1]
+        inputs = self._attention_inputs(length - seen.shape[1], seen)
+        x = x.whole() if isinstance(x, SharedWindows) and not x.overlap else x
         *lower, top = self.layers
         for block in lower:
-            x = block(x, sight, first=0)
-        return self.norm(top(x, sight, first=sight.steps))
+            x = block(x, inputs, first=0)
+        return self.norm(top(x, inputs, first=inputs.steps))
 
-    def _sight(self, steps: int, seen: Tensor) -> Sight:
+    def _attention_inputs(self, steps: int, seen: Tensor) -> AttentionInputs:
         place = torch.arange(steps + seen.shape[1], device=seen.device)
         position = torch.cat([place[:steps].expand(len(seen), -1), seen], dim=1)
         if seen.shape[1] > MANY_QUERIES:
             visible = place[:steps] < seen[..., None]
         else:
             visible = (place < position[..., None]) | (place == place[:, None])
-        return Sight(steps, self.rotary(position, steps), torch.where(visible, 0.0, -torch.inf).unsqueeze(1))
+        return AttentionInputs(steps, self.rotary(position, steps), torch.where(visible, 0.0, -torch.inf).unsqueeze(1))

@@ -5,9 +5,9 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fmpipe.batches.batch import SharedWindows
 from fmpipe.layers.dense import Dropout, xavier_linear
 from fmpipe.layers.settings import AttentionSettings, Rate
-from fmpipe.windows.batch import Stretches
 
 _FEW_READERS = 4
 
@@ -47,19 +47,23 @@ class Recurrence(nn.Module):
             states, _ = self.lstm(steps.type_as(self.lstm.all_weights[0][0]))
         return self.dropout(self.norm(states))
 
-    def read(self, stretches: Stretches) -> Tensor:
+    def read(self, shared_windows: SharedWindows) -> Tensor:
         """As `forward`. Where scoring reads an event in many windows, its input to the gates is computed once."""
-        if torch.is_grad_enabled() or self.lstm.num_layers > 1 or not (stretches.overlap and stretches.steps.is_cpu):
-            return self(stretches.whole())
-        return self.dropout(self.norm(_shared_inputs(self.lstm, stretches))).transpose(0, 1)
+        if (
+            torch.is_grad_enabled()
+            or self.lstm.num_layers > 1
+            or not (shared_windows.overlap and shared_windows.steps.is_cpu)
+        ):
+            return self(shared_windows.whole())
+        return self.dropout(self.norm(_shared_inputs(self.lstm, shared_windows))).transpose(0, 1)
 
 
-def _shared_inputs(lstm: nn.LSTM, stretches: Stretches) -> Tensor:
+def _shared_inputs(lstm: nn.LSTM, shared_windows: SharedWindows) -> Tensor:
     """-> (T, B, lstm_size). A sigmoid is far quicker than tanh(x), which is 1 - 2 sigmoid(-2x). `cell` is that -2x."""
     (from_input, from_state, *biases), size = lstm.all_weights[0], lstm.hidden_size
     scale = from_input.new_tensor([1, 1, -2, 1]).repeat_interleave(size)
-    inputs = torch.addmm(sum(biases) * scale, stretches.distinct, from_input.T * scale)
-    recurrent, order = (from_state.T * scale).contiguous(), stretches.steps.T.contiguous()
+    inputs = torch.addmm(sum(biases) * scale, shared_windows.distinct, from_input.T * scale)
+    recurrent, order = (from_state.T * scale).contiguous(), shared_windows.steps.T.contiguous()
     states = inputs.new_empty(*order.shape, size)
     gates, cell = inputs.new_empty(order.shape[1], 4 * size), torch.zeros_like(states[0])
     admit, keep, new, show = gates.chunk(4, dim=1)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from fmpipe.schema import Sizes
+from fmpipe.batches.encoding import Sizes
 
-_SLOWNESS = 0.1
+_LINEAR_SCALE = 0.1
 """Adam moves every weight at one pace, so dozens of correlated inputs would swing a plain linear term."""
 
 
@@ -24,5 +24,5 @@ class SummaryEncoder(nn.Module):
         """(Q, C), (Q, M) -> the queries (Q, C), and the trend (Q, outputs) to add to the network's output"""
         if not summary.shape[1]:
             return queries, summary.new_zeros(())
-        own, linear = len(self.own), self.linear * _SLOWNESS
+        own, linear = len(self.own), self.linear * _LINEAR_SCALE
         return queries + summary[:, :own] @ self.own + summary[:, own:] @ linear[own:] @ self.total, summary @ linear

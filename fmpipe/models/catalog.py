@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fmpipe.errors import UserError, suggest
 from fmpipe.job.reading import explain
 from fmpipe.job.sections import Job, Model
 from fmpipe.layers.settings import Settings
@@ -32,6 +31,7 @@ from fmpipe.models.fm_lstm import FMLSTM
 from fmpipe.models.network import Network
 from fmpipe.models.windowed import WindowedLlama, WindowedLSTM
 from fmpipe.results import ModelEntry, ModelsResult
+from fmpipe.runtime.errors import UserError, suggest
 
 CATALOG: dict[str, type[Network]] = {
     "fm_lstm": FMLSTM,

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from fmpipe.batches.batch import Batch
 from fmpipe.models.network import Network
-from fmpipe.windows.batch import Batch
 
 
 class Ensemble(Network):

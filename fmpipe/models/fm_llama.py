@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from fmpipe.batches.batch import Batch, SharedWindows
+from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.dense import Dropout
 from fmpipe.layers.llama import Llama, LlamaSettings
 from fmpipe.layers.step_encoder import StepEncoder, StepEncoderSettings
 from fmpipe.layers.summaries import SummaryEncoder
 from fmpipe.models.network import EMBEDDING_DEVIATION, Network
-from fmpipe.schema import Sizes
-from fmpipe.windows.batch import Batch, Stretches
 
 
 class FMLlamaSettings(LlamaSettings, StepEncoderSettings):
@@ -35,6 +35,8 @@ class FMLlama(Network):
         """-> (Q, outputs)"""
         encoded = self.encoder(batch.index, batch.value)
         queries, trend = self.summaries(encoded[: batch.queries], batch.summary)
-        rows = Stretches(torch.cat([queries, encoded[batch.queries :]]), torch.cat([batch.steps, batch.readers], dim=1))
-        mixed = self.transformer(rows, batch.by_stretch(batch.seen))
+        rows = SharedWindows(
+            torch.cat([queries, encoded[batch.queries :]]), torch.cat([batch.steps, batch.readers], dim=1)
+        )
+        mixed = self.transformer(rows, batch.by_shared_window(batch.seen))
         return self.head(self.dropout(batch.by_query(mixed))) + trend

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from fmpipe.batches.batch import Batch, SharedWindows
+from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.dense import xavier_linear
 from fmpipe.layers.lstm import AttentionPool, LSTMSettings, Recurrence
 from fmpipe.layers.step_encoder import StepEncoder, StepEncoderSettings
 from fmpipe.layers.summaries import SummaryEncoder
 from fmpipe.models.network import EMBEDDING_DEVIATION, Network
-from fmpipe.schema import Sizes
-from fmpipe.windows.batch import Batch, Stretches
 
 
 class FMLSTMSettings(LSTMSettings, StepEncoderSettings):
@@ -44,15 +44,15 @@ class FMLSTM(Network):
         encoded = self.encoder(batch.index, batch.value)
         queries, trend = self.summaries(encoded[: batch.queries], batch.summary)
         opened = nn.functional.pad(batch.steps, (1, 0), value=len(encoded))
-        states = self.recurrence.read(Stretches(torch.cat([encoded, self.opening.unsqueeze(0)]), opened))
-        last = _at(states, batch.stretch, batch.seen)
-        visible = torch.arange(states.shape[1], device=states.device) <= batch.by_stretch(batch.seen)[..., None]
-        pooled = batch.by_query(self.pool(states, batch.by_stretch(self.steer(queries)), visible))
+        states = self.recurrence.read(SharedWindows(torch.cat([encoded, self.opening.unsqueeze(0)]), opened))
+        last = _at(states, batch.shared_window, batch.seen)
+        visible = torch.arange(states.shape[1], device=states.device) <= batch.by_shared_window(batch.seen)[..., None]
+        pooled = batch.by_query(self.pool(states, batch.by_shared_window(self.steer(queries)), visible))
         return self.head(torch.cat([queries, last, pooled], dim=-1)) + trend
 
 
-def _at(states: Tensor, stretch: Tensor, step: Tensor) -> Tensor:
-    """`states[stretch, step]`, whose own gradient is slow."""
+def _at(states: Tensor, shared_window: Tensor, step: Tensor) -> Tensor:
+    """`states[shared_window, step]`, whose own gradient is slow."""
     if not states.requires_grad:
-        return states[stretch, step]
-    return states.flatten(0, 1).index_select(0, stretch * states.shape[1] + step)
+        return states[shared_window, step]
+    return states.flatten(0, 1).index_select(0, shared_window * states.shape[1] + step)

@@ -17,7 +17,7 @@ class Network(nn.Module):
     reads_history: bool = True
 
     shares_history: bool = True
-    """Whether queries may read contexts of any length from one stretch, or each needs exactly its own window."""
+    """Whether queries may read contexts of any length from one shared window, or each needs exactly its own window."""
 
     unit_range: ClassVar[bool] = False
     """Whether regression outputs lie in (0, 1), so that labels must be scaled into that range."""

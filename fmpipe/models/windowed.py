@@ -5,13 +5,13 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from fmpipe.batches.batch import Batch
+from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.settings import Settings
 from fmpipe.models.fm_llama import FMLlamaSettings
 from fmpipe.models.fm_lstm import FMLSTMSettings
 from fmpipe.models.network import Network
 from fmpipe.models.reference import FMLlamaModel, FMLSTMAttentionModel, ReferenceModel
-from fmpipe.schema import Sizes
-from fmpipe.windows.batch import Batch
 
 
 class Windowed(Network):

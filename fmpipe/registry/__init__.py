@@ -2,7 +2,7 @@
 
 import os
 
-from fmpipe import telemetry
+from fmpipe.runtime import telemetry
 
 telemetry.switch_off()
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from mlflow import MlflowClient
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
-from fmpipe.claims import scratch_in
-from fmpipe.workspace import Workspace
+from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.storage.workspace import Workspace
 
 DATABASE = "mlflow.db"
 

@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from fmpipe.locations import locate
-from fmpipe.scoring.tables import score_frame
-from fmpipe.training.bundle import Bundle, verify
+from fmpipe.inference.bundle import Bundle, verify
+from fmpipe.scoring.scorer import score_frame
+from fmpipe.storage.locations import locate
 
 VERSION_FILE = "version.txt"
 """Added to the bundle once the registry has given it a number."""

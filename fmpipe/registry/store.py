@@ -8,10 +8,10 @@ from pathlib import Path
 from mlflow import MlflowClient, MlflowException
 from mlflow.artifacts import download_artifacts
 
-from fmpipe.errors import UserError
-from fmpipe.faults import explained
 from fmpipe.registry.embedded import DATABASE, is_embedded, open_embedded
-from fmpipe.workspace import Workspace
+from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.faults import explain_faults
+from fmpipe.storage.workspace import Workspace
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 REFIT_OF = "refit_of"
@@ -51,7 +51,7 @@ class Registry:
         if not self.configured and not (self.workspace.root / DATABASE).exists():
             return {}
         try:
-            with explained():  # every command's first word with the registry
+            with explain_faults():  # every command's first word with the registry
                 found = self.client.get_registered_model(self.name).aliases
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
@@ -78,7 +78,7 @@ class Registry:
 
     def download(self, version: int, folder: Path) -> Path:
         """The version's bundle, copied under `folder` and verified."""
-        from fmpipe.training.bundle import verify  # `fmpipe status` has no use for torch
+        from fmpipe.inference.bundle import verify  # `fmpipe status` has no use for torch
 
         folder.mkdir(parents=True, exist_ok=True)
         run = self.run_of(version)

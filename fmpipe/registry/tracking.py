@@ -13,16 +13,16 @@ from typing import Any
 from mlflow import MlflowException
 from mlflow.entities import Metric, Param
 
-from fmpipe.claims import claim
+from fmpipe.inference.bundle import seal
 from fmpipe.job import Job
 from fmpipe.models.catalog import settings_for
-from fmpipe.monitoring.ledger import Entry
+from fmpipe.monitoring.monitoring_table import Entry
+from fmpipe.registry.cleanup import OWNER_LOCK_TAG, clean_up_runs, owner_lock_folder
 from fmpipe.registry.frames import VERSION_FILE
-from fmpipe.registry.leftovers import CLAIM, claims_of, tidy
 from fmpipe.registry.packaging import save_pyfunc
 from fmpipe.registry.store import BUNDLE, CHALLENGER, REFIT_OF, Registry
-from fmpipe.training.bundle import seal
-from fmpipe.training.loop import Check, Stopped
+from fmpipe.storage.owner_locks import owner_lock
+from fmpipe.training.loop import Stopped, ValidationPoint
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class Run:
             self.id, [Metric(key, value, now, step) for key, value in _flatten(metrics).items()]
         )
 
-    def log_check(self, check: Check) -> None:
-        point = {"epoch": check.epoch, "train_loss": check.train_loss, "valid": check.valid}
-        self.log_metrics({check.curve: point}, check.step)
+    def log_validation(self, point: ValidationPoint) -> None:
+        metrics = {"epoch": point.epoch, "train_loss": point.train_loss, "valid": point.valid}
+        self.log_metrics({point.curve: metrics}, point.step)
 
     def log_report(self, html: str) -> None:
         self.registry.client.log_text(self.id, html, "report.html")
@@ -78,9 +78,11 @@ def tracked(registry: Registry, name: str, tags: dict[str, str], parent: Run | N
     """A run in the job's experiment. MLflow's global state is left alone, since a notebook may be using it."""
     client, tags = registry.client, tags | ({"mlflow.parentRunId": parent.id} if parent else {})
     experiment = _experiment(registry)
-    tidy(registry, experiment)
-    with claim(claims_of(registry)) as own:
-        run = Run(registry, client.create_run(experiment, tags=tags | {CLAIM: own.stem}, run_name=name).info.run_id)
+    clean_up_runs(registry, experiment)
+    with owner_lock(owner_lock_folder(registry)) as own:
+        run = Run(
+            registry, client.create_run(experiment, tags=tags | {OWNER_LOCK_TAG: own.stem}, run_name=name).info.run_id
+        )
         try:
             yield run
         except BaseException as error:

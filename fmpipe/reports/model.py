@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from fmpipe.batches.arrays import Floats
+from fmpipe.evaluation.evaluate import Evaluation
+from fmpipe.objectives.objective import Objective
 from fmpipe.reports.page import Chart, page
-from fmpipe.training.evaluation import Evaluation
-from fmpipe.training.loop import Check
-from fmpipe.training.tasks import Task
-from fmpipe.views import metric_grid
-from fmpipe.windows.arrays import Floats
+from fmpipe.reports.views import metric_grid
+from fmpipe.training.loop import ValidationPoint
 
 _GUIDE = {"color": "grey", "linestyle": ":"}
 _MOST_CLASSES, _MOST_COLUMNS, _POINTS = 8, 15, 200
@@ -20,12 +20,17 @@ Series = dict[str, tuple[Floats, Floats]]
 
 
 def model_report(
-    title: str, task: Task, classes: list[str], checks: list[Check], found: Evaluation, labels: Floats
+    title: str,
+    objective: Objective,
+    classes: list[str],
+    points: list[ValidationPoint],
+    found: Evaluation,
+    labels: Floats,
 ) -> str:
     predictions = found.test_predictions
     series: Series = {"": (predictions[:, 0], labels)}
-    if task.kind == "multiclass":
-        largest = np.argsort(task.constant)[::-1][:_MOST_CLASSES]
+    if objective.kind == "multiclass":
+        largest = np.argsort(objective.constant)[::-1][:_MOST_CLASSES]
         series = {f" {classes[n]}": (predictions[:, n], (labels == n) * 1.0) for n in largest}
     residuals = Chart(
         "Residuals", "Label minus score on the test split, without the outer 1%.", partial(_residuals, series)
@@ -33,9 +38,11 @@ def model_report(
     roc = Chart("ROC", "On the test split. The dotted line is chance.", partial(_roc, series))
     charts = [
         Chart(
-            "Learning curves", "The checkpoint with the best validation result is kept.", partial(_curves, checks, task)
+            "Learning curves",
+            "The checkpoint with the best validation result is kept.",
+            partial(_curves, points, objective),
         ),
-        residuals if task.kind == "regression" else roc,
+        residuals if objective.kind == "regression" else roc,
         Chart(
             "Calibration",
             "Tenths of the test split by score. On the dotted line, scores are right on average.",
@@ -44,25 +51,25 @@ def model_report(
         Chart(
             "Lift",
             "The mean label among the highest scores of the test split, against that of all rows.",
-            partial(_lift, series, task),
+            partial(_lift, series, objective),
         ),
         Chart(
             "Importance",
-            f"How much the validation {task.criterion} rises without each column.",
+            f"How much the validation {objective.criterion} rises without each column.",
             partial(_importance, found),
         ),
     ]
     return page(title, [metric_grid(found.metrics, found.baseline)], charts)
 
 
-def _curves(checks: list[Check], task: Task, axes: Axes) -> None:
-    for n, curve in enumerate(dict.fromkeys(check.curve for check in checks if "first_stage" not in check.curve)):
-        own = [check for check in checks if check.curve == curve]
-        epochs, once = [check.epoch for check in own], "_" * bool(n)
-        axes.plot(epochs, [check.valid[task.criterion] for check in own], "C0.-", label=once + "validation")
-        if task.kind != "regression":  # whose training loss is in other units
-            axes.plot(epochs, [check.train_loss for check in own], "C1.-", label=once + "training")
-    axes.set(xlabel="epoch", ylabel=task.criterion)
+def _curves(points: list[ValidationPoint], objective: Objective, axes: Axes) -> None:
+    for n, curve in enumerate(dict.fromkeys(point.curve for point in points if "first_stage" not in point.curve)):
+        own = [point for point in points if point.curve == curve]
+        epochs, once = [point.epoch for point in own], "_" * bool(n)
+        axes.plot(epochs, [point.valid[objective.criterion] for point in own], "C0.-", label=once + "validation")
+        if objective.kind != "regression":  # whose training loss is in other units
+            axes.plot(epochs, [point.train_loss for point in own], "C1.-", label=once + "training")
+    axes.set(xlabel="epoch", ylabel=objective.criterion)
 
 
 def _from_the_top(scores: Floats, labels: Floats) -> tuple[Floats, Floats]:
@@ -94,14 +101,14 @@ def _calibration(series: Series, axes: Axes) -> None:
     axes.set(xlabel="mean score", ylabel="mean label")
 
 
-def _lift(series: Series, task: Task, axes: Axes) -> None:
+def _lift(series: Series, objective: Objective, axes: Axes) -> None:
     """Amounts can average zero, so their lift is a difference and not a ratio."""
     for name, pair in series.items():
         rows, total = _from_the_top(*pair)
         means = total / rows
-        lift = means - means[-1] if task.kind == "regression" else means / (means[-1] or 1)
+        lift = means - means[-1] if objective.kind == "regression" else means / (means[-1] or 1)
         axes.plot(100 * rows[2:] / rows[-1], lift[2:], label=name)
-    axes.set(xlabel="top % by score", ylabel="above the mean" if task.kind == "regression" else "times the mean")
+    axes.set(xlabel="top % by score", ylabel="above the mean" if objective.kind == "regression" else "times the mean")
 
 
 def _importance(found: Evaluation, axes: Axes) -> None:

@@ -5,9 +5,9 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from fmpipe.monitoring.ledger import Entry
+from fmpipe.monitoring.monitoring_table import Entry
 from fmpipe.reports.page import Chart, page
-from fmpipe.views import grid
+from fmpipe.reports.views import grid
 
 _MOST_ALERTS, _MOST_LINES = 10, 8
 _MEASURES = {

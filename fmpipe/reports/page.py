@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fmpipe.views import Grid
+from fmpipe.reports.views import Grid
 
 _STYLE = {
     "svg.fonttype": "none",

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from fmpipe.crew import Crew
-from fmpipe.training.bundle import Bundle
-from fmpipe.windows.arrays import Arrays, Floats
+from fmpipe.batches.arrays import Arrays, Floats
+from fmpipe.inference.bundle import Bundle
+from fmpipe.runtime.worker_pool import WorkerPool
 
 _loaded = lru_cache(maxsize=1)(Bundle.load)
 
 
-def predict_in_shards(crew: Crew, bundle: Path, device: str, folder: Path) -> Floats:
+def predict_in_shards(workers: WorkerPool, bundle: Path, device: str, folder: Path) -> Floats:
     """-> (Q, outputs), for every query of the arrays in `folder`"""
     entity = Arrays.open(folder).entity
-    shards = crew.shards_for(len(entity))
-    found = np.concatenate(crew.map("score-shard", partial(_predict, bundle, device, folder, shards), shards))
+    shards = workers.shards_for(len(entity))
+    found = np.concatenate(workers.map("score-shard", partial(_predict, bundle, device, folder, shards), shards))
     predictions = np.empty_like(found)
     predictions[np.argsort(entity % shards, kind="stable")] = found
     return predictions

@@ -8,17 +8,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fmpipe import inspection, progress
-from fmpipe.errors import UserError
 from fmpipe.job import Events
 from fmpipe.job.reading import assign, explain, map_paths, parse_job, read_text
 from fmpipe.models.catalog import settings_for
+from fmpipe.pipeline import check
 from fmpipe.results import CheckResult, InitResult
+from fmpipe.runtime import progress
+from fmpipe.runtime.errors import UserError
 from fmpipe.starter.draft import Draft
 from fmpipe.starter.roles import ROLES, Proposer
+from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.profiling import profiled
-from fmpipe.workspace import Workspace
+from fmpipe.warehouse.events.column_stats import table_stats
 
 _PREAMBLE = (
     "Proposed by `fmpipe init` from the names and cells of the columns. Read it through: only you know what is known "
@@ -62,9 +63,9 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
     with (
         progress.stage("Profiling"),
         space.scratch() as scratch,
-        profiled(Warehouse(scratch, events.timezone), events, sql) as profile,
+        table_stats(Warehouse(scratch, events.timezone), events, sql) as stats,
     ):
-        Proposer(profile, draft, roles).propose()
+        Proposer(stats, draft, roles).propose()
     draft.propose("model.name", "fm_lstm" if draft.get("events.entity") else "dcnv2", _COMMENTS["model.name"])
 
 
@@ -74,7 +75,7 @@ def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
         job = parse_job(draft.text(""), output, {"features.summaries": False})
         settings_for(job.model)
         with progress.stage("Checking"):
-            return inspection.check(job, space)
+            return check.check(job, space)
     except UserError as error:
         keys = ("events.entity", "events.time", "events.id", "events.known_at", "target.column", "target.aggregate")
         tried = ", ".join(f"{key} = {draft.get(key)!r}" for key in keys if draft.get(key))

@@ -2,7 +2,7 @@
 
 import re
 
-from fmpipe.warehouse.profiling import Column
+from fmpipe.warehouse.events.column_stats import ColumnStats
 
 NEARLY_ALL = 0.95
 
@@ -17,31 +17,31 @@ _LABEL = frozenset({"label", "target", "y", "outcome", "response"})
 _DEED = frozenset({"click", "clicked", "churn", "churned", "fraud", "converted", "conversion", "default", "rating"})
 
 
-def words(column: Column) -> set[str]:
+def words(column: ColumnStats) -> set[str]:
     """CustomerID, customer_id and customerid have the same."""
     found = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column.name)}
     joined = found & {f"{subject}id" for subject in _SUBJECT}
     return found - joined | {part for word in joined for part in (word[:-2], "id")}
 
 
-def named_as_key(column: Column) -> bool:
+def named_as_key(column: ColumnStats) -> bool:
     return bool(words(column) & _KEY) and not words(column) & {"of", "count"}
 
 
-def named_as_subject(column: Column) -> bool:
+def named_as_subject(column: ColumnStats) -> bool:
     """As user_id is, and user_age is not."""
     rest = words(column) - _KEY - {"name"}
     return bool(rest) and rest <= _SUBJECT
 
 
-def label_rank(column: Column) -> int:
+def label_rank(column: ColumnStats) -> int:
     """0 if nothing suggests a label."""
     name = words(column)
     deed = name & _DEED and (column.binary or name <= _DEED)
     return 4 * bool(name and name <= _LABEL) + 2 * bool(deed) + column.binary
 
 
-def is_time(column: Column) -> bool:
+def is_time(column: ColumnStats) -> bool:
     """Any large number could be an epoch time, and any three parts a date, so those need the name of one."""
     named = bool(words(column) & _TIME)
     if column.times >= NEARLY_ALL:
@@ -49,14 +49,14 @@ def is_time(column: Column) -> bool:
     return named and column.dated
 
 
-def may_be_of_the_event(column: Column) -> bool:
+def may_be_of_the_event(column: ColumnStats) -> bool:
     return is_time(column) and column.values > 1 and not words(column) & _NOT_OF_THE_EVENT
 
 
-def is_amount(column: Column) -> bool:
+def is_amount(column: ColumnStats) -> bool:
     return column.numbers == 1 and not (column.whole and (column.codes or named_as_key(column)))
 
 
-def may_name_things(column: Column) -> bool:
+def may_name_things(column: ColumnStats) -> bool:
     """Text or whole numbers."""
     return column.values > 1 and (column.whole or column.numbers < 1) and not (column.lists or is_time(column))

@@ -1,10 +1,10 @@
 """Proposing who, when and what to predict. Each step builds on those before it, and on what the user has set."""
 
-from fmpipe.errors import UserError
+from fmpipe.runtime.errors import UserError
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
-from fmpipe.warehouse.casting import OUTPUT_COLUMNS
-from fmpipe.warehouse.profiling import Column, Profile
+from fmpipe.warehouse.events.casting import OUTPUT_COLUMNS
+from fmpipe.warehouse.events.column_stats import ColumnStats, TableStats
 
 ROLES = ("categorical", "numeric", "multi_valued")
 
@@ -19,10 +19,10 @@ _ROLE_COMMENTS = {
 
 
 class Proposer:
-    def __init__(self, profile: Profile, draft: Draft, roles: dict[str, str]) -> None:
+    def __init__(self, stats: TableStats, draft: Draft, roles: dict[str, str]) -> None:
         """`roles` holds what the flags say of single columns: one of `ROLES`, or "ignore"."""
-        self.profile, self.draft = profile, draft
-        self.roles = {profile.find(name, f"--{role.replace('_', '-')}").name: role for name, role in roles.items()}
+        self.stats, self.draft = stats, draft
+        self.roles = {stats.find(name, f"--{role.replace('_', '-')}").name: role for name, role in roles.items()}
 
     def propose(self) -> None:
         self._entity_and_time()
@@ -32,15 +32,15 @@ class Proposer:
         self._features()
         self._outcomes()
 
-    def _given(self, *keys: str) -> list[Column]:
-        return [self.profile.find(name, key) for key in keys for name in self.draft.names(key)]
+    def _given(self, *keys: str) -> list[ColumnStats]:
+        return [self.stats.find(name, key) for key in keys for name in self.draft.names(key)]
 
-    def _free(self) -> list[Column]:
+    def _free(self) -> list[ColumnStats]:
         taken = self._given(*_KEYS, *_OTHER_USES, "features.outcomes", *(f"features.{role}" for role in ROLES))
-        return [column for column in self.profile.columns if column not in taken and column.name not in self.roles]
+        return [column for column in self.stats.columns if column not in taken and column.name not in self.roles]
 
     def _entity_and_time(self) -> None:
-        rows, free = self.profile.rows, [c for c in self._free() if c.name.lower() not in OUTPUT_COLUMNS]
+        rows, free = self.stats.rows, [c for c in self._free() if c.name.lower() not in OUTPUT_COLUMNS]
         times = [c for c in free if hints.may_be_of_the_event(c) and c.filled >= hints.NEARLY_ALL * rows]
         times = self._given("events.time") or ([] if self.draft.get("events.time") == "" else times)
         entities = sorted(filter(self._may_be_entity, free), key=_entity_rank, reverse=True) if times else []
@@ -49,40 +49,40 @@ class Proposer:
         self.draft.propose("events.entity", entities and entities[0].name, comment)
         if entity := self._given("events.entity"):
             # Such as a sign-up date, which is the same in all of an entity's rows.
-            fixed = self.profile.combinations(*entity)
+            fixed = self.stats.combinations(*entity)
             times.sort(
-                key=lambda time: (time.times < hints.NEARLY_ALL, self.profile.combinations(time, *entity) == fixed)
+                key=lambda time: (time.times < hints.NEARLY_ALL, self.stats.combinations(time, *entity) == fixed)
             )
         self.draft.propose("events.time", times and times[0].name, "When the event happened.")
         if times:
             self.draft.propose("events.timezone", "UTC", "Where days begin, and the zone of times that name none.")
 
-    def _may_be_entity(self, column: Column) -> bool:
+    def _may_be_entity(self, column: ColumnStats) -> bool:
         """Rows without an entity are set aside, so only a column with a telling name may have many."""
-        full = column.filled >= hints.NEARLY_ALL * self.profile.rows and column.values >= 10
+        full = column.filled >= hints.NEARLY_ALL * self.stats.rows and column.values >= 10
         plausible = hints.named_as_subject(column) or (full and not hints.is_amount(column))
         return plausible and hints.may_name_things(column) and column.filled >= 1.5 * column.values
 
     def _known_at(self) -> None:
         if self._given("events.entity") and (time := self._given("events.time")):
-            later = (c for c in self._free() if hints.may_be_of_the_event(c) and self.profile.follows(c, time[0]))
+            later = (c for c in self._free() if hints.may_be_of_the_event(c) and self.stats.follows(c, time[0]))
             comment = "When its label and outcomes became known. Until then, no prediction sees the event."
             self.draft.propose("events.known_at", next((column.name for column in later), None), comment)
 
     def _id(self) -> None:
-        free, first = self._free(), self.profile.columns[0]
+        free, first = self._free(), self.stats.columns[0]
         keys = (c for c in free if hints.named_as_key(c) or (c is first and c.whole and c.values == c.filled))
         found = (c.name for c in keys if c.name.lower() not in OUTPUT_COLUMNS and self._names_events(c))
         self.draft.propose("events.id", next(found, None), "Names a row in the scores. Rows with one id are one event.")
 
-    def _names_events(self, column: Column) -> bool:
+    def _names_events(self, column: ColumnStats) -> bool:
         """Rows may share an id if they are copies, or versions with one time and each its own known_at."""
-        profile = self.profile
-        if column.filled < profile.rows or 3 * column.values < profile.rows or not hints.may_name_things(column):
+        stats = self.stats
+        if column.filled < stats.rows or 3 * column.values < stats.rows or not hints.may_name_things(column):
             return False
-        return column.values == profile.rows or (
-            profile.combinations(column, *self._given("events.time")) == column.values
-            and profile.combinations(column, *self._given("events.known_at")) == profile.combinations(*profile.columns)
+        return column.values == stats.rows or (
+            stats.combinations(column, *self._given("events.time")) == column.values
+            and stats.combinations(column, *self._given("events.known_at")) == stats.combinations(*stats.columns)
         )
 
     def _target(self) -> None:
@@ -105,7 +105,7 @@ class Proposer:
 
     def _forecast(self) -> None:
         """The horizon leaves room for three splits."""
-        days = max(map(self.profile.days, self._given("events.time")), default=0)
+        days = max(map(self.stats.days, self._given("events.time")), default=0)
         comment = "A forecast, as SQL over an entity's coming events. For a label on each row, use column instead."
         self.draft.propose("target.aggregate", "count(*) > 0", comment)
         horizon = "30 days" if days >= 240 else "7 days" if days >= 56 else "1 day"
@@ -115,7 +115,7 @@ class Proposer:
     def _features(self) -> None:
         free = self._free() + [c for c in self._given("features.outcomes") if c not in self._given("target.column")]
         listed = self._given(*(f"features.{role}" for role in ROLES))
-        found = {c.name: _role(c, self.profile.rows) for c in free if c not in listed} | self.roles
+        found = {c.name: _role(c, self.stats.rows) for c in free if c not in listed} | self.roles
         for role in ROLES:
             self.draft.propose(
                 f"features.{role}", [name for name in found if found[name] == role], _ROLE_COMMENTS[role]
@@ -133,23 +133,23 @@ class Proposer:
             column.name
             for label in self._given("target.column")
             for column in features
-            if column.filled < self.profile.rows and self.profile.missing_with(column, label) >= hints.NEARLY_ALL
+            if column.filled < self.stats.rows and self.stats.missing_with(column, label) >= hints.NEARLY_ALL
         ]
         self.draft.add_outcomes(late)
 
 
-def _entity_rank(column: Column) -> tuple[bool, bool, int]:
+def _entity_rank(column: ColumnStats) -> tuple[bool, bool, int]:
     return hints.named_as_subject(column), hints.named_as_key(column), column.values
 
 
-def _kind(label: Column) -> str:
+def _kind(label: ColumnStats) -> str:
     if label.binary:
         return "binary"
     amount = hints.is_amount(label) and (label.values > _MOST_CLASSES_OF_NUMBERS or not label.whole)
     return "regression" if amount else "multiclass"
 
 
-def _role(column: Column, rows: int) -> str:
+def _role(column: ColumnStats, rows: int) -> str:
     """Or else why it has none."""
     if column.values < 2:
         return "which has one value" if column.values else "which is empty"
@@ -166,5 +166,5 @@ def _role(column: Column, rows: int) -> str:
     return "whose values hardly repeat" if column.values > 0.8 * column.filled else "categorical"
 
 
-def _listed(columns: list[Column]) -> str:
+def _listed(columns: list[ColumnStats]) -> str:
     return ", ".join(quoted(column.name) for column in columns)

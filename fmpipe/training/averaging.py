@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from fmpipe.batches.batch import Batch
 from fmpipe.models.network import Network
-from fmpipe.windows.batch import Batch
 
 
 class Average:
@@ -24,7 +24,7 @@ class Average:
         self._kept = 1.0
 
     @torch.no_grad()
-    def follow(self, step: int) -> None:
+    def update(self, step: int) -> None:
         share = 4 / (step + 3)
         torch._foreach_lerp_([average for average, _ in self._small], [weight for _, weight in self._small], share)
         self._kept *= 1 - share
@@ -36,7 +36,7 @@ class Average:
         self._kept = 1.0
 
     @torch.no_grad()
-    def settle(self, batches: Iterable[Batch]) -> None:
+    def update_batch_norm(self, batches: Iterable[Batch]) -> None:
         """Measure the statistics of batch norm anew: those of the trained weights are not those of their average."""
         norms = [module for module in self.network.modules() if isinstance(module, nn.BatchNorm1d)]
         self.network.eval()

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from fmpipe.windows.arrays import Arrays, Indices
-from fmpipe.windows.batch import Batch
+from fmpipe.batches.arrays import Arrays, Indices
+from fmpipe.batches.batch import Batch
 
 _RARE = 2
 

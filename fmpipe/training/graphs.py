@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fmpipe.windows.batch import Batch
-from fmpipe.windows.feed import each, tensors_of
+from fmpipe.batches.batch import Batch
+from fmpipe.batches.feed import each, tensors_of
 
 _WARMUP_CALLS = 3
 
@@ -27,7 +27,7 @@ class Graphed:
         with torch.cuda.device(self.device):
             if not self._captured or _shapes(self._captured[1]) != shapes:
                 if self._in_a_row < _WARMUP_CALLS:
-                    return self._aside(batch)
+                    return self._run_uncaptured(batch)
                 self._captured = None  # frees the last graph's memory first
                 self._captured = self._capture(batch)
             graph, inputs, loss = self._captured
@@ -37,7 +37,7 @@ class Graphed:
             self.replays += 1
             return loss.clone()
 
-    def _aside(self, batch: Batch) -> Tensor:
+    def _run_uncaptured(self, batch: Batch) -> Tensor:
         """On the stream that will be captured, where libraries then set up what they need."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):

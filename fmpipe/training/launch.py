@@ -10,57 +10,59 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fmpipe import progress
-from fmpipe.claims import in_use, scratch_in
-from fmpipe.errors import Fault, UserError
+from fmpipe.inference.bundle import Bundle
+from fmpipe.inference.devices import check_devices
 from fmpipe.job import Train
-from fmpipe.training.bundle import Bundle
-from fmpipe.training.devices import check_devices
-from fmpipe.training.loop import Check
-from fmpipe.training.order import Order
+from fmpipe.runtime import progress
+from fmpipe.runtime.errors import Fault, UserError
+from fmpipe.storage.owner_locks import in_use, scratch_in
+from fmpipe.training.loop import ValidationPoint
+from fmpipe.training.training_spec import TrainingSpec
 
-ORDER, NEWS, BUNDLE = "order.json", "news.jsonl", "bundle"
+SPEC, MESSAGES, BUNDLE = "order.json", "news.jsonl", "bundle"
 
 _SECONDS_TO_MEET, _SECONDS_TO_STOP, _PAUSE = 600, 20, 0.2
 
 
-class News(BaseModel):
+class WorkerMessage(BaseModel):
     """A line from the processes to the flow that launched them. Only the first of them reports anything but errors."""
 
-    check: Check | None = None
+    point: ValidationPoint | None = None
     progress: tuple[str, int, int, str] | None = None
     epochs: float | None = None
     mistake: str | None = None
     fault: str | None = None
 
     def send(self, folder: Path) -> None:
-        with (folder / NEWS).open("a", encoding="utf-8") as file:
+        with (folder / MESSAGES).open("a", encoding="utf-8") as file:
             file.write(self.model_dump_json(exclude_none=True) + "\n")
 
 
-def launch(order: Order, on_check: Callable[[Check], None], meetings: Path | None) -> tuple[Bundle, float]:
-    with scratch_in(meetings) as folder:
-        (folder / NEWS).touch()
-        (folder / "draft").write_text(order.model_dump_json(), encoding="utf-8")
-        (folder / "draft").replace(folder / ORDER)
-        with _torchrun(folder, order.manifest.train) as process:
-            for news in _follow(folder / NEWS, process):
-                if news.mistake or news.fault:
-                    raise UserError(news.mistake) if news.mistake else Fault(news.fault)
-                if news.check:
-                    on_check(news.check)
-                if news.progress:
-                    progress.report(*news.progress)
-                if news.epochs is not None:
-                    return Bundle.load(folder / BUNDLE, "cpu"), news.epochs
-        raise _ended_early(order.manifest.train)
+def launch(
+    training_spec: TrainingSpec, on_validation: Callable[[ValidationPoint], None], rendezvous: Path | None
+) -> tuple[Bundle, float]:
+    with scratch_in(rendezvous) as folder:
+        (folder / MESSAGES).touch()
+        (folder / "draft").write_text(training_spec.model_dump_json(), encoding="utf-8")
+        (folder / "draft").replace(folder / SPEC)
+        with _torchrun(folder, training_spec.manifest.train) as process:
+            for message in _follow(folder / MESSAGES, process):
+                if message.mistake or message.fault:
+                    raise UserError(message.mistake) if message.mistake else Fault(message.fault)
+                if message.point:
+                    on_validation(message.point)
+                if message.progress:
+                    progress.report(*message.progress)
+                if message.epochs is not None:
+                    return Bundle.load(folder / BUNDLE, "cpu"), message.epochs
+        raise _ended_early(training_spec.manifest.train)
 
 
-def join(meetings: Path) -> None:
+def join(rendezvous: Path) -> None:
     """Wait for a training that another host has launched, and take part in it."""
-    while not (folder := next((each for each in in_use(meetings) if (each / ORDER).exists()), None)):
+    while not (folder := next((each for each in in_use(rendezvous) if (each / SPEC).exists()), None)):
         time.sleep(_PAUSE)
-    train = Order.model_validate_json((folder / ORDER).read_bytes()).manifest.train
+    train = TrainingSpec.model_validate_json((folder / SPEC).read_bytes()).manifest.train
     with _torchrun(folder, train) as process:
         if process.wait():
             raise _ended_early(train)
@@ -100,7 +102,7 @@ def _torchrun(folder: Path, train: Train) -> Iterator["subprocess.Popen[bytes]"]
         process.communicate()
 
 
-def _follow(file: Path, process: "subprocess.Popen[bytes]") -> Iterator[News]:
+def _follow(file: Path, process: "subprocess.Popen[bytes]") -> Iterator[WorkerMessage]:
     ended, read = False, 0
     while not ended:
         time.sleep(_PAUSE)
@@ -109,7 +111,7 @@ def _follow(file: Path, process: "subprocess.Popen[bytes]") -> Iterator[News]:
             opened.seek(read)
             lines = [line for line in opened if line.endswith(b"\n")]
         read += sum(map(len, lines))
-        yield from map(News.model_validate_json, lines)
+        yield from map(WorkerMessage.model_validate_json, lines)
 
 
 def _ended_early(train: Train) -> Fault:

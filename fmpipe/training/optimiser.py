@@ -74,7 +74,7 @@ class Optimiser:
         self.steps, self._rate, self._shrinkage = self.steps + 1, rate, self._shrinkage * (1 - rate * self.decay)
         self._device_rate.fill_(rate)
 
-    def forget_gradients(self) -> None:
+    def clear_gradients(self) -> None:
         for weight in [*self.dense, *(table.weight for table in self.large)]:
             weight.grad = None
 

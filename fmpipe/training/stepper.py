@@ -10,21 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fmpipe.batches import plans
+from fmpipe.batches.arrays import Arrays
+from fmpipe.batches.batch import Batch
+from fmpipe.batches.feed import Feed
+from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.layers.fm import FieldEmbedding
 from fmpipe.training.averaging import Average
 from fmpipe.training.dropout import FieldDropout
 from fmpipe.training.graphs import Graphed
 from fmpipe.training.optimiser import Optimiser
-from fmpipe.training.predictor import Predictor
-from fmpipe.training.team import ALONE, Team
-from fmpipe.windows import plans
-from fmpipe.windows.arrays import Arrays
-from fmpipe.windows.batch import Batch
-from fmpipe.windows.feed import Feed
+from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
 
 _WARMUP_STEPS = 20
-_SETTLING_BATCHES = 16
+_BATCH_NORM_BATCHES = 16
 
 
 def default_batch_size(queries: int) -> int:
@@ -33,19 +33,23 @@ def default_batch_size(queries: int) -> int:
 
 
 class Stepper:
-    def __init__(self, model: Predictor, arrays: Arrays, settings: Train, team: Team = ALONE) -> None:
+    def __init__(
+        self, model: Predictor, arrays: Arrays, settings: Train, process_group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
         self.model, self.arrays, self.settings, self.rate = model, arrays, settings, settings.learning_rate
         network, device, self._rows = model.network, model.device, arrays.rows("train")
-        self._optimiser = Optimiser(network, settings, sparse=team.size == 1)
+        self._optimiser = Optimiser(network, settings, sparse=process_group.size == 1)
         large = [table.weight for table in self._optimiser.large]
         self._average = Average(network, large) if settings.averaging else None
-        self.team, self._network = team, team.joined(network)
+        self.process_group, self._network = process_group, process_group.joined(network)
         self._mean_weight = float(arrays.weight[self._rows].mean(dtype=np.float64))
         self._withhold = FieldDropout(arrays, self._rows, settings.field_dropout, device)
         self._tables = [module.weight for module in network.modules() if isinstance(module, FieldEmbedding)]
         on_gpu = device.type == "cuda"
-        graphed = on_gpu and settings.cuda_graphs and team.size == 1
-        self._halved = on_gpu and settings.mixed_precision and torch.cuda.get_device_capability(device) >= (8, 0)
+        graphed = on_gpu and settings.cuda_graphs and process_group.size == 1
+        self._half_precision = (
+            on_gpu and settings.mixed_precision and torch.cuda.get_device_capability(device) >= (8, 0)
+        )
         self.feed = Feed(arrays, device, reads=np.inf, steady=graphed)
         self.learn: Callable[[Batch], Tensor] = Graphed(self._learn, device) if graphed else self._learn
         self._latest: list[plans.Plan] = []
@@ -60,18 +64,18 @@ class Stepper:
         shares = self.model.network.shares_history and self.model.window and len(self.arrays.event_index)
         plan, random = plans.shared if shares else plans.alone, np.random.default_rng([self.settings.seed, number])
         epoch = plan(self.arrays, self._rows, window=self.model.window, size=size, random=random)
-        self._latest = list(islice(epoch, max(min(_SETTLING_BATCHES, epoch.batches - 1), 1)))
+        self._latest = list(islice(epoch, max(min(_BATCH_NORM_BATCHES, epoch.batches - 1), 1)))
         return epoch
 
     def run(self, planned: Iterable[plans.Plan]) -> Iterator[Tensor]:
         """Learn from each batch, and yield its loss. Nothing here waits for the device."""
         self.model.network.train()
-        self.team.draw_apart(self.settings.seed, self.steps)
-        for batch in self.feed.batches(self.team.parts(planned)):
+        self.process_group.seed_dropout(self.settings.seed, self.steps)
+        for batch in self.feed.batches(self.process_group.parts(planned)):
             self._optimiser.begin(self.rate * min((self.steps + 1) / _WARMUP_STEPS, 1.0))
             loss = self.learn(batch)
             if self._average:
-                self._average.follow(self.steps)
+                self._average.update(self.steps)
             if self._optimiser.sweep_is_due:
                 self._sweep()
             yield loss
@@ -81,7 +85,7 @@ class Stepper:
         self._sweep()
         if not self._average:
             return self.model
-        self._average.settle(self.feed.batches(self._latest))
+        self._average.update_batch_norm(self.feed.batches(self._latest))
         return replace(self.model, network=self._average.network)
 
     def state(self) -> dict[str, Any]:
@@ -106,17 +110,17 @@ class Stepper:
             torch.cuda.set_rng_state(state["device_random"], self.model.device)
 
     def _learn(self, batch: Batch) -> Tensor:
-        self._optimiser.forget_gradients()
+        self._optimiser.clear_gradients()
         with self._precision():
             raw = self._network(self._withhold(batch))
-        loss = (self.model.task.losses(raw.float(), batch.label) * batch.weight).sum() / self._mean_weight
+        loss = (self.model.objective.losses(raw.float(), batch.label) * batch.weight).sum() / self._mean_weight
         (loss + self._penalty() if self.settings.embedding_l2 else loss).backward()
         self._optimiser.step()
         return loss.detach()
 
     def _precision(self) -> AbstractContextManager[Any]:
         # A graph must cast the weights anew in each step, so the casts are not cached.
-        return torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self._halved else nullcontext()
+        return torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self._half_precision else nullcontext()
 
     def _penalty(self) -> Tensor | float:
         return self.settings.embedding_l2 / 2 * sum(table.square().sum() for table in self._tables)

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from fmpipe.batches.arrays import Arrays
+from fmpipe.batches.encoding import Encoding
+from fmpipe.inference.bundle import Bundle, Manifest
+from fmpipe.inference.devices import choose_device
 from fmpipe.job import Job
-from fmpipe.job.definition import Definition
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import CATALOG, settings_for
-from fmpipe.schema import Schema
-from fmpipe.training.bundle import Bundle, Manifest
-from fmpipe.training.devices import choose_device
+from fmpipe.objectives.objective import Objective
 from fmpipe.training.launch import launch
-from fmpipe.training.loop import Check
-from fmpipe.training.order import Order
-from fmpipe.training.tasks import Task
-from fmpipe.windows.arrays import Arrays
+from fmpipe.training.loop import ValidationPoint
+from fmpipe.training.training_spec import TrainingSpec
 
 SMALL_DATA = 100_000
 """With fewer training queries one network depends much on its seed and is quick to train, so three are averaged."""
@@ -21,44 +21,44 @@ SMALL_DATA = 100_000
 
 def train_bundle(
     job: Job,
-    definition: Definition,
-    encoding: Schema,
+    spec: DataSpec,
+    encoding: Encoding,
     arrays: Path,
-    on_check: Callable[[Check], None] = lambda check: None,
+    on_validation: Callable[[ValidationPoint], None] = lambda point: None,
     checkpoints: Path | None = None,
-    meetings: Path | None = None,
+    rendezvous: Path | None = None,
 ) -> tuple[Bundle, float]:
-    """The bundle, and the number of epochs that a member ran. Other hosts look for the work in `meetings`."""
+    """The bundle, and the number of epochs that a member ran. Other hosts look for the work in `rendezvous`."""
     manifest = Manifest(
-        definition=definition,
+        spec=spec,
         encoding=encoding,
-        task=_task(job.model.name, definition, arrays),
+        objective=_objective(job.model.name, spec, arrays),
         model=job.model.name,
         settings=settings_for(job.model).model_dump(),
         members=job.train.ensemble or (3 if len(Arrays.open(arrays).rows("train")) < SMALL_DATA else 1),
         train=job.train,
     )
-    order = Order(manifest=manifest, arrays=arrays, checkpoints=checkpoints)
+    training_spec = TrainingSpec(manifest=manifest, arrays=arrays, checkpoints=checkpoints)
     if job.train.processes * job.train.hosts > 1:
-        return launch(order, on_check, meetings)
-    return order.carry_out(choose_device(job.train.device), on_check)
+        return launch(training_spec, on_validation, rendezvous)
+    return training_spec.run(choose_device(job.train.device), on_validation)
 
 
 def refit_bundle(
     original: Manifest,
     version: int,
-    definition: Definition,
-    encoding: Schema,
+    spec: DataSpec,
+    encoding: Encoding,
     arrays: Path,
     device: str,
     checkpoints: Path | None = None,
 ) -> Bundle:
     """Train `version` anew on arrays whose every label is for training, for as long as its best checkpoint took."""
-    changes = {"definition": definition, "encoding": encoding, "task": _task(original.model, definition, arrays)}
+    changes = {"spec": spec, "encoding": encoding, "objective": _objective(original.model, spec, arrays)}
     manifest = original.model_copy(update=changes | {"refit_of": version})
-    order = Order(manifest=manifest, arrays=arrays, checkpoints=checkpoints)
-    return order.carry_out(choose_device(device), lambda check: None)[0]
+    training_spec = TrainingSpec(manifest=manifest, arrays=arrays, checkpoints=checkpoints)
+    return training_spec.run(choose_device(device), lambda point: None)[0]
 
 
-def _task(model: str, definition: Definition, arrays: Path) -> Task:
-    return Task.fit(definition.target.kind, Arrays.open(arrays), unit_range=CATALOG[model].unit_range)
+def _objective(model: str, spec: DataSpec, arrays: Path) -> Objective:
+    return Objective.fit(spec.target.kind, Arrays.open(arrays), unit_range=CATALOG[model].unit_range)

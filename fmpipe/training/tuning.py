@@ -7,10 +7,10 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from fmpipe.errors import UserError
 from fmpipe.job import Job
 from fmpipe.models.catalog import CATALOG, with_model
-from fmpipe.training.loop import Check, Stopped
+from fmpipe.runtime.errors import UserError
+from fmpipe.training.loop import Stopped, ValidationPoint
 
 Changes = dict[str, dict[str, Any]]
 """Keys by section: `model` and `train`."""
@@ -58,16 +58,16 @@ class Search:
     def count(self, state: str) -> int:
         return len(self.study.get_trials(deepcopy=False, states=[TrialState[state]]))
 
-    def attempt(self, fit: Callable[[Job, Callable[[Check], None]], None], deadline: float) -> None:
+    def attempt(self, fit: Callable[[Job, Callable[[ValidationPoint], None]], None], deadline: float) -> None:
         """One trial. The first has the job's own settings, and the deadline ends none until one has completed."""
         first, trial, losses = not self.count("COMPLETE"), self.study.ask(), []
         own = first and not any("error" in earlier.user_attrs for earlier in self.study.trials)
         changes: Changes = {"model": {}, "train": {}} if own else self._suggest(trial)
         trial.set_user_attr("changes", changes)
 
-        def watch(check: Check) -> None:
-            if check.curve == "curve":
-                losses.append(check.loss)
+        def watch(point: ValidationPoint) -> None:
+            if point.curve == "curve":
+                losses.append(point.loss)
                 trial.report(min(losses), len(losses) - 1)
             if not first and (trial.should_prune() or time.monotonic() > deadline):
                 raise Stopped

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import duckdb
 
-from fmpipe.crew import Crew
-from fmpipe.errors import UserError
 from fmpipe.job import Job
-from fmpipe.job.definition import Definition
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.worker_pool import WorkerPool
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -24,12 +24,12 @@ class Warehouse:
     folder: Path
     timezone: str
     memory_limit: str | None = None
-    crew: Crew | None = None
+    workers: WorkerPool | None = None
 
     @classmethod
-    def of(cls, job: Job, folder: Path, definition: Definition | None = None) -> Self:
-        """With the job's resources, and the days of `definition` if a trained model brings its own."""
-        return cls(folder, (definition or job).events.timezone, job.resources.memory_limit)
+    def of(cls, job: Job, folder: Path, spec: DataSpec | None = None) -> Self:
+        """With the job's resources, and the days of `spec` if a trained model brings its own."""
+        return cls(folder, (spec or job).events.timezone, job.resources.memory_limit)
 
     @property
     def arrays(self) -> Path:
@@ -58,12 +58,12 @@ class Warehouse:
             # The file lasts for one run, so it need not survive a power cut, nor repay slow ways to compress it.
             db.execute("SET fsync_mode = 'none'")
             db.execute("SET disabled_compression_methods = 'alp,alprd,dict_fsst,dictionary,fsst,rle,roaring,zstd'")
-            if self.crew:  # nothing is there while a user's SQL runs
+            if self.workers:  # nothing is there while a user's SQL runs
                 db.execute("SET allowed_directories = ?", [[str(self.shards)]])
             try:
                 db.execute("SET GLOBAL TimeZone = ?", [self.timezone])
             except duckdb.NotImplementedException as error:
-                raise UserError(f"events.timezone: {plain(error)}") from None
+                raise UserError(f"events.timezone: {error_text(error)}") from None
             yield db
 
 
@@ -94,7 +94,7 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def plain(error: duckdb.Error) -> str:
+def error_text(error: duckdb.Error) -> str:
     """DuckDB's account of a fault on one line, without its echo of the query and its advice on reader options."""
     text = str(error).split("\nLINE ")[0].split("Possible fix")[0].split("Possible Solution")[0]
     return " ".join(text.split("The search space used")[0].split()).rstrip(".") + "."

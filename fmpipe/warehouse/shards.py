@@ -17,24 +17,24 @@ Work = Callable[[Connection], None]
 
 
 @contextmanager
-def worked_in_shards(
+def run_in_shards(
     db: Connection, warehouse: Warehouse, tables: dict[str, str], key: str, work: Work, made: list[str]
 ) -> Iterator[None]:
     """`tables` has a query for each table that `work` reads. The hash of the column `key` picks a row's shard.
 
     Inside the block, `gathered_<name>` has the rows of all shards for each table in `made`, with their `shard`.
     """
-    assert warehouse.crew is not None
+    assert warehouse.workers is not None
     rows = max(only_row(db.execute(f"SELECT count(*) FROM ({query})"))[0] for query in tables.values())
-    count, dealt = warehouse.crew.shards_for(rows), warehouse.shards / "dealt.duckdb"
+    count, dealt = warehouse.workers.shards_for(rows), warehouse.shards / "dealt.duckdb"
     warehouse.shards.mkdir()
     db.execute(f"ATTACH {literal(str(dealt))} AS dealt")
     for table, query in tables.items():
         shard = f"bucket(coalesce({key}, ''), {count}) AS shard"
         db.execute(f"CREATE TABLE dealt.{table} AS SELECT *, {shard} FROM ({query}) ORDER BY shard")
     db.execute("DETACH dealt")
-    task = partial(_work_on, replace(warehouse, crew=None), dealt, list(tables), work)
-    files = warehouse.crew.map(f"{made[0]}-shard", task, count)
+    task = partial(_work_on, replace(warehouse, workers=None), dealt, list(tables), work)
+    files = warehouse.workers.map(f"{made[0]}-shard", task, count)
     for n, file in enumerate(files):
         db.execute(f"ATTACH {literal(str(file))} AS shard_{n} (READ_ONLY)")
     for table in made:

@@ -27,7 +27,7 @@ ZONE = "Etc/GMT-14" if datetime.now(UTC).hour >= 11 else "Etc/GMT+12"
 TODAY = pd.Timestamp.now(ZONE).date()
 
 
-def lay_out(folder):
+def write_files(folder):
     log, shift = shop(messy=False), pd.Timestamp(TODAY) - START - pd.Timedelta(days=DAYS - 1)
     log.assign(at=log["at"] + shift, known=log["known"] + shift).to_parquet(folder / "log.parquet")
     (folder / "job.toml").write_text(JOB % ZONE)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from fmpipe.scoring.files import scored_days
-from tests.drills.servers import TODAY, Prefect, free_port, lay_out, running, until
+from fmpipe.scoring.score_table import scored_days
+from tests.drills.servers import TODAY, Prefect, free_port, running, until, write_files
 
 DOCKER = Path(__file__).parents[2] / "docker"
 NEEDED = ("docker-compose", "initdb", "postgres", "psql")
@@ -80,7 +80,7 @@ def postgres(port, password, log):
 
 
 def test_the_services_train_and_score_on_postgresql(tmp_path):
-    password, job = secrets.token_hex(8) + "@/", lay_out(tmp_path)
+    password, job = secrets.token_hex(8) + "@/", write_files(tmp_path)
     job.write_text(job.read_text().replace('retrain = ""', 'retrain = "", train_pool = "gpu"'))
     services = json.loads(config(POSTGRES_PASSWORD=password, FMPIPE_JOBS=str(tmp_path), FMPIPE_JOB=job.name).stdout)[
         "services"

@@ -11,15 +11,15 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from fmpipe.scoring.files import day_file, scored_days
-from tests.drills.servers import TODAY, Prefect, free_port, lay_out, listens, module, running, until
+from fmpipe.scoring.score_table import day_file, scored_days
+from tests.drills.servers import TODAY, Prefect, free_port, listens, module, running, until, write_files
 
 pytestmark = pytest.mark.drill
 
 
 class Site:
     def __init__(self, folder):
-        self.folder, self.job, self.ports = folder, lay_out(folder), (free_port(), free_port())
+        self.folder, self.job, self.ports = folder, write_files(folder), (free_port(), free_port())
         self.prefect, self.table = Prefect(self.ports[0]), folder / "workspace" / "scores" / "shop"
 
     def command(self, name, *arguments):
@@ -74,7 +74,9 @@ def test_a_run_that_is_killed_is_reported(site, hook):
         site.prefect.call("POST", f"deployments/{site.prefect.deployment('train')['id']}/create_flow_run")
         until(lambda: list(site.folder.glob("workspace/cache/shop/train/*/features.json")))
         (run,) = (
-            child for child in psutil.Process(process.pid).children() if "fmpipe.flows.tether" not in child.cmdline()
+            child
+            for child in psutil.Process(process.pid).children()
+            if "fmpipe.runtime.child_process" not in child.cmdline()
         )
         run.kill()
         assert "shop: train crashed" in until(lambda: hook.messages, 90)[0]["text"]

@@ -4,12 +4,12 @@ from typing import Any
 
 from torch import Tensor
 
+from fmpipe.batches.batch import Batch
+from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.flat import Embeddings, Fields, Flatten
 from fmpipe.layers.mlp import EmbeddingSettings
 from fmpipe.layers.settings import Settings
 from fmpipe.models.network import Network
-from fmpipe.schema import Sizes
-from fmpipe.windows.batch import Batch
 
 
 class FlatNetwork(Network):

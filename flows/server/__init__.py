@@ -1,0 +1,1 @@
+"""Starting and finding the Prefect and MLflow servers."""

@@ -1,0 +1,210 @@
+"""The fields and summaries that a network reads, and the rows of the embedding table that each field owns.
+
+Row 0 is padding. After it, each field owns a block: its null row, its unseen row, then its own rows. A field fills one
+slot of an encoded event or query, or several if it is multi-valued.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+from pydantic import Field as Tagged
+
+PADDING = 0
+NULL, UNSEEN, RESERVED = 0, 1, 2
+"""Positions within a field's block."""
+
+GAP = 0
+"""The slot that holds the time since the step before."""
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class _Field(_Frozen):
+    name: str
+    """The user's column, or the name of a derived field."""
+    column: str
+    """The warehouse column that it is read from."""
+    in_query: bool
+    in_history: bool
+    slots: int = 1
+
+    @property
+    def from_user(self) -> bool:
+        """Whether it is one of the job's features."""
+        return self.column.startswith("field_")
+
+
+class Categories(_Field):
+    """One row per category. Any other value is hashed into the `buckets` rows after those, or else is unseen."""
+
+    kind: Literal["categorical", "multi_valued"] = "categorical"
+    values: list[str]
+    buckets: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.values) + self.buckets
+
+
+class Bins(_Field):
+    """One row per range of a number. A bin includes its upper edge."""
+
+    kind: Literal["bins"] = "bins"
+    edges: list[float]
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 1
+
+
+class Level(_Field):
+    """One row, scaled by a number's normal score: `scores` interpolated between `knots`, and flat beyond them."""
+
+    kind: Literal["level"] = "level"
+    knots: list[float]
+    scores: list[float]
+
+    @property
+    def size(self) -> int:
+        return 1
+
+
+Field = Annotated[Categories | Bins | Level, Tagged(discriminator="kind")]
+
+
+class Signal(_Frozen):
+    """A number from 0 to 1 per event: if `column` has the value `equals`, or where it lies from `low` to `high`."""
+
+    name: str
+    column: str
+    equals: str | None = None
+    low: float = 0.0
+    high: float = 1.0
+    prior: float = 0.5
+    """Its mean in training, which an average over few events is drawn towards."""
+
+
+class Summary(_Frozen):
+    """How many events like the query were known in the last `seconds`, then the average of each signal over them."""
+
+    name: str
+    by: list[str]
+    """The warehouse columns in which those events equal the query."""
+    seconds: int
+    signals: list[Signal]
+    since: int
+    """When the training log began, in microseconds from 1970. Counts are scaled up while the span reaches past it."""
+    centres: list[float] = []
+    scales: list[float] = []
+
+    @property
+    def width(self) -> int:
+        return 1 + len(self.signals)
+
+    @property
+    def across_entities(self) -> bool:
+        return "entity" not in self.by
+
+
+class Encoding(_Frozen):
+    fields: list[Field]
+    summaries: list[Summary] = []
+    """Those across entities come last."""
+    classes: list[str]
+    """The label's classes in output order; none for regression."""
+    groups: list[list[int]] = []
+    crosses: list[list[int]] = []
+    """Both by position among the flat fields: `own_fields`, then `subjects`."""
+
+    @property
+    def own_fields(self) -> list[Field]:
+        return [field for field in self.fields if field.in_query]
+
+    @property
+    def subjects(self) -> list[list[Summary]]:
+        return by_subject(self.summaries)
+
+    @property
+    def starts(self) -> list[int]:
+        """The first row of each field's block, then the size of the table."""
+        return list(accumulate((RESERVED + field.size for field in self.fields), initial=PADDING + 1))
+
+    @property
+    def places(self) -> list[slice]:
+        """Each field's slots."""
+        return _consecutive([field.slots for field in self.fields])
+
+    @property
+    def summary_places(self) -> list[slice]:
+        return _consecutive([summary.width for summary in self.summaries])
+
+
+def by_subject(summaries: list[Summary]) -> list[list[Summary]]:
+    """Gathered by the columns that they are by. Those of one subject differ only in their spans."""
+    return [list(run) for _, run in groupby(summaries, key=lambda summary: summary.by)]
+
+
+def _consecutive(widths: Sequence[int]) -> list[slice]:
+    return [slice(end - width, end) for width, end in zip(widths, accumulate(widths), strict=True)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """All that a network needs to know about the data."""
+
+    features: int
+    slots: tuple[int, ...]
+    """Per field."""
+    blocks: tuple[int, ...] = ()
+    """How many rows each field owns."""
+    hidden: tuple[int, ...] = ()
+    """The fields that no query has."""
+    subjects: tuple[int, ...] = ()
+    """How many summaries each subject has."""
+    across_entities: int = 0
+    """How many of the summaries, the last ones, are across entities."""
+    groups: tuple[tuple[int, ...], ...] = ()
+    crosses: tuple[tuple[int, ...], ...] = ()
+    window: int
+    outputs: int
+    """One per class for multiclass; otherwise one."""
+    regression: bool = False
+
+    @classmethod
+    def of(cls, encoding: Encoding, *, window: int, outputs: int, regression: bool) -> Self:
+        return cls(
+            features=encoding.starts[-1],
+            slots=tuple(field.slots for field in encoding.fields),
+            blocks=tuple(RESERVED + field.size for field in encoding.fields),
+            hidden=tuple(n for n, field in enumerate(encoding.fields) if not field.in_query),
+            subjects=tuple(sum(summary.width for summary in subject) for subject in encoding.subjects),
+            across_entities=sum(summary.width for summary in encoding.summaries if summary.across_entities),
+            groups=tuple(map(tuple, encoding.groups)),
+            crosses=tuple(map(tuple, encoding.crosses)),
+            window=window,
+            outputs=outputs,
+            regression=regression,
+        )
+
+    @property
+    def summaries(self) -> int:
+        return sum(self.subjects)
+
+    @property
+    def own_slots(self) -> list[int]:
+        places = (place for n, place in enumerate(_consecutive(self.slots)) if n not in self.hidden)
+        return [slot for place in places for slot in range(place.start, place.stop)]
+
+    @property
+    def flat_slots(self) -> list[int]:
+        """How many slots each flat field has: the query's own fields, then the subjects."""
+        return [width for n, width in enumerate(self.slots) if n not in self.hidden] + list(self.subjects)
+
+    @property
+    def flat_places(self) -> list[range]:
+        return [range(place.start, place.stop) for place in _consecutive(self.flat_slots)]

@@ -1,0 +1,1 @@
+"""Judging a model: metrics by split, confidence intervals, leaks, drift limits and the promotion gate."""

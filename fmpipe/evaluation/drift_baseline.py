@@ -1,0 +1,160 @@
+"""What normal looked like when a model was trained, and how far a day lies from it.
+
+Days differ for ordinary reasons such as weekdays and weather, so each limit comes from the days of the training data.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
+
+LEAST_ROWS = 50
+"""Fewer rows than this say too little to be judged."""
+
+_BUCKETS, _MOST_ROWS = 10, 1_000_000
+_LEAST_DRIFT_LIMIT, _RATE_ROOM, _ERROR_ROOM = 0.2, 0.1, 1.1
+
+
+class Measurement(BaseModel):
+    measure: str
+    column: str = ""
+    value: float
+    normal: float | None = None
+    limit: float | None = None
+    """A value above it is worth an alert."""
+
+
+class Distribution(BaseModel):
+    """A distribution over about ten buckets, and how far from it an ordinary day strays."""
+
+    edges: list[float]
+    shares: list[float]
+    limit: float = _LEAST_DRIFT_LIMIT
+
+    @classmethod
+    def of(cls, reference: Floats, days: list[Floats]) -> Self:
+        cuts = np.quantile(reference if len(reference) else [0], np.arange(1, _BUCKETS) / _BUCKETS, method="lower")
+        # A value that fills a bucket alone gets an edge on each side, or all below it would hide behind it.
+        edges = np.unique([*cuts, *np.nextafter(cuts[1:][np.diff(cuts) == 0], -np.inf)]).tolist()
+        spread = cls(edges=edges, shares=_shares(edges, reference).tolist())
+        usual = [spread.drift(day) for day in days if len(day) >= LEAST_ROWS]
+        return spread.model_copy(update={"limit": max(spread.limit, 2 * float(np.percentile(usual or [0], 95)))})
+
+    def drift(self, values: Floats) -> float:
+        """The population stability index, less what sampling so few rows adds to it on average."""
+        found = _shares(self.edges, values)
+        return max(float((found - self.shares) @ np.log(found / self.shares)) - len(self.edges) / len(values), 0.0)
+
+
+class InputBaseline(BaseModel):
+    """One of the user's columns: the query's own value or, for an outcome, that of the last event it sees."""
+
+    name: str
+    slot: int
+    start: int
+    own: bool
+    spread: Distribution | None = None
+    rates: dict[str, tuple[float, float]] = {}
+    """For `null_rate` and `unseen_rate`: the normal rate, and the limit."""
+
+    def positions(self, arrays: Arrays, rows: Indices) -> Floats:
+        if self.own:
+            return arrays.query_index[rows, self.slot].astype(np.float64) - self.start
+        ends = arrays.end[rows]
+        return arrays.event_index[ends[ends > arrays.start(rows)] - 1, self.slot].astype(np.float64) - self.start
+
+
+class DriftBaseline(BaseModel):
+    inputs: list[InputBaseline]
+    scores: Distribution
+    error: float
+    error_limit: float
+    """Of the criterion: over the days after training, and on the worst of them with some room."""
+    importance: dict[str, float]
+    """Per column, how much worse the validation criterion is without it."""
+
+    def save(self, folder: Path) -> None:
+        (folder / "profile.json").write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / "profile.json").read_bytes())
+
+    def measurements(self, arrays: Arrays, rows: Indices, scores: Floats | None) -> Iterator[Measurement]:
+        """Without `scores`, no drift: candidates are not spread as the events that were trained on."""
+        for each in self.inputs:
+            if len(found := each.positions(arrays, rows)) < LEAST_ROWS:
+                continue
+            for measure, value in _rates(found).items():
+                normal, limit = each.rates[measure]
+                yield Measurement(measure=measure, column=each.name, value=value, normal=normal, limit=limit)
+            if scores is not None and each.spread and len(known := found[found >= RESERVED]) >= LEAST_ROWS:
+                yield Measurement(
+                    measure="drift", column=each.name, value=each.spread.drift(known), limit=each.spread.limit
+                )
+        if scores is not None and len(scores) >= LEAST_ROWS:
+            yield Measurement(measure="score_drift", value=self.scores.drift(scores), limit=self.scores.limit)
+
+
+def input_baselines(encoding: Encoding, arrays: Arrays) -> list[InputBaseline]:
+    train = arrays.sample("train", _MOST_ROWS)
+    later = np.concatenate([arrays.sample(split, _MOST_ROWS) for split in ("valid", "test")])
+    rows = np.concatenate([train, later])
+    days = [rows[day] for day in by_day(arrays, rows)]
+    return [
+        _fitted(
+            InputBaseline(name=field.name, slot=place.start, start=start, own=field.in_query),
+            arrays,
+            train,
+            later,
+            days,
+        )
+        for field, start, place in zip(encoding.fields, encoding.starts, encoding.places, strict=False)
+        if field.from_user and not isinstance(field, Level)
+    ]
+
+
+def score_distribution(scores: Floats, days: list[Indices]) -> Distribution:
+    return Distribution.of(scores, [scores[day] for day in days])
+
+
+def error_limit(error: float, daily: list[float]) -> float:
+    return max([error, *daily]) * _ERROR_ROOM
+
+
+def by_day(arrays: Arrays, rows: Indices) -> list[Indices]:
+    """Positions in `rows`, for each day that has enough of them."""
+    order = np.argsort(arrays.day[rows], kind="stable")
+    days = np.split(order, np.flatnonzero(np.diff(arrays.day[rows][order])) + 1)
+    return [day for day in days if len(day) >= LEAST_ROWS]
+
+
+def _fitted(blank: InputBaseline, arrays: Arrays, train: Indices, later: Indices, days: list[Indices]) -> InputBaseline:
+    """New values keep coming after training, so the normal rates are the higher of training's and the later splits'."""
+    trained, afterwards, *daily = (blank.positions(arrays, rows) for rows in [train, later, *days])
+    rates = {}
+    for measure in ("null_rate", "unseen_rate"):
+        normal = max(_rates(trained)[measure], _rates(afterwards)[measure])
+        high = np.percentile([normal, *(_rates(day)[measure] for day in daily)], 99)
+        rates[measure] = (normal, max(normal, float(high)) + _RATE_ROOM)
+    spread = Distribution.of(trained[trained >= RESERVED], [day[day >= RESERVED] for day in daily])
+    return blank.model_copy(update={"spread": spread, "rates": rates})
+
+
+def _rates(positions: Floats) -> dict[str, float]:
+    count = max(len(positions), 1)
+    return {
+        "null_rate": float((positions == NULL).sum() / count),
+        "unseen_rate": float((positions == UNSEEN).sum() / count),
+    }
+
+
+def _shares(edges: list[float], values: Floats) -> Floats:
+    """No bucket is left empty, so that its logarithm is finite."""
+    counts = np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1) + 0.5 + len(values) / 1_000
+    return counts / counts.sum()

@@ -1,0 +1,48 @@
+"""Which device to use, and the care of its memory."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+from fmpipe.job import Train
+from fmpipe.runtime.errors import UserError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"train.device is '{name}', but torch finds no such GPU here. Set it to 'auto' or 'cpu'.")
+    return device
+
+
+def check_devices(train: Train) -> None:
+    if choose_device(train.device).type == "cuda" and train.processes > (gpus := torch.cuda.device_count()):
+        raise UserError(f"train.processes is {train.processes}, and torch finds {gpus} GPUs here. Each needs its own.")
+
+
+@cache
+def keep_freed_memory() -> None:
+    """By default glibc hands a batch's tensors back to the system, and the next batch pays for each page again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextmanager
+def explain_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UserError(
+            "The GPU ran out of memory. Lower train.batch_size, model.window or model.embedding_size, stop other "
+            "programs on the card, or set train.device = 'cpu'."
+        ) from None

@@ -1,0 +1,85 @@
+"""The monitoring table: one row per day, measure and column."""
+
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fmpipe.evaluation.drift_baseline import Measurement
+from fmpipe.job import Monitor
+from fmpipe.scoring.publishing import MEASUREMENTS
+from fmpipe.scoring.score_table import day_file, read_metadata, replacing, write_parts
+
+RETRAINED = "retrained"
+"""The measure that marks a day on which alerts started a retraining."""
+
+_SCHEMA = pa.schema(
+    {
+        "day": pa.date32(),
+        "model_version": pa.int64(),
+        "measure": pa.string(),
+        "column": pa.string(),
+        "value": pa.float64(),
+        "normal": pa.float64(),
+        "limit": pa.float64(),
+        "alert": pa.bool_(),
+    }
+)
+
+
+class Entry(Measurement):
+    day: date
+    model_version: int
+    alert: bool = False
+
+    @property
+    def key(self) -> tuple[date, str, str]:
+        return self.day, self.measure, self.column
+
+    def __str__(self) -> str:
+        subject = f"{self.measure} of '{self.column}'" if self.column else self.measure
+        return f"{self.day}: {subject} is {self.value:.3g}, above its limit of {self.limit:.3g}."
+
+
+def read_monitoring_table(file: Path) -> list[Entry]:
+    if not file.exists():
+        return []
+    read_metadata(file)
+    return [Entry(**row) for row in pq.ParquetFile(file).read().to_pylist()]
+
+
+def write_monitoring_table(file: Path, entries: list[Entry]) -> None:
+    rows = [entry.model_dump() for entry in sorted(entries, key=lambda entry: entry.key)]
+    with replacing(file, file.parent) as draft:
+        write_parts(iter([pa.Table.from_pylist(rows, _SCHEMA)]), draft)
+
+
+def entries_of(table: Path, day: date, quality: list[Measurement], rules: Monitor) -> list[Entry]:
+    """The readings that scoring left in the day's file, and its `quality`, each judged against its limit."""
+    metadata = read_metadata(day_file(table, day))
+    version = int(metadata["model"].rpartition("/")[2])
+
+    def judged(measurement: Measurement) -> Entry:
+        normal = measurement.normal or 0.0
+        limit = None if measurement.limit is None else normal + (measurement.limit - normal) * rules.tolerance
+        alert = limit is not None and measurement.value > limit and measurement.column not in rules.ignore
+        return Entry(
+            **measurement.model_dump(exclude={"limit"}), limit=limit, day=day, model_version=version, alert=alert
+        )
+
+    return list(map(judged, [*MEASUREMENTS.validate_json(metadata["readings"]), *quality]))
+
+
+def merged(before: list[Entry], measured: list[Entry]) -> list[Entry]:
+    """A day keeps what could not be measured again, such as its quality, unless another version has scored it since."""
+    versions = {entry.day: entry.model_version for entry in measured}
+    kept = (e for e in before if versions.get(e.day, e.model_version) == e.model_version or e.measure == RETRAINED)
+    return list({entry.key: entry for entry in [*kept, *measured]}.values())
+
+
+def changes_and_alerts(before: list[Entry], after: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """The entries that are new or have changed, and the alerts that have not been raised before."""
+    old = {entry.key: entry for entry in before}
+    changed = [entry for entry in after if old.get(entry.key) != entry]
+    return changed, [entry for entry in changed if entry.alert and not (entry.key in old and old[entry.key].alert)]

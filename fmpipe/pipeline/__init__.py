@@ -1,0 +1,1 @@
+"""The steps of each command, in order. Nothing here imports Prefect: steps run through a `Runner`."""

@@ -1,0 +1,38 @@
+"""Tidying up after the MLflow runs that were killed or failed."""
+
+import shutil
+from pathlib import Path
+
+from mlflow.entities import Run
+
+from fmpipe.registry.frames import VERSION_FILE
+from fmpipe.registry.store import BUNDLE, Registry
+from fmpipe.storage.owner_locks import abandoned
+
+OWNER_LOCK_TAG = "fmpipe.claim"
+"""A run's tag: the claim that its process holds until the run has ended well."""
+
+
+def owner_lock_folder(registry: Registry) -> Path:
+    return registry.workspace.folder(f"locks/runs/{registry.name}")
+
+
+def clean_up_runs(registry: Registry, experiment: str) -> None:
+    """Runs of other workspaces have no claim in this one, and are left alone."""
+    client = registry.client
+    for dead in abandoned(owner_lock_folder(registry)):
+        for run in client.search_runs([experiment], f"tags.`{OWNER_LOCK_TAG}` = '{dead.stem}'"):
+            children = client.search_runs([experiment], f"tags.mlflow.parentRunId = '{run.info.run_id}'")
+            for each in [*children, run]:  # a comparison registers its winner in a child
+                _clean_up_model(registry, each)
+            if run.info.status == "RUNNING":
+                client.set_terminated(run.info.run_id, "KILLED")
+
+
+def _clean_up_model(registry: Registry, run: Run) -> None:
+    """A model that became a version is whole but for its number. Any other goes, if it lies in the workspace."""
+    client, run_id = registry.client, run.info.run_id
+    if not (versions := client.search_model_versions(f"run_id = '{run_id}'")):
+        shutil.rmtree(registry.workspace.root / "artifacts" / registry.name / run_id / "artifacts" / "model", True)
+    elif str(versions[0].version) not in map(str, registry.aliases().values()):
+        client.log_text(run_id, str(versions[0].version), f"{BUNDLE}/{VERSION_FILE}")

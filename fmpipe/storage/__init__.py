@@ -1,0 +1,1 @@
+"""Files: the workspace, its cache, and local or S3 locations."""

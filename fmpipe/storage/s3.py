@@ -1,0 +1,65 @@
+"""The connection to S3, and its faults in one plain message that holds no credential."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fmpipe.runtime.errors import Fault, UserError
+from fmpipe.runtime.faults import causes
+
+BLOCK_BYTES = 8 << 20
+
+_CLIENT_LIBRARIES = ("botocore", "aiobotocore", "aiohttp")
+_CREDENTIALS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+
+
+@contextmanager
+def connected(url: str) -> Iterator[Any]:
+    """An s3fs filesystem, set up by AWS's own variables and files. `url` is for messages.
+
+    The client's own texts are never passed on, since they may quote an endpoint's password or a signed header.
+    """
+    try:
+        yield _filesystem(url)
+    except Exception as error:
+        client_errors = (each for each in causes(error) if type(each).__module__.startswith(_CLIENT_LIBRARIES))
+        if not (cause := next(client_errors, None)):
+            raise
+        raise _explain(url, cause) from None
+
+
+def _filesystem(url: str) -> Any:
+    try:
+        import s3fs
+    except ImportError:
+        raise UserError(f"{url} needs fmpipe's extra `s3`. Install it as fmpipe[s3].") from None
+    # s3fs keeps one instance per process. Without a cache of listings, it sees files that arrive later.
+    filesystem = s3fs.S3FileSystem(use_listings_cache=False, default_block_size=BLOCK_BYTES)
+    try:
+        filesystem.connect()
+    except ValueError:
+        raise UserError(f"{url}: write AWS_ENDPOINT_URL as https://host:port, and AWS_REGION as us-east-1.") from None
+    return filesystem
+
+
+def _explain(url: str, error: BaseException) -> Exception:
+    from botocore import exceptions
+
+    if isinstance(
+        error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError | exceptions.ProfileNotFound
+    ):
+        return Fault(f"{url}: there are no credentials for S3. Set {_CREDENTIALS}.")
+    if isinstance(error, exceptions.ParamValidationError):
+        return UserError(f"{url} does not name a bucket. Write it as s3://bucket/path.")
+    if not isinstance(error, exceptions.ClientError):
+        return Fault(
+            f"{url}: the S3 server does not answer ({type(error).__name__}). Nothing half written was published. "
+            "Check the network, AWS_ENDPOINT_URL and the credentials, and run the command again."
+        )
+    code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"].get("HTTPStatusCode")
+    if code == "NoSuchBucket":
+        return UserError(f"{url}: there is no such bucket. Create it, or check its name and AWS_ENDPOINT_URL.")
+    if code in ("PreconditionFailed", "NoSuchKey"):
+        return Fault(f"{url} was replaced or removed while it was read. Run the command again.")
+    advice = f"Check {_CREDENTIALS}, and what they may do there" if status in (400, 401, 403) else "Try again later"
+    return Fault(f"{url}: the S3 server refused ({code}). {advice}.")

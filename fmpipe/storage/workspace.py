@@ -1,0 +1,82 @@
+"""The folder that holds everything fmpipe writes."""
+
+import json
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fmpipe.runtime.errors import UserError
+from fmpipe.storage.locations import is_url
+from fmpipe.storage.owner_locks import scratch_in
+
+FORMAT_VERSION = 1
+SERVED = "serve.json"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, folder: str | Path | None) -> "Workspace":
+        named = str(folder or os.environ.get("FMPIPE_WORKSPACE") or "workspace")
+        if is_url(named):
+            raise UserError("The workspace must be a local folder. To write scores to S3, set output.path.")
+        root = Path(named).expanduser().resolve()
+        if root.is_file():
+            raise UserError(f"The workspace {root} is a file. Give a folder with --workspace.")
+        stamps = (stamp.suffix[1:] for stamp in root.glob("fmpipe-format.*"))
+        if any(stamp.isdecimal() and int(stamp) > FORMAT_VERSION for stamp in stamps):
+            raise UserError(f"The workspace {root} was written by a newer fmpipe. Upgrade fmpipe.")
+        return cls(root)
+
+    def scores(self, name: str) -> Path:
+        return self.root / "scores" / name
+
+    def shadow(self, name: str) -> Path:
+        return self.root / "shadow" / name
+
+    def monitoring_table(self, name: str) -> Path:
+        return self.root / "monitoring" / name / "monitoring.parquet"
+
+    def report(self, name: str, page: str) -> Path:
+        return self.folder(f"reports/{name}") / f"{page}.html"
+
+    def served(self) -> dict[str, str]:
+        """The addresses of the `fmpipe serve` that is running on this workspace, by server."""
+        if not (file := self.root / SERVED).exists():
+            return {}
+        try:
+            with self.lock("serve").acquire(blocking=False):
+                return {}  # it was killed, and left its file
+        except Timeout:
+            return json.loads(file.read_bytes())
+
+    def lock(self, name: str) -> FileLock:
+        """A lock between processes. The system frees it when its holder dies."""
+        return FileLock(self.folder("locks") / f"{name}.lock")
+
+    def folder(self, name: str) -> Path:
+        path = self.root / name
+        path.mkdir(parents=True, exist_ok=True)
+        (self.root / f"fmpipe-format.{FORMAT_VERSION}").touch()  # a name, unlike content, is never half written
+        return path
+
+    def sqlite(self, file: str) -> str:
+        """The URL of a database in the workspace."""
+        return "sqlite:///" + (self.root / file).as_posix().replace("%", "%25").replace("?", "%3F")
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        """A private folder for one run's intermediate files."""
+        return scratch_in(Path(os.environ.get("FMPIPE_SCRATCH") or self.folder("scratch")).absolute())
+
+    def cache(self, name: str) -> Path:
+        """For what a job's trainings leave each other. It may be deleted whenever none is running."""
+        return Path(os.environ.get("FMPIPE_SCRATCH") or self.root).absolute() / "cache" / name
+
+    def rendezvous(self, name: str) -> Path:
+        """Where the hosts that train a job together find each other."""
+        return self.cache(name) / "meetings"

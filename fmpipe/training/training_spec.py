@@ -1,0 +1,45 @@
+"""One training, described so that any process can carry it out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from statistics import mean
+
+import torch
+from pydantic import BaseModel, ConfigDict
+
+from fmpipe.batches.arrays import Arrays
+from fmpipe.inference.bundle import Bundle, Manifest
+from fmpipe.inference.devices import explain_out_of_memory
+from fmpipe.training.loop import Checkpoints, ValidationPoint, fit, fit_for
+from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
+
+
+class TrainingSpec(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    manifest: Manifest
+    arrays: Path
+    checkpoints: Path | None
+
+    def run(
+        self,
+        device: torch.device,
+        on_validation: Callable[[ValidationPoint], None],
+        process_group: ProcessGroup = SINGLE_PROCESS,
+    ) -> tuple[Bundle, float]:
+        """The bundle, and the number of epochs that a member ran. The caller's random state is left as it was."""
+        manifest, train, arrays, runs = self.manifest, self.manifest.train, Arrays.open(self.arrays), []
+        with explain_out_of_memory(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            torch.manual_seed(train.seed)
+            predictor = manifest.untrained(device)
+            for n, network in enumerate(predictor.network.members()):
+                member = replace(predictor, network=network)
+                settings = train.model_copy(update={"seed": train.seed * manifest.members + n})
+                checkpoints = Checkpoints(f"curve_{n + 1}" if n else "curve", self.checkpoints, process_group)
+                if manifest.refit_of:
+                    fit_for(member, arrays, settings, manifest.best_epoch, checkpoints)
+                else:
+                    runs.append(fit(member, arrays, settings, on_validation, checkpoints))
+        ran, best = (mean(epochs) for epochs in zip(*runs or [(manifest.best_epoch,) * 2], strict=True))
+        return Bundle(manifest.model_copy(update={"best_epoch": best}), predictor), ran

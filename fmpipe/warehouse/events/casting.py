@@ -1,0 +1,169 @@
+"""Finding the job's columns in the view `raw`, whatever their case or stray spaces, and casting them by role."""
+
+from dataclasses import dataclass, replace
+
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.values import fold as fold
+from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.warehouse.database import Connection, identifier, literal
+from fmpipe.warehouse.sources.source import RawRows
+
+OUTPUT_COLUMNS = ("score", "prediction", "probabilities", "rank", "reasons", "model_version", "score_date")
+
+_PER_SECOND = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000, "epoch_ns": 1_000_000_000}
+_TIME_TYPES = ("TIMESTAMP", "DATE")
+_BITS = {"FLOAT": 24, "DOUBLE": 53}
+_NUMBER_MACROS = {None: "as_written_number", ".": "as_point_number", ",": "as_comma_number"}
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    column: str
+    role: str
+    """The key of `[features]` that lists it."""
+    outcome: bool
+
+
+@dataclass(frozen=True)
+class Cast:
+    """An expression that gives NULL for a cell it cannot read, and what to say then."""
+
+    sql: str
+    key: str = ""
+    column: str = ""
+    fault: str = ""
+    """Empty if every cell can be read."""
+    advice: str = ""
+    sign: str = ""
+    """The macro that tells how a cell is written, if the job does not."""
+    parts: tuple["Cast", ...] = ()
+
+
+def features_of(spec: DataSpec) -> list[Feature]:
+    """The job's features, without the target, which is a field of the history in any case.
+
+    A plain table has no history, so it has no use for outcomes. A forecast's query has only what is already known.
+    """
+    settings, target = spec.features, spec.target
+    roles = {name: role for role in ("categorical", "numeric", "multi_valued") for name in getattr(settings, role)}
+    unused = {fold(target.column or ""), *([] if spec.events.entity else map(fold, settings.outcomes))}
+    return [
+        Feature(name, f"field_{n}", roles[name], name in settings.outcomes and not target.aggregate)
+        for n, name in enumerate(name for name in roles if fold(name) not in unused)
+    ]
+
+
+def is_number(kind: str) -> bool:
+    """For a type as DuckDB names it."""
+    return kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or (kind.startswith("DECIMAL") and kind.endswith(")"))
+
+
+class RawColumns:
+    """The columns of `raw`. Each method takes a column's name, and the job's key that names it, for messages."""
+
+    def __init__(self, db: Connection, spec: DataSpec, raw: RawRows) -> None:
+        self.spec, self.raw = spec, raw
+        self.types: dict[str, str] = {row[0]: row[1] for row in db.execute("DESCRIBE raw").fetchall()}
+        self.used: set[str] = set()
+        """The folded names of the columns that were asked for."""
+
+    def has(self, name: str) -> bool:
+        return fold(name) in map(fold, self.types)
+
+    def find(self, name: str, key: str) -> Cast:
+        """The cell as it is."""
+        matches = [name] if name in self.types else [column for column in self.types if fold(column) == fold(name)]
+        if len(matches) > 1:
+            raise UserError(f"{key}: '{name}' could be any of the columns {matches}. Give its exact name.")
+        if not matches:
+            no_header = not self.used and not self.spec.sql and any(part.delimiter for part in self.raw.parts)
+            hint = " If that is not the header, set events.skip_rows or events.delimiter." * no_header
+            raise UserError(
+                f"{key}: there is no column '{name}' in {self.raw.place}. {suggest(name, self.types)}{hint}"
+            )
+        self.used.add(fold(name))
+        return Cast(identifier(matches[0]), key, matches[0])
+
+    def key_cells(self, names: list[str], key: str) -> list[str]:
+        """Key cells, for the output."""
+        if taken := next((name for name in names if fold(name) in OUTPUT_COLUMNS), None):
+            raise UserError(
+                f"{key}: the column '{taken}' of {self.raw.place} names a row, so it goes into the score table, which "
+                f"has its own '{fold(taken)}'. Rename it, in the file or in events.sql."
+            )
+        return [self.find(name, key).sql for name in names]
+
+    def joined(self, names: list[str], key: str) -> Cast:
+        """Each part follows its length, so that ('a', 'bc') is not ('ab', 'c'). A null part nulls the whole."""
+        parts = tuple(self.text(name, key) for name in names)
+        return Cast(" || ".join(f"length({part.sql}) || ':' || {part.sql}" for part in parts) or "''", parts=parts)
+
+    def feature(self, feature: Feature) -> Cast:
+        cast = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}[feature.role]
+        return cast(feature.name, f"features.{feature.role}")
+
+    def text(self, name: str, key: str) -> Cast:
+        cell, kind = self._typed(name, key)
+        if kind.endswith("]"):
+            raise UserError(f"{key}: the column '{name}' holds lists. Only features.multi_valued takes those.")
+        if kind in _BITS:
+            fault = "is a floating-point number too large to keep its last digits"
+            advice = "Store it as text or as an integer in every file, or cast it in events.sql."
+            return replace(cell, sql=f"canonical_float({cell.sql}, {_BITS[kind]})", fault=fault, advice=advice)
+        if kind.startswith("DECIMAL"):
+            return Cast(f"canonical_decimal({cell.sql})")
+        return Cast(f"{cell.sql}::VARCHAR" if is_number(kind) else f"canonical({cell.sql})")
+
+    def category(self, name: str, key: str) -> Cast:
+        cell, kind = self._typed(name, key)
+        return Cast(f"as_category({cell.sql})") if kind == "VARCHAR" else self.text(name, key)
+
+    def items(self, name: str, key: str) -> Cast:
+        found, kind = self._typed(name, key)
+        cell, separator = found.sql, self.spec.features.separator
+        if kind.endswith("]"):
+            return Cast(f"as_items({cell}::VARCHAR[])")
+        pieces = f"string_split({cell}::VARCHAR, {literal(separator)})" if separator else f"split_items({cell})"
+        return Cast(f"as_items(coalesce(printed_list({cell}), {pieces}))")
+
+    def number(self, name: str, key: str) -> Cast:
+        cell, kind = self._typed(name, key)
+        decimal = self.spec.events.decimal
+        other_mark = f", or change events.decimal if the decimal mark is not '{decimal}'" if decimal else ""
+        cell = replace(cell, advice=f"Correct it in the file or in events.sql{other_mark}.")
+        if kind != "VARCHAR":
+            return replace(cell, sql=f"as_number({cell.sql})", fault="" if is_number(kind) else "is not a number")
+        sign = "" if decimal else "number_sign"
+        return replace(cell, sql=f"{_NUMBER_MACROS[decimal]}({cell.sql})", fault="is not a number", sign=sign)
+
+    def time(self, name: str, key: str) -> Cast:
+        cell, kind = self._typed(name, key)
+        form = self.spec.events.time_format
+        sql, sign = time_sql(cell.sql, kind, form)
+        if kind.startswith(_TIME_TYPES):
+            return Cast(sql)
+        advice = "Say how it is written in events.time_format, such as '%d-%b-%y %H:%M', '%m/%d/%y' or 'epoch_s'."
+        fault = f"is not a time of the form {form}" if form else "is not a time of a usual form"
+        return replace(cell, sql=sql, fault=fault, advice=advice, sign=sign)
+
+    def _typed(self, name: str, key: str) -> tuple[Cast, str]:
+        cell = self.find(name, key)
+        return cell, self.types[cell.column]
+
+
+def time_sql(cell: str, kind: str, form: str | None) -> tuple[str, str]:
+    """The instant in a cell of this type, and the macro for its sign."""
+    if kind.startswith(_TIME_TYPES):
+        return f"{cell}::TIMESTAMPTZ" if "ZONE" in kind else f"{cell}::TIMESTAMP::TIMESTAMPTZ", ""
+    if form in _PER_SECOND:
+        return f"as_epoch_time({cell}, {_PER_SECOND[form]})", ""
+    if form:
+        return f"try_strptime(trim({cell}::VARCHAR), {literal(form)})::TIMESTAMPTZ", ""
+    if is_number(kind):
+        return f"as_digits_time({cell})", "epoch_sign"
+    return f"as_written_time({cell}::VARCHAR)", "time_sign"
+
+
+def packed(cells: list[str]) -> Cast:
+    return Cast("struct_pack(" + ", ".join(f"key_{n} := {cell}" for n, cell in enumerate(cells)) + ")")

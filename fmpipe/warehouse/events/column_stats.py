@@ -1,0 +1,95 @@
+"""What a table's columns hold and how they relate, before any of them has a role."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from fmpipe.job import Events
+from fmpipe.job.values import fold
+from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.warehouse.database import Connection, Warehouse, identifier, only_row, run
+from fmpipe.warehouse.events.casting import time_sql
+from fmpipe.warehouse.events.loading import create_macros
+from fmpipe.warehouse.sources.source import open_raw
+
+
+@dataclass(frozen=True)
+class ColumnStats:
+    name: str
+    kind: str
+    """Its type in DuckDB."""
+    filled: int
+    values: int
+    numbers: float
+    """The share of the filled cells that are numbers, as `times` is of those that are times."""
+    word: str | None
+    """A cell that is no number."""
+    whole: bool
+    codes: bool
+    """Whether some cell has digits that a number would lose: a leading zero, or too many."""
+    binary: bool
+    times: float
+    dated: bool
+    """Whether the cells look like dates, readable or not."""
+    day_first: bool
+    lists: bool
+
+
+class TableStats:
+    """Valid inside `table_stats`."""
+
+    def __init__(self, db: Connection, events: Events) -> None:
+        self._db, self._form = db, events.time_format
+        (self.rows,) = self._ask("count(*)")
+        if not self.rows:
+            raise UserError(f"There are no rows in {events.path}.")
+        self.columns = [self._column(*row[:2]) for row in db.execute("DESCRIBE source_rows").fetchall()]
+        db.execute("SET VARIABLE day_first = ?", [any(column.day_first for column in self.columns)])
+
+    def find(self, name: str, key: str) -> ColumnStats:
+        if not (found := next((column for column in self.columns if fold(column.name) == fold(name)), None)):
+            raise UserError(f"{key}: there is no column '{name}'. {suggest(name, (c.name for c in self.columns))}")
+        return found
+
+    def combinations(self, *columns: ColumnStats) -> int:
+        cells = ", ".join(identifier(column.name) for column in columns)
+        return int(only_row(self._db.execute(f"SELECT count(*) FROM (SELECT DISTINCT {cells} FROM source_rows)"))[0])
+
+    def days(self, time: ColumnStats) -> int:
+        """From the first to the last."""
+        return int(self._ask(f"max({self._time(time)})::DATE - min({self._time(time)})::DATE")[0] or 0)
+
+    def follows(self, later: ColumnStats, time: ColumnStats) -> bool:
+        """Whether `later` is never before `time`, and sometimes after it."""
+        ours, theirs = self._time(later), self._time(time)
+        return bool(self._ask(f"bool_and({ours} >= {theirs}) AND bool_or({ours} > {theirs})")[0])
+
+    def missing_with(self, column: ColumnStats, other: ColumnStats) -> float:
+        """Of the rows that lack `column`, the share that lack `other` too."""
+        ours, theirs = (f"is_blank({identifier(one.name)})" for one in (column, other))
+        return float(self._ask(f"avg({theirs}::INTEGER) FILTER ({ours})")[0] or 0)
+
+    def _column(self, name: str, kind: str) -> ColumnStats:
+        time = "NULL" if kind in ("BOOLEAN", "BLOB") or kind.endswith("]") else self._instant("value", kind)
+        values = f"SELECT {identifier(name)} AS value, count(*) AS rows FROM source_rows GROUP BY 1"
+        spellings = f"SELECT value::VARCHAR AS cell, rows, {time} AS time FROM ({values})"
+        self._db.execute(f"CREATE OR REPLACE TEMP VIEW distinct_cells AS {spellings}")
+        return ColumnStats(name, kind, *only_row(run(self._db, "events/column_stats")))
+
+    def _time(self, column: ColumnStats) -> str:
+        return self._instant(identifier(column.name), column.kind)
+
+    def _instant(self, cell: str, kind: str) -> str:
+        return time_sql(cell, kind, self._form)[0]
+
+    def _ask(self, aggregates: str) -> tuple[Any, ...]:
+        return only_row(self._db.execute(f"SELECT {aggregates} FROM source_rows"))
+
+
+@contextmanager
+def table_stats(warehouse: Warehouse, events: Events, sql: str | None) -> Iterator[TableStats]:
+    with warehouse.connect() as db, open_raw(db, events, sql, warehouse.folder):
+        create_macros(db)
+        db.execute("CREATE TABLE source_rows AS FROM raw")
+        yield TableStats(db, events)

@@ -1,0 +1,57 @@
+"""From a column of cells to positions in its field's block of embedding rows, and the values that scale them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fmpipe.batches.arrays import Floats, Indices
+from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Bins, Categories, Field, Level
+
+
+def encode(field: Field, cells: pa.Array, buckets: pa.Array | None = None) -> tuple[Indices, Floats]:
+    """(N,) -> positions and values, (N, slots) each. An empty slot has position -1. `buckets` are the cells' hashes."""
+    if isinstance(field, Categories) and field.kind == "multi_valued":
+        return _items(field, cells, buckets)
+    null = cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    value = np.ones(len(cells))
+    match field:
+        case Categories():
+            position = _categories(field, cells, buckets)
+        case Bins():
+            position = RESERVED + np.searchsorted(field.edges, cells.to_numpy(zero_copy_only=False))
+        case Level():
+            inside = np.clip(cells.to_numpy(zero_copy_only=False), field.knots[0], field.knots[-1])
+            position, value = np.full(len(cells), RESERVED), np.interp(inside, field.knots, field.scores)
+    return np.where(null, NULL, position)[:, None], np.where(null, 1.0, value)[:, None]
+
+
+def label_numbers(cells: pa.Array, classes: list[str]) -> Floats:
+    """A class that training never saw takes the position after the last."""
+    if not classes:
+        return cells.to_numpy(zero_copy_only=False)
+    return np.where(cells.is_null().to_numpy(zero_copy_only=False), np.nan, positions(cells, classes, len(classes)))
+
+
+def positions(cells: pa.Array, values: list[str], otherwise: int) -> NDArray[np.int64]:
+    return pc.index_in(cells, value_set=pa.array(values, cells.type)).fill_null(otherwise).to_numpy()
+
+
+def _categories(field: Categories, cells: pa.Array, buckets: pa.Array | None) -> Indices:
+    position = positions(cells, field.values, -1)
+    others = UNSEEN if buckets is None else RESERVED + len(field.values) + buckets.fill_null(0).to_numpy()
+    return np.where(position < 0, others, RESERVED + position)
+
+
+def _items(field: Categories, cells: pa.Array, buckets: pa.Array | None) -> tuple[Indices, Floats]:
+    """The mean of a set's embeddings. A set with more items than slots keeps those most frequent in training."""
+    row = pc.list_parent_indices(cells).to_numpy()
+    item = _categories(field, cells.flatten(), None if buckets is None else buckets.flatten())
+    order = np.lexsort((item, item == UNSEEN, row))
+    slot = np.arange(len(row)) - np.searchsorted(row, row)
+    kept = slot < field.slots
+    position = np.full((len(cells), field.slots), -1)
+    position[:, 0] = NULL
+    position[row[kept], slot[kept]] = item[order][kept]
+    filled = position >= 0
+    return position, filled / filled.sum(axis=1, keepdims=True)

@@ -1,0 +1,112 @@
+"""Computing point-in-time summaries: the table `summary_<n>` has one row per query for the schema's n-th subject."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from fmpipe.batches.encoding import Signal, Summary, by_subject
+from fmpipe.warehouse.database import Connection, Warehouse, literal, only_row, run, subquery
+from fmpipe.warehouse.shards import run_in_shards
+
+_WHOLE = 2**20
+"""Signals are summed as whole multiples of 1 / _WHOLE."""
+
+_PRIOR_EVENTS = {False: 1, True: 10}
+"""The weight of a signal's prior in an average: within an entity, and across entities."""
+
+
+def key_of(by: list[str]) -> str:
+    """Entities carry their own length, so one more part can follow without a separator."""
+    return " || ".join(by) or "''"
+
+
+def share_of(signal: Signal) -> str:
+    """The signal as a number from 0 to 1, or NULL."""
+    if signal.equals is not None:
+        return f"({signal.column} = {literal(signal.equals)})::INTEGER"
+    low, high = f"'{signal.low!r}'::DOUBLE", f"'{signal.high!r}'::DOUBLE"
+    share = f"least(greatest(({signal.column} / 2 - {low} / 2) / ({high} / 2 - {low} / 2), 0), 1)"
+    return f"CASE WHEN {signal.column} IS NOT NULL THEN {share} END"
+
+
+@dataclass(frozen=True)
+class CutoffRange:
+    """The first and last cutoff, and a unit that all of them are apart by, in microseconds."""
+
+    first: int
+    last: int
+    tick: int
+
+    @classmethod
+    def of(cls, db: Connection, table: str) -> Self:
+        first, last, tick = only_row(run(db, "features/cutoff_range", table=table))
+        return cls(first or 0, last or 0, tick or 1)
+
+
+def summarise(db: Connection, warehouse: Warehouse, summaries: list[Summary]) -> None:
+    """Create the tables, with the log of each count and the logit of each average, before scaling.
+
+    A key's rows all go to one shard, so a summary across entities, too, is computed once.
+    """
+    cutoffs, subjects, tables = CutoffRange.of(db, "queries"), by_subject(summaries), dict[str, str]()
+    for n, subject in enumerate(subjects):
+        summary_queries = (
+            f"SELECT query, split = 'train' AS learned, {key_of(subject[0].by)} AS key, cutoff FROM queries"
+        )
+        tables |= {f"summary_queries_{n}": summary_queries, f"signals_{n}": _signals(subject, cutoffs, summary_queries)}
+    work, made = partial(_sum_up, subjects=subjects, cutoffs=cutoffs), [f"summary_{n}" for n in range(len(subjects))]
+    if warehouse.workers and subjects:
+        with run_in_shards(db, warehouse, tables, "key", work, made):
+            for table in made:
+                db.execute(f"CREATE OR REPLACE TABLE {table} AS FROM gathered_{table} ORDER BY query")
+    else:
+        for table, query in tables.items():
+            db.execute(f"CREATE OR REPLACE TEMP VIEW {table} AS {query}")
+        work(db)
+
+
+def _signals(subject: list[Summary], cutoffs: CutoffRange, summary_queries: str) -> str:
+    """The versions that some query's span holds. Their times count back from the last cutoff."""
+    whole = ["1 AS signal_0"]
+    # A signal counts from its prior, so that an event in which it is null says nothing.
+    whole += [
+        f"coalesce(round(({share_of(signal)} - {signal.prior}) * {_WHOLE}), 0)::BIGINT AS signal_{position}"
+        for position, signal in enumerate(subject[0].signals, start=1)
+    ]
+    times = f"{cutoffs.last} - epoch_us(known) AS enters, {cutoffs.last} - epoch_us(replaced) AS replaced"
+    longest = max(summary.seconds for summary in subject) * 10**6
+    wanted = "key IS NOT NULL" if subject[0].across_entities else f"key IN (SELECT key FROM ({summary_queries}))"
+    return f"""FROM (SELECT {key_of(subject[0].by)} AS key, {times}, {", ".join(whole)} FROM revisions)
+               WHERE enters > 0 AND greatest(replaced, enters - {longest}) <= {cutoffs.last - cutoffs.first} AND {wanted}"""
+
+
+def _sum_up(db: Connection, subjects: list[list[Summary]], cutoffs: CutoffRange) -> None:
+    for n, subject in enumerate(subjects):
+        for view in ("summary_queries", "signals"):
+            db.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS FROM {view}_{n}")
+        used, spans = f"COLUMNS('^sum_[0-{len(subject) - 1}]_')", [each.seconds * 10**6 for each in subject]
+        db.execute(
+            f"CREATE TEMP TABLE running_sums AS SELECT key, ticks, {used} FROM {subquery('features/running_sums')}",
+            {"first": cutoffs.last - cutoffs.first, "tick": cutoffs.tick, "spans": spans},
+        )
+        values = [value for span, summary in enumerate(subject) for value in _values(summary, f"sum_{span}")]
+        columns = ", ".join(f"({value})::FLOAT AS value_{place}" for place, value in enumerate(values))
+        db.execute(
+            f"""CREATE OR REPLACE TABLE summary_{n} AS
+                SELECT query, learned, COLUMNS('^value_')
+                FROM summary_queries JOIN (SELECT key, cutoff, {columns} FROM {subquery("features/summary")}) AS found
+                ON summary_queries.key IS NOT DISTINCT FROM found.key AND summary_queries.cutoff = found.cutoff
+                ORDER BY query""",
+            {"last": cutoffs.last, "tick": cutoffs.tick},
+        )
+        db.execute("DROP TABLE running_sums")
+
+
+def _values(summary: Summary, sums: str) -> list[str]:
+    covered = f"least(greatest((epoch_us(cutoff) - ({summary.since})) / 1e6 / {summary.seconds}, 0.02), 1)"
+    events = f"({sums}_0 + {_PRIOR_EVENTS[summary.across_entities]})"
+    averages = [
+        f"soft_logit({signal.prior} + {sums}_{position} / {_WHOLE} / {events})"
+        for position, signal in enumerate(summary.signals, start=1)
+    ]
+    return [f"ln(1 + {sums}_0 / {covered})", *averages]

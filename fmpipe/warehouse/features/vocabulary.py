@@ -1,0 +1,116 @@
+"""The third stage: vocabularies and scalers, fitted on the training period alone."""
+
+from itertools import pairwise
+from statistics import NormalDist
+from typing import Any
+
+from fmpipe.batches.encoding import Bins, Categories, Encoding, Field, Level
+from fmpipe.job import Features
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
+from fmpipe.warehouse.events.casting import Feature, features_of
+from fmpipe.warehouse.features.layout import with_layout
+from fmpipe.warehouse.features.summary_plan import fit_summaries
+
+MOST_BINS = 32
+ROWS_PER_BIN = 200
+"""Small data gets fewer bins, so that each one's embedding has rows to learn from."""
+
+_NORMAL = NormalDist()
+_KNOT_SHARES = [_NORMAL.cdf(score / 8) for score in range(-24, 25)]
+_EVERY_VALUE = Features(min_count=1)
+
+
+def fit_encoding(warehouse: Warehouse, spec: DataSpec) -> Encoding:
+    target, has_history = spec.target, bool(spec.events.entity)
+    features = features_of(spec)
+    if target.column and has_history:
+        features.append(
+            Feature(target.column, "label", "numeric" if target.kind == "regression" else "categorical", True)
+        )
+    with warehouse.connect() as db:
+        fields = _time_fields(db, spec)
+        for feature in sorted(features, key=lambda feature: feature.role == "multi_valued"):
+            fields += _encodings(db, feature, spec.features, has_history)
+        learned = "(FROM training_queries WHERE weight > 0)"
+        classes = [] if target.kind == "regression" else sorted(_vocabulary(db, learned, "label", _EVERY_VALUE))
+        wanted = has_history and spec.features.summaries
+        summaries = fit_summaries(db, warehouse, spec, fields) if wanted else []
+    return with_layout(Encoding(fields=fields, summaries=summaries, classes=classes), spec)
+
+
+def _time_fields(db: Connection, spec: DataSpec) -> list[Field]:
+    """A query without a time of its own is asked at midnight, so its hour and its gap would say nothing."""
+    has_history, timed = bool(spec.events.entity), not (spec.target.aggregate or spec.candidates)
+    table = "training_queries" if timed else "training_history_events"
+
+    def role(column: str, in_query: bool, in_history: bool = has_history) -> dict[str, Any]:
+        return {
+            "name": f"({column.replace('_', ' ')})",
+            "column": column,
+            "in_query": in_query,
+            "in_history": in_history,
+        }
+
+    fields: list[Field] = []
+    if has_history:
+        fields += [
+            _bins(db, table, **role("gap", timed)),
+            _bins(db, "training_queries", **role("since_last", True, False)),
+        ]
+    if spec.events.time:
+        fields += [
+            _categories(db, table, _EVERY_VALUE, **role("hour", timed)),
+            _categories(db, "training_queries", _EVERY_VALUE, **role("weekday", True)),
+        ]
+    return fields
+
+
+def _encodings(db: Connection, feature: Feature, settings: Features, has_history: bool) -> list[Field]:
+    table, column = "training_events", feature.column
+    role: dict[str, Any] = {"name": feature.name, "column": column}
+    role |= {"in_query": not feature.outcome, "in_history": has_history}
+    if feature.role == "numeric":
+        return [_bins(db, table, **role), _level(db, table, **role)]
+    if feature.role == "categorical":
+        return [_categories(db, table, settings, **role)]
+    (longest,) = only_row(db.execute(f"SELECT max(len({column})) FROM {table}"))
+    items = f"(SELECT unnest({column}) AS {column} FROM {table})"
+    return [_categories(db, items, settings, kind="multi_valued", slots=min(longest or 1, settings.max_items), **role)]
+
+
+def _categories(db: Connection, table: str, settings: Features, **role: Any) -> Categories:
+    values = _vocabulary(db, table, role["column"], settings)
+    overflows = len(values) > settings.max_values
+    return Categories(values=values[: settings.max_values], buckets=settings.hash_buckets * overflows, **role)
+
+
+def _vocabulary(db: Connection, table: str, column: str, settings: Features) -> list[str]:
+    """Up to one value more than there is room for."""
+    db.execute(f"CREATE OR REPLACE TEMP VIEW categories AS SELECT {column} AS category FROM {table}")
+    return [
+        value
+        for (value,) in run(
+            db, "features/vocabulary", min_count=settings.min_count, most=settings.max_values + 1
+        ).fetchall()
+    ]
+
+
+def _bins(db: Connection, table: str, **role: Any) -> Bins:
+    """About equal shares of the rows. Edges lie midway between values seen, so rounding moves none across."""
+    (rows,) = only_row(db.execute("SELECT count(*) FROM query_table(?)", [table]))
+    count = min(max(rows // ROWS_PER_BIN, 4), MOST_BINS)
+    shares = [(n + 0.5) / count for n in range(count)]
+    centres = [
+        number
+        for number, _ in run(db, "features/quantiles", table=table, column=role["column"], shares=shares).fetchall()
+    ]
+    return Bins(edges=[low / 2 + high / 2 for low, high in pairwise(centres)], **role)
+
+
+def _level(db: Connection, table: str, **role: Any) -> Level:
+    knots = run(
+        db, "features/quantiles", table=table, column=role["column"], shares=[0.0, *_KNOT_SHARES, 1.0]
+    ).fetchall()
+    knots = knots or [(0.0, 0.5)]
+    return Level(knots=[number for number, _ in knots], scores=[_NORMAL.inv_cdf(share) for _, share in knots], **role)

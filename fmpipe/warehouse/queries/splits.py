@@ -1,0 +1,88 @@
+"""Where the splits begin, and whether anything can be learned from them."""
+
+from datetime import UTC, timedelta
+
+from fmpipe.batches.arrays import SPLITS
+from fmpipe.job import Split, Target
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.values import DAY, seconds
+from fmpipe.results import Rows
+from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.database import Connection, only_row, run
+
+MOST_CLASSES = 1_000
+
+
+def resolve(db: Connection, spec: DataSpec) -> Split:
+    """A split by a column or at random as it is; any other as two instants."""
+    split, target = spec.split, spec.target
+    if target.column and not only_row(db.execute("SELECT count(label) FROM events"))[0]:
+        raise UserError(f"{target.place} has no value in any known event.")
+    if split.column or split.at_random:
+        return split
+    if split.valid_from:
+        moments = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
+    else:
+        moments = run(
+            db,
+            "queries/split_times",
+            valid_days=split.valid_days,
+            test_days=split.test_days,
+            forecast=bool(target.aggregate),
+            wait=f"{target.horizon or ''} {target.label_delay}",
+            least=seconds(target.grid) // DAY if target.aggregate else 1,
+        )
+    valid_from, test_from = only_row(moments)
+    if valid_from.astimezone(UTC) >= test_from.astimezone(UTC):
+        raise UserError("split: all labelled events have the same time, so time cannot split them. Use split.column.")
+    return Split(valid_from=valid_from.isoformat(), test_from=test_from.isoformat())
+
+
+def after_everything(db: Connection) -> Split:
+    (end,) = only_row(db.execute("SELECT max(known) + INTERVAL 1 SECOND FROM events"))
+    return Split(valid_from=end.isoformat(), test_from=(end.astimezone(UTC) + timedelta(seconds=1)).isoformat())
+
+
+def count_rows(db: Connection, spec: DataSpec, needed: tuple[str, ...]) -> Rows:
+    """The size of each split in `queries`, after refusing splits or labels that nothing can be learned from."""
+    counts = dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall())
+    if empty := next((split for split in needed if split not in counts), None):
+        raise UserError(_explain_empty(db, empty, spec))
+    _check_labels(db, spec.target)
+    return Rows(**dict.fromkeys(SPLITS, 0) | counts)
+
+
+def _explain_empty(db: Connection, name: str, spec: DataSpec) -> str:
+    split, target = spec.split, spec.target
+    if split.column:
+        return f"split.column: no labelled row has '{name}' in '{split.column}'. Mark some rows for each split."
+    if split.at_random:
+        return f"split: no labelled row was drawn for the {name} split. The table needs more rows."
+    span = "SELECT min(time)::DATE, max(time)::DATE FROM events WHERE label IS NOT NULL OR ?"
+    first, last = only_row(db.execute(span, [bool(target.aggregate)]))
+    horizon = f" A forecast's label is known after its horizon of {target.horizon}." if target.aggregate else ""
+    return (
+        f"split: the {name} split has no labelled rows. The data runs from {first} to {last}; valid begins at "
+        f"{split.valid_from} and test at {split.test_from}. Move them inside that span. A label counts for train or "
+        f"valid only if it was known before the next split began.{horizon}"
+    )
+
+
+def _check_labels(db: Connection, target: Target) -> None:
+    (unweighted,) = only_row(db.execute("SELECT count(*) - count(weight) FROM queries"))
+    if unweighted:
+        raise UserError(f"target.weight: '{target.weight}' is null in {unweighted:,} labelled rows. Fill it in.")
+    for (name,) in db.execute("SELECT split FROM queries GROUP BY split HAVING sum(weight) = 0").fetchall():
+        raise UserError(f"target.weight: '{target.weight}' is 0 in every row of the {name} split.")
+    labels = "SELECT count(DISTINCT label), min(label) FROM queries WHERE split = 'train' AND weight > 0"
+    distinct, example = only_row(db.execute(labels))
+    if distinct == 1:
+        raise UserError(
+            f"{target.place} has only one {'value' if target.kind == 'regression' else 'class'} in the train "
+            f"split ({example}), so there is nothing to learn. Check it, or move the split."
+        )
+    if target.kind == "multiclass" and distinct > MOST_CLASSES:
+        raise UserError(
+            f"{target.place} has {distinct:,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Group them in events.sql, or set target.kind = 'regression' for a number."
+        )

@@ -1,0 +1,1 @@
+"""Step 1: present the user's data as the view `raw`."""

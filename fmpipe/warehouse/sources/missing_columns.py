@@ -1,0 +1,73 @@
+"""Files that lack a column which others have. Matching by name would fill it with nulls, and say nothing."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.values import fold
+from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.sources.readers import SourceFile
+from fmpipe.warehouse.sources.source import RawRows, mentions
+
+
+@dataclass(frozen=True)
+class AddedColumn:
+    """A column that only the earliest files lack."""
+
+    name: str
+    warning: str
+
+
+def check_missing_columns(raw: RawRows, used: set[str], spec: DataSpec) -> list[AddedColumn]:
+    """Refuse a file that lacks a column of `used` or of the user's SQL, unless the log gained it later."""
+    added = []
+    for parts in (raw.parts, *raw.side_tables):
+        names = {fold(name): name for part in parts for name in part.names}
+        needed = {key: name for key, name in names.items() if key in used or mentions(spec.sql or "", name)}
+        added += _check_table(parts, needed, spec)
+    return added
+
+
+def _check_table(parts: list[SourceFile], needed: dict[str, str], spec: DataSpec) -> list[AddedColumn]:
+    first: dict[str, SourceFile] = {}
+    awaited: Counter[str] = Counter()
+    for part in parts:
+        counts = Counter(map(fold, part.names))
+        if twice := next((name for key, name in needed.items() if counts[key] > 1), None):
+            raise UserError(f"{part.file} has more than one column named '{twice}'. Rename or remove the others.")
+        lacking = _lacking(needed, set(counts), spec)
+        for key in lacking:
+            if key in first or 2 * len(lacking) > len(needed) or not _may_be_gained(key, spec):
+                raise UserError(_explain(part, needed[key], needed.keys().isdisjoint(counts)))
+        awaited.update(lacking)
+        first = dict.fromkeys(needed.keys() & counts, part) | first
+    return [
+        AddedColumn(
+            key, f"The column '{needed[key]}' begins with {first[key].file}. It is null in the files before: {files:,}."
+        )
+        for key, files in awaited.items()
+    ]
+
+
+def _lacking(needed: dict[str, str], present: set[str], spec: DataSpec) -> list[str]:
+    """A file with no known_at, label or outcome at all holds pending rows, and needs none of them."""
+    known_at = spec.events.known_at
+    later = {fold(name) for name in (known_at, spec.target.column, *spec.features.outcomes) if name}
+    pending = known_at and later.isdisjoint(present)
+    return [key for key in needed if key not in present and not (pending and key in later)]
+
+
+def _may_be_gained(key: str, spec: DataSpec) -> bool:
+    """A model that was trained with the column in every file needs it in every file."""
+    events, cell_formats = spec.events, spec.cell_formats
+    vital = {fold(name) for name in (*events.entity, events.time, events.known_at) if name}
+    return key not in vital and (cell_formats is None or key in cell_formats.gained)
+
+
+def _explain(part: SourceFile, name: str, lacks_all: bool) -> str:
+    if lacks_all:
+        return f"{part.file} does not begin with the header of the other files. Mend or remove it."
+    return (
+        f"{part.file} has no column '{name}', which the job reads and other files have. Export it again with that "
+        "column, or add the column with no values if it really has none."
+    )

@@ -1,0 +1,19 @@
+-- One row: what the cells of one column look like. `distinct_cells` has each distinct `cell` as text, its `rows` and `time`.
+WITH cells AS (
+    SELECT *, as_written_number(cell) AS number FROM distinct_cells WHERE NOT is_blank(cell)
+)
+
+SELECT
+    coalesce(sum(rows), 0)::BIGINT AS filled,
+    count(*) AS "values",
+    coalesce(sum(rows) FILTER (number IS NOT NULL) / sum(rows), 0) AS numbers,
+    min(cell) FILTER (number IS NULL) AS word,
+    coalesce(bool_and(number = round(number)), true) AS whole,
+    coalesce(bool_or(regexp_matches(cell, '^(0\d+|\d{16,})$')), false) AS codes,
+    count(as_flag(cell)) = count(*) AND count(DISTINCT flag_number(cell)) = 2
+        AND count(DISTINCT as_flag(cell)) = 2 AS binary,
+    coalesce(sum(rows) FILTER (time IS NOT NULL) / sum(rows), 0) AS times,
+    coalesce(bool_and(regexp_matches(cell, '\d+[-/. ]\w+[-/. ]\d\d|\w+ \d+, \d{4}')), false) AS dated,
+    coalesce(bool_or(date_order(cell) = 'day'), false) AS day_first,
+    coalesce(bool_and(cell LIKE '[%]') OR sum(rows) FILTER (contains(cell, '|')) > 0.1 * sum(rows), false) AS lists
+FROM cells;

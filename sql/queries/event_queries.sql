@@ -1,0 +1,25 @@
+-- One row per query, for labels on events: each event from day $first to day $last, with its cutoff.
+CREATE OR REPLACE TEMP TABLE new_queries AS
+WITH in_range AS (
+    SELECT * EXCLUDE (cells, revision), time::DATE AS day
+    FROM events
+    -- The wider bounds on `time` let a scan skip the rest of the log.
+    WHERE $first IS NULL OR (
+        time BETWEEN midnight($first::DATE - 1) AND midnight($last::DATE + 2)
+        AND day BETWEEN $first::DATE AND $last::DATE
+    )
+)
+
+SELECT
+    * EXCLUDE (known, given_split),
+    -- Where a clock change repeats midnight, it can resolve to after the event.
+    if($as_of = 'event', time, least(midnight(day), time)) AS cutoff,
+    -- A train or valid label must have been known before the next split began.
+    CASE
+        WHEN label IS NULL THEN NULL
+        WHEN $valid_from IS NULL THEN given_split
+        WHEN time >= $test_from::TIMESTAMPTZ THEN 'test'
+        WHEN time >= $valid_from::TIMESTAMPTZ THEN if(known < $test_from::TIMESTAMPTZ, 'valid', NULL)
+        WHEN known < $valid_from::TIMESTAMPTZ THEN 'train'
+    END AS split
+FROM in_range;
