@@ -13,7 +13,7 @@ from pathlib import Path
 import duckdb
 
 import fmpipe
-from fmpipe import demo, operations
+from fmpipe import api, demo
 from fmpipe.storage.workspace import Workspace
 
 FIRST, DAYS = date(2013, 11, 1), 30
@@ -27,7 +27,7 @@ def replay(job: fmpipe.Job, workspace: Workspace) -> None:
             fmpipe.train(job, as_of=day, workspace=workspace.root)
             decision = fmpipe.promote(job, as_of=day, workspace=workspace.root)
             print(day, f"champion {decision.champion}.", decision.reason, flush=True)
-        result = operations.daily(job, day, day, workspace)
+        result = api.daily(job, day, day, workspace)
         alerts = result.monitor.alerts if result.monitor else []
         noisy += bool(alerts)
         print(day, f"{result.rows} rows.", *result.warnings, *alerts, flush=True)
@@ -42,7 +42,7 @@ def shifted(job: fmpipe.Job, workspace: Workspace) -> None:
     month = "month(scheduled_at)" if source.suffix == ".parquet" else "month::INTEGER"
     changed = f"SELECT * REPLACE (distance::DOUBLE * if({month} = 12, 1.609, 1) AS distance) FROM {reader}"
     duckdb.execute(f"COPY ({changed}) TO $2", [str(source), str(file)])
-    result = operations.daily(
+    result = api.daily(
         job.model_copy(update={"events": job.events.model_copy(update={"path": file})}), day, day, workspace
     )
     print(day, "with distance in kilometres:", *(result.monitor.alerts if result.monitor else []))

@@ -12,13 +12,11 @@ from fmpipe.batches.arrays import Arrays
 from fmpipe.batches.encoding import Categories, Encoding, Level
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.objectives.metrics import measure
+from fmpipe.objectives.catalog import fit_objective
 from fmpipe.objectives.objective import Objective
+from fmpipe.pipeline.prepare import prepare
 from fmpipe.results import Metrics
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events import loading
-from fmpipe.warehouse.features import encoder, vocabulary
-from fmpipe.warehouse.queries import building
 
 LAST_EVENTS = (1, 3, 10, 30, 1_000)
 LEAVES = (7, 31, 127)
@@ -27,20 +25,19 @@ LEAVES = (7, 31, 127)
 def lightgbm_metrics(job: Job, seeds: range) -> list[Metrics]:
     """Test metrics per seed. Validation picks the tree size, and whether to use the summaries across entities."""
     with tempfile.TemporaryDirectory() as folder:
-        warehouse, spec = Warehouse.of(job, Path(folder)), DataSpec.of(job)
-        loading.load_events(warehouse, spec)
-        encoding = vocabulary.fit_encoding(warehouse, building.build_training_queries(warehouse, spec).spec)
-        arrays = encoder.write_arrays(warehouse, encoding)
+        warehouse = Warehouse.of(job, Path(folder))
+        dataset = prepare(warehouse, DataSpec.of(job))
+        encoding, arrays = dataset.encoding, dataset.arrays
         table = pd.DataFrame(_own(warehouse, encoding, arrays) | _history(warehouse, encoding, arrays))
         table = table.join(pd.DataFrame(arrays.summary).add_prefix("summary_"))
         across = sum(summary.width for summary in encoding.summaries if summary.across_entities)
-        objective, test = Objective.fit(job.target.kind, arrays), arrays.rows("test")
+        objective, test = fit_objective(job.target.kind, arrays), arrays.rows("test")
         choices = [(width, leaves) for width in {table.shape[1], table.shape[1] - across} for leaves in LEAVES]
         tried = {choice: _fit(table.iloc[:, : choice[0]], arrays, objective, choice[1], seeds[0]) for choice in choices}
         width, leaves = best = min(tried, key=lambda choice: min(tried[choice].best_score["valid_0"].values()))
         boosters = [tried[best], *(_fit(table.iloc[:, :width], arrays, objective, leaves, seed) for seed in seeds[1:])]
         predictions = (np.reshape(booster.predict(table.iloc[test, :width]), (len(test), -1)) for booster in boosters)
-        return [measure(objective, predicted, arrays.truth(test)) for predicted in predictions]
+        return [objective.metrics(predicted, arrays.truth(test)) for predicted in predictions]
 
 
 def _fit(table: pd.DataFrame, arrays: Arrays, objective: Objective, leaves: int, seed: int) -> lightgbm.Booster:

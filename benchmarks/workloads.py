@@ -17,7 +17,7 @@ from fmpipe.batches.encoding import RESERVED, UNSEEN, Sizes
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.catalog import fit_objective
 from fmpipe.training.stepper import Stepper, default_batch_size
 
 FIELDS, FEATURES, WINDOW, EVENTS_PER_ENTITY = 16, 10_000, 32, 200
@@ -63,8 +63,8 @@ def table(folder: Path, rows: int, fields: int, features: int) -> Data:
 
 
 def predictor(name: str, data: Data, device: torch.device, **settings: Any) -> Predictor:
-    network = CATALOG[name](CATALOG[name].settings_class(**settings), data.sizes).to(device)
-    return Predictor(network, Objective.fit("binary", data.arrays), WINDOW if network.reads_history else 0)
+    network = CATALOG[name].network_class(CATALOG[name].settings_class(**settings), data.sizes).to(device)
+    return Predictor(network, fit_objective("binary", data.arrays), WINDOW if network.reads_history else 0)
 
 
 def training(model: Predictor, data: Data, settings: Train, steps: int) -> Work:

@@ -1,4 +1,4 @@
-"""Thin Prefect flows. Their tasks call plain functions, and hand each other paths in place of data."""
+"""Prefect and Dask around `fmpipe.pipeline`: the runner, the deployed flows and the servers."""
 
 from fmpipe.runtime import telemetry
 

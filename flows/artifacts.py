@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from uuid import UUID
 
@@ -16,35 +16,22 @@ from fmpipe.runtime import progress
 _SECONDS_BETWEEN_UPDATES = 3
 
 
-def artifact_key(job: str, what: str) -> str:
-    """Prefect allows only small letters, digits and dashes."""
-    return re.sub("[^a-z0-9]", "-", f"{job}-{what}".lower())
-
-
-def markdown(parts: Iterable[views.Part]) -> str:
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|#&])", r"\\\1", words)
-
-    def block(part: views.Part) -> str:
-        if isinstance(part, str):
-            return text(part)
-        lines = [part.header, ["---"] * len(part.header), *part.rows]
-        return "\n".join(f"| {' | '.join(map(text, line))} |" for line in lines)
-
-    return "\n\n".join(map(block, parts))
+def show_markdown(name: str, text: str, description: str | None = None) -> None:
+    """Create an artifact. Its key is `name` in the characters that Prefect allows: small letters, digits and dashes."""
+    create_markdown_artifact(text, key=re.sub("[^a-z0-9]", "-", name.lower()), description=description)
 
 
 def summarise(registry: Registry, what: str, results: list[Result], run_id: str) -> None:
     warnings = [f"Warning: {warning}" for result in results for warning in views.warnings(result)]
-    text = markdown([*(part for result in results for part in views.render(result)), *warnings])
+    text = views.markdown([*(part for result in results for part in views.render(result)), *warnings])
     link = registry.link(run_id)
     where = f"[The run in MLflow]({link})" if link else f"MLflow run {run_id}"
-    create_markdown_artifact(f"{text}\n\n{where}", key=artifact_key(registry.name, what), description="Summary")
+    show_markdown(f"{registry.name}-{what}", f"{text}\n\n{where}", "Summary")
 
 
 @contextmanager
 def progress_shown() -> Iterator[None]:
-    """One bar, for the stage that is under way."""
+    """Show one progress bar in Prefect's UI, which follows the current stage."""
     bar, last = create_progress_artifact(0, description="Starting"), ("", 0.0)
     assert isinstance(bar, UUID)
 

@@ -5,17 +5,15 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fmpipe.flows.stages import stage
-from fmpipe.job import Job
-from fmpipe.job.data_spec import DataSpec
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.runtime.worker_pool import R, WorkerPool
-from fmpipe.warehouse.database import Warehouse
 
 if TYPE_CHECKING:
     from prefect_dask.task_runners import DaskTaskRunner
@@ -25,24 +23,19 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
-def warehouse_for(job: Job, folder: Path, spec: DataSpec) -> Iterator[Warehouse]:
-    """With the job's workers, for the length of the block."""
-    if job.resources.dask and not importlib.util.find_spec("prefect_dask"):
+def dask_workers(dask: int | str, folder: Path) -> Iterator[WorkerPool]:
+    """Yield a pool of that many local workers, or of those at that address. They must all see `folder`."""
+    if not importlib.util.find_spec("prefect_dask"):
         raise UserError("resources.dask needs the extra `dask`. In fmpipe's folder, run: pip install '.[dask]'")
     with ExitStack() as stack:
-        workers = DaskWorkerPool(job.resources.dask, folder, stack) if job.resources.dask else None
-        yield replace(Warehouse.of(job, folder, spec), workers=workers)
+        yield DaskWorkerPool(dask, folder, stack)
 
 
 class DaskWorkerPool(WorkerPool):
-    """It starts or connects when the first shard needs it, and ends with `stack`."""
+    """Dask workers that are started, or connected to, when the first shard needs them. They end with `stack`."""
 
     def __init__(self, dask: int | str, folder: Path, stack: ExitStack) -> None:
         self.dask, self.folder, self.stack = dask, folder, stack
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Prefect sends workers the arguments of the stage that they work for. The connection stays here."""
-        return {"dask": self.dask, "folder": self.folder}
 
     def size(self) -> int:
         return len(self._runner.client.nthreads())
@@ -50,8 +43,8 @@ class DaskWorkerPool(WorkerPool):
     def map(self, name: str, work: Callable[[int], R], shards: int) -> list[R]:
         from distributed import KilledWorker
 
-        task, given = stage(run_shard).with_options(name=name), {"work": work, "folder": self.folder}
-        futures: list[Any] = [self._runner.submit(task, given | {"shard": shard}) for shard in range(shards)]
+        shard_task, given = run_shard.with_options(name=name), {"work": work, "folder": self.folder}
+        futures: list[Any] = [self._runner.submit(shard_task, given | {"shard": shard}) for shard in range(shards)]
         try:
             return [future.result() for future in futures]
         except KilledWorker:
@@ -77,7 +70,7 @@ class DaskWorkerPool(WorkerPool):
 
 
 def local_cluster(workers: int, folder: Path) -> dict[str, Any]:
-    """Dask counts mapped files as a worker's memory, so its own limit is off."""
+    """Return the options of a Dask cluster on loopback. Its memory limit is off, since Dask counts mapped files."""
     return {
         "n_workers": workers,
         "threads_per_worker": 1,
@@ -92,8 +85,9 @@ def local_cluster(workers: int, folder: Path) -> dict[str, Any]:
     }
 
 
+@task(cache_policy=NO_CACHE, persist_result=False)
 def run_shard(work: Callable[[int], R], folder: Path, shard: int) -> R:
-    """DuckDB and torch use a worker's cores themselves, so a worker with several threads still runs one shard."""
+    """Run one shard. A worker runs one at a time, since DuckDB and torch already use all its cores."""
     if not folder.is_dir():
         raise UserError(f"A Dask worker cannot see {folder}. Set FMPIPE_SCRATCH to a folder that all hosts share.")
     with _ONE_AT_A_TIME:

@@ -1,12 +1,13 @@
 """The flows that `fmpipe serve` deploys. Prefect's forms show their parameters, described by these docstrings.
 
-Each reads the job file anew, so an edit holds from the next run on. They run the pipeline's flows as plain functions,
-so that their stages are tasks of the run that the user started.
+Stored deployments name this module and these parameters, so keep both. Each flow reads the job file anew, so an edit
+holds from the next run on. Each imports its pipeline when it runs, so that `fmpipe serve` itself needs no torch.
 """
 
 from collections.abc import Callable, Sequence
 from datetime import date
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec
 
@@ -15,19 +16,21 @@ from prefect.client.schemas import FlowRun
 from prefect.runtime import deployment, flow_run
 from pydantic import Field
 
-from fmpipe.flows import comparison, promotion, scoring, training
-from fmpipe.flows import daily as routine
 from fmpipe.flows.artifacts import progress_shown, summarise
-from fmpipe.flows.care import notify, with_care
+from fmpipe.flows.runner import PrefectRunner
 from fmpipe.job import Job, Schedule
+from fmpipe.job.days import check_request
 from fmpipe.job.reading import parse_override, read_job
 from fmpipe.models.catalog import CATALOG, settings_for, with_model
+from fmpipe.pipeline.notifications import notify
+from fmpipe.pipeline.retries import with_retries
 from fmpipe.registry.store import Registry
 from fmpipe.results import PromoteResult, Result, ScoreResult
-from fmpipe.scoring.days import check_request
 from fmpipe.storage.workspace import Workspace
 
 P = ParamSpec("P")
+
+RUNNER = PrefectRunner()
 
 ModelName = StrEnum("ModelName", {name: name for name in CATALOG})  # type: ignore[misc]
 
@@ -42,38 +45,41 @@ def _name() -> str:
     return " ".join(map(str, filter(None, [flow_run.flow_name, deployment.name, *shown])))
 
 
-def _read_or_tell(job_file: str, overrides: Sequence[str], what: str) -> Job:
+def _read_job(job_file: str, overrides: Sequence[str], what: str) -> Job:
     try:
         job = read_job(Path(job_file), dict(map(parse_override, overrides)))
         settings_for(job.model)
-    except Exception as error:  # with no job to say whom to tell, only FMPIPE_WEBHOOK is left
-        notify(Job.model_construct(name=job_file, schedule=Schedule()), "failure", f"{what} failed", [str(error)])
+    except Exception as error:  # without a job, only FMPIPE_WEBHOOK can be notified
+        notify(
+            Job.model_construct(name=job_file, schedule=Schedule()), RUNNER, "failure", f"{what} failed", [str(error)]
+        )
         raise
     return job
 
 
-def _tell_of_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+def _notify_of_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A process that was killed, as for memory, cannot speak for itself. The runner calls this."""
-    job = _read_or_tell(flow_run.parameters["job_file"], flow_run.parameters.get("overrides", ()), flow.name)
-    notify(job, "failure", f"{flow.name} crashed", [state.message or ""])
+    job = _read_job(flow_run.parameters["job_file"], flow_run.parameters.get("overrides", ()), flow.name)
+    notify(job, RUNNER, "failure", f"{flow.name} crashed", [state.message or ""])
 
 
 def deployable(function: Callable[P, None]) -> Flow[P, None]:
-    return flow(flow_run_name=_name, persist_result=False, on_crashed=[_tell_of_crash])(function)
+    return flow(flow_run_name=_name, persist_result=False, on_crashed=[_notify_of_crash])(function)
 
 
 def _perform(
     job_file: str,
     workspace: str,
     overrides: tuple[str, ...],
-    work: Callable[[Job, Path], list[Result]],
-    careful: bool = True,
+    work: Callable[[Job, Workspace], list[Result]],
+    retry: bool = True,
 ) -> None:
     what = flow_run.flow_name or ""
-    job = _read_or_tell(job_file, overrides, what)
+    job = _read_job(job_file, overrides, what)
     registry = Registry(Workspace.at(workspace), job.name)
+    attempt = partial(work, job, registry.workspace)
     with progress_shown():
-        results = with_care(job, what, lambda: work(job, Path(workspace))) if careful else work(job, Path(workspace))
+        results = with_retries(job, RUNNER, what, attempt) if retry else attempt()
     summarise(registry, what, results, _run_of(registry, results[0]))
 
 
@@ -93,17 +99,22 @@ def daily(day: date | None = None, overrides: Overrides = (), job_file: JobFile 
     Args:
         day: The last day to score. Default: that of the run's scheduled time.
     """
-    _perform(job_file, workspace, overrides, lambda job, root: [routine.daily.fn(job, root, day)], careful=False)
+    from fmpipe.pipeline.daily import daily
+
+    # It retries its scoring and its monitoring separately.
+    _perform(job_file, workspace, overrides, lambda job, space: [daily(job, space, day, runner=RUNNER)], retry=False)
 
 
 @deployable
 def retrain(overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = "") -> None:
     """Train a challenger, and promote it if the gate agrees."""
+    from fmpipe.pipeline.promote import promote
+    from fmpipe.pipeline.train import train
 
-    def work(job: Job, root: Path) -> list[Result]:
-        trained, decided = training.train.fn(job, root), promotion.promote.fn(job, root)
+    def work(job: Job, space: Workspace) -> list[Result]:
+        trained, decided = train(job, space, runner=RUNNER), promote(job, space, runner=RUNNER)
         if not decided.promoted:
-            notify(job, "alert", f"version {trained.version} was not promoted", [decided.reason])
+            notify(job, RUNNER, "alert", f"version {trained.version} was not promoted", [decided.reason])
         return [trained, decided]
 
     _perform(job_file, workspace, overrides, work)
@@ -123,9 +134,10 @@ def train(
         model: Default: the job's own.
         as_of: Hide all that was unknown at this midnight.
     """
+    from fmpipe.pipeline.train import train
 
-    def work(job: Job, root: Path) -> list[Result]:
-        return [training.train.fn(with_model(job, str(model)) if model else job, root, as_of)]
+    def work(job: Job, space: Workspace) -> list[Result]:
+        return [train(with_model(job, str(model)) if model else job, space, as_of, RUNNER)]
 
     _perform(job_file, workspace, overrides, work)
 
@@ -139,9 +151,10 @@ def compare(
     Args:
         models: Default: all.
     """
-    _perform(
-        job_file, workspace, overrides, lambda job, root: [comparison.compare.fn(job, root, list(map(str, models)))]
-    )
+    from fmpipe.pipeline.compare import compare
+
+    names = list(map(str, models))
+    _perform(job_file, workspace, overrides, lambda job, space: [compare(job, space, names, runner=RUNNER)])
 
 
 @deployable
@@ -160,10 +173,11 @@ def backfill(
         last_day: The last day to score. Default: the first.
         version: The model version. Default: the champion.
     """
+    from fmpipe.pipeline.score import score
 
-    def work(job: Job, root: Path) -> list[Result]:
+    def work(job: Job, space: Workspace) -> list[Result]:
         check_request(first_day, last_day)
-        return [scoring.score.fn(job, root, first_day, last_day, version)]
+        return [score(job, space, first_day, last_day, version, runner=RUNNER)]
 
     _perform(job_file, workspace, overrides, work)
 
@@ -182,8 +196,10 @@ def promote(
         approve: In manual mode, accept a challenger that passes the gate.
         force_because: A reason to skip the gate. It is recorded on the model version.
     """
+    from fmpipe.pipeline.promote import promote
+
     why = force_because.strip() or None
-    _perform(job_file, workspace, overrides, lambda job, root: [promotion.promote.fn(job, root, None, why, approve)])
+    _perform(job_file, workspace, overrides, lambda job, space: [promote(job, space, None, why, approve, RUNNER)])
 
 
 @deployable
@@ -200,8 +216,9 @@ def rollback(
         steps: How many champions to go back.
         reason: Why. It is recorded on the model versions.
     """
+    from fmpipe.pipeline.promote import rollback
 
-    def work(job: Job, root: Path) -> list[Result]:
-        return [promotion.rollback.fn(job, root, steps, reason or None)]
+    def work(job: Job, space: Workspace) -> list[Result]:
+        return [rollback(job, space, steps, reason or None, RUNNER)]
 
-    _perform(job_file, workspace, overrides, work, careful=False)  # a retry could go back twice
+    _perform(job_file, workspace, overrides, work, retry=False)  # a retry could go back twice

@@ -1,27 +1,42 @@
-"""The public functions. Each mirrors a command, and refuses what it can before Prefect starts."""
+"""One function per command. `fmpipe.__all__` names those that are public.
+
+Each refuses what it can quickly, then starts the Prefect server, and imports its pipeline while that server starts.
+"""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from fmpipe.flows.server.connection import orchestrated
-from fmpipe.inference.devices import check_devices
+from fmpipe.flows.server.connection import start_early
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.days import check_request
 from fmpipe.job.reading import read_job
-from fmpipe.models.catalog import settings_for
-from fmpipe.pipeline.check import preflight
-from fmpipe.results import PromoteResult, RunResult, ScoreResult, TrainResult
-from fmpipe.runtime.errors import UserError
-from fmpipe.scoring.days import check_dated, check_request
-from fmpipe.scoring.score_table import check_table
+from fmpipe.models.catalog import CATALOG, settings_for
+from fmpipe.registry.location import has_store
+from fmpipe.results import (
+    CompareResult,
+    DailyResult,
+    MonitorResult,
+    PromoteResult,
+    RunResult,
+    ScoreResult,
+    TrainResult,
+    TuneResult,
+)
+from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.scoring.score_table import check_table, scored_days, table_of
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.finding import find_files
+
+if TYPE_CHECKING:
+    from fmpipe.registry.store import Registry
 
 JobOrPath = Job | str | Path
 Folder = str | Path | None
 Day = datetime.date | str | None
+R = TypeVar("R")
 
 
 def load_job(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Job:
@@ -36,11 +51,11 @@ def load_job(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Jo
 
 def train(job: JobOrPath, *, as_of: Day = None, workspace: Folder = None) -> TrainResult:
     """Train the job's model and register it as `@challenger`."""
-    space, moment, job = Workspace.at(workspace), parse_day(as_of), trainable(job)
-    with orchestrated(space):
-        from fmpipe.flows import training
+    space, cutoff, job = Workspace.at(workspace), parse_day(as_of), _job(job)
+    _start_training(job, space)
+    from fmpipe.pipeline.train import train
 
-        return training.train(job, space.root, moment)
+    return _run_flow(train, job, space, as_of=cutoff)
 
 
 def promote(
@@ -56,16 +71,13 @@ def promote(
 
     With `promotion.mode = "manual"` it moves only if `approve` is given.
     """
-    space, moment, job = Workspace.at(workspace), parse_day(as_of), _job(job)
+    space, cutoff, job = Workspace.at(workspace), parse_day(as_of), _job(job)
     if force != bool(reason and reason.strip()):
         raise UserError("--force and --reason go together: the reason is recorded on the model version.")
-    from fmpipe.registry.store import Registry
+    _start_with_registry(job, space).challenger()
+    from fmpipe.pipeline.promote import promote
 
-    Registry(space, job.name).challenger()
-    with orchestrated(space):
-        from fmpipe.flows import promotion
-
-        return promotion.promote(job, space.root, moment, reason if force else None, approve)
+    return _run_flow(promote, job, space, as_of=cutoff, forced_because=reason if force else None, approved=approve)
 
 
 def score(
@@ -82,40 +94,114 @@ def score(
     check_request(first, last, parse_day(as_of))
     find_files(job.events.path, "events.path")
     check_table(job, space)
-    from fmpipe.registry.store import Registry
+    _start_with_registry(job, space).resolve(version)
+    from fmpipe.pipeline.score import score
 
-    Registry(space, job.name).resolve(version)
-    with orchestrated(space):
-        from fmpipe.flows import scoring
-
-        return scoring.score(job, space.root, first, last, version, parse_day(as_of))
+    return _run_flow(score, job, space, first=first, last=last, version=version, as_of=parse_day(as_of))
 
 
 def run(
     job: JobOrPath, date: Day = None, until: Day = None, *, as_of: Day = None, workspace: Folder = None
 ) -> RunResult:
     """Train, promote, then score."""
-    space, first, last, moment = Workspace.at(workspace), parse_day(date), parse_day(until), parse_day(as_of)
-    check_request(first, last, moment)
-    job = trainable(job)
-    check_dated(DataSpec.of(job), first)
-    check_table(job, space)
-    with orchestrated(space):
-        from fmpipe.flows import whole
+    from fmpipe.scoring.days import check_dated
+    from fmpipe.warehouse.queries.kinds import kind_of
 
-        return whole.run(job, space.root, first, last, moment)
+    space, first, last, cutoff = Workspace.at(workspace), parse_day(date), parse_day(until), parse_day(as_of)
+    check_request(first, last, cutoff)
+    job = _job(job)
+    check_dated(kind_of(DataSpec.of(job)), first)
+    check_table(job, space)
+    _start_training(job, space)
+    from fmpipe.pipeline.run import run
+
+    return _run_flow(run, job, space, first=first, last=last, as_of=cutoff)
+
+
+def compare(job: Job, models: list[str], as_of: Day, workspace: Workspace) -> CompareResult:
+    if unknown := next((name for name in models if name not in CATALOG), None):
+        raise UserError(f"--models: there is no model '{unknown}'. {suggest(unknown, CATALOG)}")
+    cutoff = parse_day(as_of)
+    _start_training(job, workspace)
+    from fmpipe.pipeline.compare import compare
+
+    return _run_flow(compare, job, workspace, models=models, as_of=cutoff)
+
+
+def tune(job: Job, trials: int | None, minutes: float | None, as_of: Day, workspace: Workspace) -> TuneResult:
+    cutoff = parse_day(as_of)
+    _start_training(job, workspace)
+    from fmpipe.pipeline.tune import tune
+
+    return _run_flow(tune, job, workspace, trials=trials, minutes=minutes, as_of=cutoff)
+
+
+def join(job: Job, workspace: Workspace) -> None:
+    if job.train.hosts == 1:
+        raise UserError("train.hosts is 1, so this job trains on one host and there is nothing to join.")
+    from fmpipe.training import launch
+
+    launch.join(workspace.rendezvous(job.name))
+
+
+def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> PromoteResult:
+    registry = _start_with_registry(job, workspace)
+    from fmpipe.registry.champion_history import check_rollback
+
+    check_rollback(registry, steps)
+    from fmpipe.pipeline.promote import rollback
+
+    return _run_flow(rollback, job, workspace, steps=steps, reason=reason)
+
+
+def daily(job: Job, day: Day, as_of: Day, workspace: Workspace) -> DailyResult:
+    last, cutoff = parse_day(day), parse_day(as_of)
+    check_request(last, None, cutoff)
+    _start_with_registry(job, workspace).resolve(None)
+    from fmpipe.pipeline.daily import daily
+
+    return _run_flow(daily, job, workspace, day=last or cutoff, as_of=cutoff)
+
+
+def monitor(job: Job, as_of: Day, workspace: Workspace) -> MonitorResult:
+    cutoff = parse_day(as_of)
+    _start_with_registry(job, workspace).resolve(None)
+    if not scored_days(table := table_of(job, workspace)):
+        raise UserError(f"'{job.name}' has no scored day to monitor in {table}. Run `fmpipe score` first.")
+    from fmpipe.pipeline.monitor import monitor
+
+    return _run_flow(monitor, job, workspace, as_of=cutoff)
 
 
 def _job(job: JobOrPath) -> Job:
     return job if isinstance(job, Job) else load_job(job)
 
 
-def trainable(job: JobOrPath) -> Job:
-    job = _job(job)
+def _start_training(job: Job, workspace: Workspace) -> None:
+    """Refuse a job that cannot be trained. The server starts before the last check, which has to import torch."""
+    from fmpipe.pipeline.check import preflight
+
     settings_for(job.model)
-    check_devices(job.train)
     preflight(job)
-    return job
+    start_early(workspace)
+    from fmpipe.inference.devices import check_devices
+
+    check_devices(job.train)
+
+
+def _start_with_registry(job: Job, workspace: Workspace) -> "Registry":
+    """Return the job's registry. Without any store the command is about to be refused, and needs no server."""
+    if has_store(workspace):
+        start_early(workspace)
+    from fmpipe.registry.store import Registry
+
+    return Registry(workspace, job.name)
+
+
+def _run_flow(pipeline: Callable[..., R], job: Job, workspace: Workspace, **arguments: Any) -> R:
+    from fmpipe.flows.runner import run_flow
+
+    return run_flow(pipeline, job, workspace, **arguments)
 
 
 def parse_day(day: Day) -> datetime.date | None:

@@ -55,7 +55,7 @@ class PromoteResult(Result):
     reason: str
     rows: int = 0
     metrics: dict[str, Metrics] = {}
-    """By contestant: `challenger`, and `champion` or `constant`."""
+    """By model: `challenger`, and `champion` or `constant`."""
     evidence: dict[str, Any] = {}
     """The gain in the criterion, its interval and confidence over resampled entities, and the rules applied."""
 
@@ -119,9 +119,9 @@ class StatusResult(Result):
 class MonitorResult(Result):
     days: int
     alerts: list[str]
-    """Those that no earlier run has raised."""
+    """The alerts that no earlier run has raised."""
     retrain: bool
-    """Whether they started a retraining."""
+    """Whether the alerts started a retraining."""
     path: Path
     report: Path
     run_id: str
@@ -165,7 +165,7 @@ class TuneResult(Result):
     completed: int
     pruned: int
     failed: int
-    """These three count the trials of earlier runs too."""
+    """Like `completed` and `pruned`, it includes the trials of earlier runs."""
     loss: float
     """The winner's validation log loss or RMSE, or 1 - AUC."""
     settings: dict[str, dict[str, Any]]

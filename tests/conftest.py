@@ -5,6 +5,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from fmpipe.storage.workspace import Workspace
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_servers(tmp_path_factory):
@@ -21,6 +23,12 @@ def _own_servers(tmp_path_factory):
 def workspace(tmp_path_factory):
     """One for all tests that run flows, since each new one starts a Prefect server. Jobs differ by name."""
     return tmp_path_factory.mktemp("work space")
+
+
+@pytest.fixture(scope="session")
+def space(workspace):
+    """The same workspace, for the pipeline's own functions, which need no Prefect server."""
+    return Workspace(workspace)
 
 
 @pytest.fixture

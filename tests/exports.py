@@ -10,6 +10,7 @@ import pandas as pd
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events import loading
+from fmpipe.warehouse.queries.kinds import kind_of
 from tests.logs import job_over, shop
 
 TYPED = shop(rows=300, users=12, messy=False).drop(columns="mood").round({"dwell": 2})
@@ -20,6 +21,7 @@ HEADER, *LINES = CSV.splitlines()
 
 @dataclass
 class Read:
+    spec: DataSpec
     log: loading.EventLog
     rows: pd.DataFrame
     """Every cell that later stages read, by id. Equal rows give equal arrays, and so equal scores."""
@@ -40,12 +42,13 @@ def job_for(folder, content, changes=None):
 def read(folder, content, changes=None, trained=None):
     """As training reads it, or as scoring does with a model that was `trained` on an earlier reading."""
     job = job_for(folder, content, changes)
-    spec = trained.log.spec.reading(job).for_scoring() if trained else DataSpec.of(job)
+    spec = trained.spec.reading(job).for_scoring() if trained else DataSpec.of(job)
     warehouse = Warehouse.of(job, Path(tempfile.mkdtemp(dir=folder)))
-    log = loading.load_events(warehouse, spec)
+    log = loading.load_events(warehouse, kind_of(spec))
     cells = "id, entity, epoch_us(time) AS time, epoch_us(known) AS known, label, COLUMNS('^field_')::VARCHAR"
     with warehouse.connect() as db:
-        return Read(log, db.sql(f"SELECT {cells} FROM events ORDER BY length(id), id").df())
+        rows = db.sql(f"SELECT {cells} FROM events ORDER BY length(id), id").df()
+    return Read(spec.model_copy(update={"cell_formats": log.cell_formats}), log, rows)
 
 
 def csv(log=LOG, **options):

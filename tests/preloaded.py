@@ -12,9 +12,11 @@ telemetry.switch_off()
 _configure_libraries(Workspace(Path("workspace")))
 for name in (
     "fmpipe.cli.app",
-    "fmpipe.operations",
-    "fmpipe.flows.daily",
-    "fmpipe.flows.whole",
+    "fmpipe.api",
+    "fmpipe.flows.runner",
+    "fmpipe.pipeline.check",
+    "fmpipe.pipeline.daily",
+    "fmpipe.pipeline.run",
     "matplotlib.backends.backend_svg",
     "mlflow.store.model_registry.sqlalchemy_store",
     "mlflow.store.tracking.sqlalchemy_store",
@@ -22,6 +24,7 @@ for name in (
     "prefect.task_engine",
     "pytest",
     "torch._dynamo",
+    "torchmetrics",
 ):
     importlib.import_module(name)
 importlib.import_module("sqlalchemy.orm").configure_mappers()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from fmpipe.flows.server.connection import orchestrated
+from fmpipe.flows.server.connection import connected
 from fmpipe.storage.workspace import Workspace
 from tests.logs import shop
 
@@ -37,7 +37,7 @@ def one_server(workspace):
     """Flows of any workspace report to the embedded server of this one. Gives its address."""
     from prefect.settings import get_current_settings
 
-    with orchestrated(Workspace(workspace)):
+    with connected(Workspace(workspace)):
         yield get_current_settings().api.url
 
 

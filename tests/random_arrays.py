@@ -9,7 +9,7 @@ from fmpipe.batches.feed import Feed
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.catalog import fit_objective
 from fmpipe.training.loop import Checkpoints, fit
 
 WINDOW, SLOTS, VALUES, SUMMARIES = 5, (1, 1, 1, 2), 4, 3
@@ -59,13 +59,13 @@ def network_named(name, *, outputs=1, regression=False, **settings):
         outputs=outputs,
         regression=regression,
     )
-    return CATALOG[name](CATALOG[name].settings_class(**settings), sizes)
+    return CATALOG[name].network_class(CATALOG[name].settings_class(**settings), sizes)
 
 
 def trained(
     name, arrays, kind="binary", device="cpu", on_validation=lambda check: None, settings=None, folder=None, **train
 ):
-    objective = Objective.fit(kind, arrays, unit_range=CATALOG[name].unit_range)
+    objective = fit_objective(kind, arrays, unit_range=CATALOG[name].network_class.unit_range)
     network = network_named(name, outputs=objective.outputs, regression=kind == "regression", **settings or {})
     model = Predictor(network.to(device), objective, WINDOW if network.reads_history else 0)
     fit(model, arrays, Train(**{"epochs": 3, "batch_size": 128} | train), on_validation, Checkpoints(folder=folder))

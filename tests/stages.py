@@ -1,4 +1,4 @@
-"""The flows' stages called in order without Prefect or MLflow, for tests that train or score many times."""
+"""Short ways to call the pipeline's own sequences without a workspace, for tests that train or score many times."""
 
 import tempfile
 from dataclasses import dataclass
@@ -7,32 +7,32 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from fmpipe.batches.arrays import Arrays
-from fmpipe.batches.encoding import Encoding
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.scoring.days import every_day, rounds
-from fmpipe.scoring.scorer import score_parts
-from fmpipe.training.trainer import train_bundle
+from fmpipe.job.days import every_day
+from fmpipe.pipeline import prepare as preparing
+from fmpipe.pipeline.fit import fit
+from fmpipe.pipeline.prepare import Dataset
+from fmpipe.scoring.scorer import load_scorer
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events import loading
-from fmpipe.warehouse.events.needed_rows import NeededRows
-from fmpipe.warehouse.features import encoder, vocabulary
-from fmpipe.warehouse.queries import building
 
 
 @dataclass
 class Prepared:
     job: Job
     warehouse: Warehouse
-    log: loading.EventLog
-    splits: building.Splits
-    encoding: Encoding
-    arrays: Arrays
+    dataset: Dataset
 
-    def train(self, **sections):
-        job = Job.model_validate(self.job.model_dump() | sections)
-        return train_bundle(job, self.splits.spec, self.encoding, self.warehouse.arrays)[0]
+    @property
+    def arrays(self):
+        return self.dataset.arrays
+
+    @property
+    def encoding(self):
+        return self.dataset.encoding
+
+    def train(self):
+        return fit(self.job, self.dataset)[0]
 
     def table(self, sql):
         with self.warehouse.connect() as db:
@@ -40,23 +40,21 @@ class Prepared:
 
 
 def prepare(job, as_of=None):
-    warehouse, spec = Warehouse.of(job, _scratch(job)), DataSpec.of(job)
-    log = loading.load_events(warehouse, spec, as_of)
-    splits = building.build_training_queries(warehouse, log.spec)
-    encoding = vocabulary.fit_encoding(warehouse, splits.spec)
-    return Prepared(job, warehouse, log, splits, encoding, encoder.write_arrays(warehouse, encoding))
+    warehouse = Warehouse.of(job, _scratch(job))
+    return Prepared(job, warehouse, preparing.prepare(warehouse, DataSpec.of(job), as_of))
 
 
-def scores(bundle, job, day, *, within=None, as_of=None, whole_log=False):
+def scorer_for(bundle, job, first, as_of=None):
+    spec = bundle.manifest.spec.reading(job)
+    return load_scorer(bundle, 1, spec, Warehouse.of(job, _scratch(job), spec), first, as_of)
+
+
+def scores(bundle, job, day, *, within=None, as_of=None):
     """The scores of `day`, from a run that covers the days `within` (first, last)."""
-    spec = bundle.manifest.spec.reading(job).for_scoring()
-    warehouse = Warehouse.of(job, _scratch(job), spec)
-    needed = None if whole_log else NeededRows.of(bundle.manifest.encoding, within[0] if within else day)
-    loading.load_events(warehouse, spec, as_of, needed)
-    days = next(part for part in rounds(every_day(*within), spec) if day in part) if within else [day]
-    building.build_day_queries(warehouse, spec, days[0], days[-1])
-    encoder.write_arrays(warehouse, bundle.manifest.encoding)
-    return pa.concat_tables(score_parts(bundle, spec, 1, warehouse, day)).to_pandas()
+    if not within:
+        return scorer_for(bundle, job, day, as_of).table(day).to_pandas()
+    batches = scorer_for(bundle, job, within[0], as_of).encode(every_day(*within))
+    return pa.concat_tables(next(batch for batch in batches if day in batch.days).scores(day)).to_pandas()
 
 
 def assert_same(ours, theirs):

@@ -11,10 +11,8 @@ from fmpipe.batches import plans
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG, with_model
-from fmpipe.objectives.metrics import measure
 from fmpipe.runtime.errors import UserError
 from fmpipe.training.stepper import Stepper
-from fmpipe.training.trainer import train_bundle
 from fmpipe.training.tuning import MODEL_CHOICES
 from tests.logs import FORECAST, PLAIN, job_over, shop
 from tests.random_arrays import own, random_arrays, trained
@@ -48,21 +46,20 @@ def prepared(request, tmp_path_factory):
 @every_model
 def test_a_pure_pairwise_interaction_defeats_only_lr(pairwise, name):
     model, rows = trained(name, pairwise, epochs=8, batch_size=64, learning_rate=0.005), pairwise.rows("test")
-    auc = measure(model.objective, model.predict(pairwise, rows), pairwise.truth(rows))["auc"]
+    auc = model.objective.metrics(model.predict(pairwise, rows), pairwise.truth(rows))["auc"]
     assert auc < 0.6 if name == "lr" else auc > 0.95
 
 
 def test_lr_learns_an_additive_rule(tmp_path):
     arrays = random_arrays(tmp_path, queries=3_000, label=lambda a, _: own(a, 1) - own(a, 2) + a.summary[:, 0] > 0)
     model, rows = trained("lr", arrays, epochs=8, learning_rate=0.01), arrays.rows("test")
-    assert measure(model.objective, model.predict(arrays, rows), arrays.truth(rows))["auc"] > 0.97
+    assert model.objective.metrics(model.predict(arrays, rows), arrays.truth(rows))["auc"] > 0.97
 
 
 @every_model
 def test_scores_are_the_same_after_saving_and_loading_and_alone_or_in_a_batch(prepared, tmp_path, name):
     arrays, rows = prepared.arrays, prepared.arrays.rows("test")
-    job, folder = with_model(prepared.job, name), prepared.warehouse.arrays
-    bundle, _ = train_bundle(job, prepared.splits.spec, prepared.encoding, folder)
+    bundle = replace(prepared, job=with_model(prepared.job, name)).train()
     together, loaded = bundle.predictor.predict(arrays, rows), Bundle.load(bundle.save(tmp_path)).predictor
     assert together.std(axis=0).min() > 0
     assert loaded.predict(arrays, rows).tolist() == together.tolist()

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.job.days import check_request
 from fmpipe.runtime.errors import UserError
-from fmpipe.scoring.days import check_request
 from tests.exports import LOG, TYPED, assert_alike, csv, dated, job_for, read, with_times
 from tests.logs import PLAIN
 

@@ -96,7 +96,7 @@ def test_models_lists_the_catalog_with_its_settings():
 
 @pytest.mark.parametrize(
     ("module", "unwanted"),
-    [("fmpipe.cli.app", "torch pydantic duckdb prefect mlflow"), ("fmpipe.training.trainer", "duckdb prefect mlflow")],
+    [("fmpipe.cli.app", "torch pydantic duckdb prefect mlflow"), ("fmpipe.training.launch", "duckdb prefect mlflow")],
 )
 def test_heavy_libraries_load_only_where_they_are_needed(module, unwanted):
     code = f"import sys, {module}; print(*sys.modules)"

@@ -4,8 +4,10 @@ import tomllib
 import pytest
 
 import fmpipe
-from fmpipe import operations
+from fmpipe import api
 from fmpipe.models.catalog import with_model
+from fmpipe.pipeline.train import train
+from fmpipe.pipeline.tune import tune
 from fmpipe.registry.store import Registry
 from fmpipe.reports.views import render
 from fmpipe.storage.workspace import Workspace
@@ -15,7 +17,7 @@ from tests.logs import DAY, job_over, shop, with_candidates
 def test_compare_ranks_by_validation_survives_a_failure_and_registers_the_winner(workspace, tmp_path):
     changes = {"name": "Many_models", "train.epochs": 3, "model.fusion_heads": 7} | with_candidates(tmp_path)
     job, space = job_over(tmp_path, shop(), changes), Workspace(workspace)
-    result = operations.compare(job, ["lr", "finalmlp", "fnn", "deepfm"], None, space)
+    result = api.compare(job, ["lr", "finalmlp", "fnn", "deepfm"], None, space)
     losses = [standing.metrics.valid["log_loss"] for standing in result.leaderboard]
     assert (len(losses), losses, list(result.failed)) == (3, sorted(losses), ["finalmlp"])
     assert "multiples of fusion_heads" in render(result)[2]
@@ -31,13 +33,13 @@ def test_compare_ranks_by_validation_survives_a_failure_and_registers_the_winner
     assert fmpipe.score(job, DAY, version=result.version, workspace=workspace).rows > 0
 
 
-def test_tune_resumes_prunes_and_prints_settings_that_repeat_its_result(workspace, tmp_path):
+def test_tune_resumes_prunes_and_prints_settings_that_repeat_its_result(space, tmp_path):
     changes = {"name": "tuned", "model.name": "deepfm", "train.epochs": 2, "train.learning_rate": 1e-5}
-    job, space = job_over(tmp_path, shop(), changes | {"features.summaries": False}), Workspace(workspace)
-    first = operations.tune(job, None, 0.0, None, space)
+    job = job_over(tmp_path, shop(), changes | {"features.summaries": False})
+    first = tune(job, space, minutes=0.0)
     assert (first.completed, first.toml) == (1, "")
-    more = operations.tune(job, 11, None, None, space)
+    more = tune(job, space, trials=11)
     assert (more.completed + more.pruned, more.pruned > 0, more.loss < first.loss) == (12, True, True)
     keys = tomllib.loads(render(more)[0])
-    again = fmpipe.train(with_model(job, "deepfm", keys["model"]["deepfm"], keys["train"]), workspace=workspace)
+    again = train(with_model(job, "deepfm", keys["model"]["deepfm"], keys["train"]), space)
     assert again.metrics.valid["log_loss"] == pytest.approx(more.loss)

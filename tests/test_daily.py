@@ -9,13 +9,17 @@ import pytest
 from sklearn.metrics import log_loss
 
 import fmpipe
-from fmpipe import operations
+from fmpipe import api
 from fmpipe.job.schedule_times import day_of, last_scheduled_time
+from fmpipe.pipeline.daily import daily as run_daily
+from fmpipe.pipeline.monitor import monitor
+from fmpipe.pipeline.promote import promote
+from fmpipe.pipeline.score import score
 from fmpipe.pipeline.status import status
+from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.arrival import NotArrived
 from fmpipe.scoring.score_table import day_file, scored_days
-from fmpipe.storage.workspace import Workspace
 from tests.logs import FORECAST, job_over, pending, shop
 
 LOG = shop(users=120, rows=8_000, messy=False)
@@ -38,11 +42,11 @@ def day(offset):
 
 
 @pytest.fixture(scope="module")
-def space(workspace, tmp_path_factory):
+def space(space, tmp_path_factory):
     job = job_over(tmp_path_factory.mktemp("berlin"), LOG, BERLIN)
-    fmpipe.train(job, workspace=workspace)
-    fmpipe.promote(job, workspace=workspace)
-    return Workspace(workspace)
+    train(job, space)
+    promote(job, space)
+    return space
 
 
 @pytest.fixture
@@ -50,9 +54,9 @@ def daily(space, tmp_path, hook):
     shutil.rmtree(space.scores("berlin"), ignore_errors=True)
     space.monitoring_table("berlin").unlink(missing_ok=True)
 
-    def run(offset, log=LOG, changes=None, as_of=None):
+    def run(offset, log=LOG, changes=None, as_of=None, with_prefect=False):
         job = job_over(tmp_path, log, BERLIN | {"schedule.webhook": hook.url} | (changes or {}))
-        return operations.daily(job, day(offset), as_of, space)
+        return api.daily(job, day(offset), as_of, space) if with_prefect else run_daily(job, space, day(offset), as_of)
 
     return run
 
@@ -84,7 +88,7 @@ def test_data_that_has_not_arrived_is_retried_then_fails_and_an_empty_day_is_wri
 ):
     daily(-1)
     with pytest.raises(NotArrived, match="2024-04-01 has not arrived: the newest event is of 2024-03-31 23:00"):
-        daily(1, LOG[DAYS <= CHANGE], {"schedule.retries": 2, "schedule.retry_seconds": 0.01})
+        daily(1, LOG[DAYS <= CHANGE], {"schedule.retries": 2, "schedule.retry_seconds": 0.01}, with_prefect=True)
     assert (caplog.text.count("Retry "), [message["kind"] for message in hook.messages]) == (2, ["failure"])
     assert scored_days(space.scores("berlin")) == [day(-1), day(0)]
     assert daily(1, LOG[day(1) != DAYS]).rows == 0
@@ -113,43 +117,43 @@ def test_late_rows_are_noticed_and_redone_but_outcomes_that_come_in_time_are_not
     ],
 )
 def test_a_failed_check_leaves_the_day_as_it_was(space, tmp_path, cells, bounds, message):
-    file = day_file(fmpipe.score(job_over(tmp_path, LOG, BERLIN), CHANGE, workspace=space.root).path, CHANGE)
+    file = day_file(score(job_over(tmp_path, LOG, BERLIN), space, CHANGE).path, CHANGE)
     before = file.read_bytes()
     with pytest.raises(fmpipe.UserError, match=message):
-        fmpipe.score(job_over(tmp_path, LOG.assign(**cells), BERLIN | bounds), CHANGE, workspace=space.root)
+        score(job_over(tmp_path, LOG.assign(**cells), BERLIN | bounds), space, CHANGE)
     assert file.read_bytes() == before
 
 
 def test_a_users_mistake_is_not_retried(daily, hook, caplog):
     with pytest.raises(fmpipe.UserError, match="no column 'price'"):
-        daily(0, LOG.drop(columns="price"), {"schedule.retries": 3, "schedule.retry_seconds": 0.01})
+        daily(0, LOG.drop(columns="price"), {"schedule.retries": 3, "schedule.retry_seconds": 0.01}, with_prefect=True)
     assert ("Retry " in caplog.text, "no column 'price'" in hook.messages[0]["text"]) == (False, True)
 
 
 def test_a_failure_goes_to_a_notification_block_too(daily, space, hook):
     from prefect.blocks.notifications import CustomWebhookNotificationBlock
 
-    from fmpipe.flows.server.connection import orchestrated
+    from fmpipe.flows.server.connection import connected
 
-    with orchestrated(space):
+    with connected(space):
         block = CustomWebhookNotificationBlock(name="oncall", url=hook.url, json_data={"subject": "{{subject}}"})
         block.save("oncall")
     with pytest.raises(NotArrived):
-        daily(400, changes={"schedule.notify": "custom-webhook/oncall", "schedule.webhook": None})
+        daily(400, changes={"schedule.notify": "custom-webhook/oncall", "schedule.webhook": None}, with_prefect=True)
     assert hook.messages == [{"subject": "berlin: daily scoring failed"}]
 
 
 def test_a_forecast_needs_the_day_before_and_is_measured_once_its_horizon_is_over(space, tmp_path):
     changes = BERLIN | FORECAST | {"name": "berlin-forecast", "target.every": "1 day"}
     job = job_over(tmp_path, LOG, changes)
-    fmpipe.train(job, workspace=space.root)
-    fmpipe.promote(job, force=True, reason="a test", workspace=space.root)
+    train(job, space)
+    promote(job, space, forced_because="a test")
     job = job_over(tmp_path, LOG[DAYS <= CHANGE], changes)
-    assert operations.daily(job, day(1), None, space).rows > 0
+    assert run_daily(job, space, day(1)).rows > 0
     with pytest.raises(NotArrived):
-        operations.daily(job, day(2), None, space)
-    operations.daily(job_over(tmp_path, None, changes | {"schedule.allowed_lag": "3 days"}), day(2), None, space)
-    monitoring_table = pd.read_parquet(operations.monitor(job_over(tmp_path, LOG, changes), day(4), space).path)
+        run_daily(job, space, day(2))
+    run_daily(job_over(tmp_path, None, changes | {"schedule.allowed_lag": "3 days"}), space, day(2))
+    monitoring_table = pd.read_parquet(monitor(job_over(tmp_path, LOG, changes), space, day(4)).path)
     found = pd.read_parquet(day_file(space.scores(job.name), day(1)))
     clicked = found["user"].isin(
         LOG["user"][DAYS.between(day(1), day(3)) & LOG["clicked"] & (LOG["known"].dt.date < day(4))]
@@ -186,8 +190,8 @@ def test_the_day_of_a_slot_is_local_through_clock_changes(tmp_path, now, slot, d
 
 def test_scores_are_overdue_once_the_grace_after_a_slot_has_passed(daily, space, tmp_path):
     daily(0)
-    job, registry = job_over(tmp_path, None, BERLIN), Registry(space, "berlin")
-    assert [status(job, registry, datetime(2024, 4, 1, hour, 30, tzinfo=UTC)).overdue for hour in (3, 4)] == [
+    job = job_over(tmp_path, None, BERLIN)
+    assert [status(job, space, datetime(2024, 4, 1, hour, 30, tzinfo=UTC)).overdue for hour in (3, 4)] == [
         False,
         True,
     ]

@@ -43,9 +43,9 @@ def scored(job, workspace):
     return pd.read_parquet(day_file(fmpipe.score(job, DAY, version=1, workspace=workspace).path, DAY))
 
 
-@pytest.mark.parametrize("task", [{}, FORECAST], ids=["events", "forecast"])
-def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, task):
-    changes = task | {"name": f"dask-{len(task)}"}
+@pytest.mark.parametrize("kind", [{}, FORECAST], ids=["events", "forecast"])
+def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, kind):
+    changes = kind | {"name": f"dask-{len(kind)}"}
     alone, spread = job_over(tmp_path, LOG, changes), job_over(tmp_path, LOG, changes | {"resources.dask": scheduler})
     fmpipe.train(spread, workspace=workspace)
     (folder,) = Workspace(workspace).cache(spread.name).glob("train/*/arrays")

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import fmpipe
+from fmpipe.pipeline.run import run
 
 
 @pytest.fixture(scope="module")
@@ -18,23 +19,21 @@ def examples(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "columns", "decisive"),
     [
-        ("churn", ["customer", "score", "reasons"], None),
+        ("churn", ["customer", "score", "reasons"], "CHURN"),
         ("click", ["impression", "customer", "shown_at", "score"], "topic"),
         ("top_k", ["customer", "offer", "rank", "score"], "topic"),
     ],
 )
-def test_an_example_learns_and_writes_its_table(examples, workspace, name, columns, decisive):
-    result = fmpipe.run(
-        fmpipe.load_job(examples / f"{name}.toml", {"train.ensemble": 1, "train.epochs": 2}), workspace=workspace
-    )
+def test_an_example_learns_and_writes_its_table(examples, space, name, columns, decisive):
+    result = run(fmpipe.load_job(examples / f"{name}.toml", {"train.ensemble": 1, "train.epochs": 2}), space)
     assert result.train.metrics.test["auc"] > 0.7
     assert result.train.warnings == []
-    assert decisive in (None, next(iter(result.train.importance)))
+    assert next(iter(result.train.importance)) == decisive
     assert list(pd.read_parquet(result.score.path)) == [*columns, "model_version", "score_date"]
 
 
-def test_the_bars_recipe_learns_a_plain_table(examples, workspace):
+def test_the_bars_recipe_learns_a_plain_table(examples, space):
     small = {"train.batch_size": 512, "train.embedding_l2": 1e-3, "model.deep_sizes": [64, 64]}
-    result = fmpipe.run(fmpipe.load_job(examples / "bars.toml", small), workspace=workspace)
+    result = run(fmpipe.load_job(examples / "bars.toml", small), space)
     assert result.train.metrics.test["auc"] > 0.7
     assert list(pd.read_parquet(result.score.path)) == ["row_number", "score", "model_version"]

@@ -16,7 +16,7 @@ def test_the_column_that_decides_the_label_is_most_important_and_each_rows_first
     changes = {"features": {"categorical": ["item"], "numeric": ["noise"]}, "train.epochs": 3, "output.reasons": 2}
     prepared = prepare(job_over(tmp_path, log, changes))
     bundle = prepared.train()
-    importance = evaluate(bundle, prepared.arrays).profile.importance
+    importance = evaluate(bundle, prepared.arrays).drift.importance
     assert next(iter(importance)) == "item"
     assert importance["item"] > 10 * abs(importance["noise"])
     found = scores(bundle, prepared.job, DAY).merge(log, on="id")
@@ -34,4 +34,4 @@ def test_only_a_visible_column_that_gives_the_label_away_is_named(tmp_path, kind
         "features": features | {"min_count": 1, "summaries": False},
     }
     prepared = prepare(job_over(tmp_path, log, changes))
-    assert [warning.split("'")[1] for warning in leak_warnings(kind, prepared.encoding, prepared.arrays)] == ["echo"]
+    assert [warning.split("'")[1] for warning in leak_warnings(prepared.encoding, prepared.arrays)] == ["echo"]

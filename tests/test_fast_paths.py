@@ -20,10 +20,10 @@ from fmpipe.job import Train
 from fmpipe.layers import llama
 from fmpipe.layers.dense import RMSNorm
 from fmpipe.layers.fm import FieldEmbedding, pair_interactions
-from fmpipe.layers.lstm import AttentionPool, LSTMSettings, Recurrence
+from fmpipe.layers.lstm import AttentionPool, Recurrence
+from fmpipe.layers.settings import LSTMSettings
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.metrics import measure
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.catalog import fit_objective
 from fmpipe.runtime.errors import UserError
 from fmpipe.training import optimiser
 from fmpipe.training.dropout import FieldDropout
@@ -106,7 +106,9 @@ def test_scoring_with_all_its_shortcuts_equals_each_query_through_the_training_p
     model, rows = trained(name, arrays, epochs=1), np.arange(120)
     start = np.maximum(arrays.start(rows), arrays.end[rows] - WINDOW)
     alone = [model.network.eval()(gather(arrays, plans.Plan(rows[[n]], np.array([1]), start[[n]]))) for n in rows]
-    assert model.predict(arrays, rows) == pytest.approx(model.objective.link(torch.cat(alone).detach()), abs=1e-5)
+    assert model.predict(arrays, rows) == pytest.approx(
+        model.objective.predictions(torch.cat(alone).detach()), abs=1e-5
+    )
 
 
 def gradients_of_the_loss(network, batch):
@@ -139,7 +141,7 @@ def test_batches_prepared_ahead_keep_their_order():
 
 
 def after_steps(network, arrays, steps, **train):
-    model = Predictor(copy.deepcopy(network), Objective.fit("binary", arrays), 0)
+    model = Predictor(copy.deepcopy(network), fit_objective("binary", arrays), 0)
     stepper = Stepper(model, arrays, Train(batch_size=32, **train))
     torch.manual_seed(0)
     deque(stepper.run(islice(stepper.epoch(0), steps)))
@@ -164,7 +166,7 @@ def test_updates_by_row_learn_as_well_as_dense_ones(tmp_path, monkeypatch):
     for limit in (optimiser.LARGE_TABLE, 10):
         monkeypatch.setattr(optimiser, "LARGE_TABLE", limit)
         model, rows = trained("deepfm", arrays, epochs=8), arrays.rows("test")
-        losses.append(measure(model.objective, model.predict(arrays, rows), arrays.truth(rows))["log_loss"])
+        losses.append(model.objective.metrics(model.predict(arrays, rows), arrays.truth(rows))["log_loss"])
     assert model.network.embed.table.sparse
     assert losses[1] < losses[0] + 0.02 < 0.48
 
@@ -176,7 +178,7 @@ def test_no_model_asks_the_device_for_a_value(arrays, name):
     layout = each(Layout.of(arrays, first_plan(arrays, WINDOW * network.reads_history)), lambda part: part.to(meta))
     batch = each(Tables.of(arrays), lambda table: table.to(meta)).gather(layout)
     raw = network(FieldDropout(arrays, arrays.rows("train"), 0.1, meta)(batch))
-    Objective.fit("binary", arrays).losses(raw, batch.label).sum().backward()
+    fit_objective("binary", arrays).losses(raw, batch.label).sum().backward()
     assert all(weight.grad.is_meta for weight in network.parameters())
 
 

@@ -13,7 +13,7 @@ import pytest
 from mlflow import MlflowClient
 
 import fmpipe
-from fmpipe import operations
+from fmpipe import api
 from fmpipe.batches.arrays import Arrays
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import Registry
@@ -140,7 +140,7 @@ def test_a_damaged_model_does_not_score_and_does_not_become_the_champion(victim,
     for attempt in (
         lambda: fmpipe.score(job, DAYS[0], version=1, workspace=copy.root),
         lambda: fmpipe.promote(job, force=True, reason="a test", workspace=copy.root),
-        lambda: operations.rollback(job, 1, None, copy),
+        lambda: api.rollback(job, 1, None, copy),
     ):
         with publishing_nothing(copy), pytest.raises(Damaged, match=r"Version 1 .* weights\.safetensors is not as"):
             attempt()

@@ -76,7 +76,7 @@ def test_a_day_without_events_is_empty_a_day_past_the_log_refused_and_gaps_are_s
     job = job_over(tmp_path, LOG[LOG["at"].dt.date != day])
     assert fmpipe.score(job, day, workspace=workspace).rows == 0
     assert pq.read_schema(day_file(ran[1].score.path, day)) == pq.read_schema(day_file(ran[1].score.path, DAY))
-    assert status(job, registry(workspace, "shop")).gaps == [day + timedelta(1), day + timedelta(2)]
+    assert status(job, Workspace(workspace)).gaps == [day + timedelta(1), day + timedelta(2)]
     with pytest.raises(fmpipe.UserError, match="the events run from 2024-03-01 to 2024-04-19"):
         fmpipe.score(job, "2024-04-20", workspace=workspace)
 
@@ -121,7 +121,7 @@ for name, day, folder in json.loads(sys.argv[1]):
 
 
 def test_the_pyfunc_model_in_a_fresh_process_gives_the_batch_scores(workspace, tmp_path):
-    tasks = {
+    kinds = {
         "classes": ({"target.kind": "multiclass", "target.column": "mood", "model.name": "fm_llama"}, str(DAY)),
         "number": (
             {"target.kind": "regression", "target.column": "dwell", "model.name": "fm_lstm_reference"},
@@ -132,13 +132,13 @@ def test_the_pyfunc_model_in_a_fresh_process_gives_the_batch_scores(workspace, t
         "plain": (PLAIN, None),
     }
     written = {}
-    for name, (changes, day) in tasks.items():
+    for name, (changes, day) in kinds.items():
         job = job_over(tmp_path / name, shop(messy=False), {"name": name} | changes)
         fmpipe.train(job, workspace=workspace)
         fmpipe.promote(job, force=True, reason="a test", workspace=workspace)
         scored = fmpipe.score(job, day, workspace=workspace)
         written[name] = pq.ParquetFile(day_file(scored.path, min(scored.dates, default=None))).read()
-    requests = json.dumps([(name, day, str(tmp_path / name)) for name, (_, day) in tasks.items()])
+    requests = json.dumps([(name, day, str(tmp_path / name)) for name, (_, day) in kinds.items()])
     elsewhere = os.environ | {"MLFLOW_TRACKING_URI": registry(workspace, "any").uri, "TZ": "Pacific/Auckland"}
     subprocess.run([sys.executable, "-c", PREDICT, requests], cwd=tmp_path, env=elsewhere, check=True)
     for name, table in written.items():

@@ -57,8 +57,8 @@ def test_a_null_aggregate_is_filled_with_a_warning_or_skipped(tmp_path):
     filled, skipped = forecast(tmp_path, spend), forecast(tmp_path, spend | {"target.when_null": "skip"})
     found = labels(filled)
     assert found["label"].tolist() == pytest.approx([horizon(query)["price"].sum() for query in found.itertuples()])
-    assert f"null for {(found['label'] == 0).sum()} horizons" in filled.splits.warnings[0]
-    assert (len(labels(skipped)), skipped.splits.warnings) == ((found["label"] > 0).sum(), [])
+    assert f"null for {(found['label'] == 0).sum()} horizons" in filled.dataset.warnings[0]
+    assert (len(labels(skipped)), skipped.dataset.warnings) == ((found["label"] > 0).sum(), [])
 
 
 def test_the_next_category_has_a_class_for_no_event(tmp_path):
@@ -76,7 +76,7 @@ def test_an_aggregate_over_a_csv_file_sees_numeric_features_as_numbers(tmp_path)
 
 
 def test_the_default_split_leaves_room_for_the_horizon(tmp_path):
-    rows = forecast(tmp_path, {"split": {}, "target.horizon": "10 days"}).splits.rows
+    rows = forecast(tmp_path, {"split": {}, "target.horizon": "10 days"}).dataset.rows
     assert min(rows.valid, rows.test) > 20
 
 

@@ -12,8 +12,7 @@ from fmpipe.batches import feed, plans
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.metrics import measure
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.catalog import fit_objective
 from fmpipe.runtime.errors import UserError
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import WINDOW, gather, network_named, own, random_arrays, trained, without_dropout
@@ -30,7 +29,7 @@ def arrays(tmp_path_factory):
 
 def stepper_of(name, arrays, **train):
     network = without_dropout(network_named(name)).to(GPU)
-    model = Predictor(network, Objective.fit("binary", arrays), WINDOW * network.reads_history)
+    model = Predictor(network, fit_objective("binary", arrays), WINDOW * network.reads_history)
     return Stepper(model, arrays, Train(batch_size=128, field_dropout=0, **train))
 
 
@@ -39,7 +38,7 @@ def test_a_model_learns_on_the_gpu_and_scores_the_same_on_the_cpu(arrays, name):
     model, rows = trained(name, arrays, device="cuda", learning_rate=0.01), arrays.rows("test")
     on_gpu, on_cpu = model.predict(arrays, rows), replace(model, network=network_named(name))
     on_cpu.network.load_state_dict(model.network.state_dict())
-    assert measure(model.objective, on_gpu, arrays.truth(rows))["auc"] > 0.95
+    assert model.objective.metrics(on_gpu, arrays.truth(rows))["auc"] > 0.95
     assert on_cpu.predict(arrays, rows) == pytest.approx(on_gpu, abs=1e-4)
 
 

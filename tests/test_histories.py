@@ -8,6 +8,7 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events import loading
+from fmpipe.warehouse.queries.kinds import kind_of
 from tests.logs import job_over, shop
 from tests.stages import prepare
 
@@ -71,7 +72,7 @@ def test_a_query_never_has_its_own_outcomes_or_label(prepared):
 def test_a_label_counts_only_if_it_was_known_before_the_next_split(prepared):
     final = shop().dropna(subset="known").sort_values("known").drop_duplicates("id", keep="last")
     valid, test = pd.Timestamp("2024-04-01"), pd.Timestamp("2024-04-10")
-    assert prepared.splits.rows.model_dump() == {
+    assert prepared.dataset.rows.model_dump() == {
         "train": (final["known"] < valid).sum(),
         "valid": ((final["at"] >= valid) & (final["known"] < test)).sum(),
         "test": (final["at"] >= test).sum(),
@@ -80,7 +81,7 @@ def test_a_label_counts_only_if_it_was_known_before_the_next_split(prepared):
 
 @pytest.mark.parametrize(("split", "days"), [({}, (5, 5)), ({"valid_days": 7, "test_days": 3}, (7, 3))])
 def test_relative_splits_count_back_from_the_newest_label(tmp_path, split, days):
-    found = prepare(job_over(tmp_path, shop(), {"split": split, "features.summaries": False})).splits.spec.split
+    found = prepare(job_over(tmp_path, shop(), {"split": split, "features.summaries": False})).dataset.spec.split
     end = pd.Timestamp("2024-04-20", tz="UTC")
     assert (found.valid_from, found.test_from) == (end - pd.Timedelta(days=sum(days)), end - pd.Timedelta(days=days[1]))
 
@@ -106,7 +107,7 @@ def test_summary_spans_follow_the_pace_of_the_log(tmp_path):
 
 def load(tmp_path, log):
     job = job_over(tmp_path, log)
-    return loading.load_events(Warehouse.of(job, tmp_path / "scratch"), DataSpec.of(job))
+    return loading.load_events(Warehouse.of(job, tmp_path / "scratch"), kind_of(DataSpec.of(job)))
 
 
 def test_rows_without_entity_or_time_are_counted_and_set_aside(tmp_path):

@@ -8,8 +8,7 @@ from sklearn import metrics
 
 from fmpipe.batches.arrays import Truth
 from fmpipe.evaluation.bootstrap import intervals
-from fmpipe.objectives.metrics import measure
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.catalog import OBJECTIVES
 
 ROWS = 600
 
@@ -19,12 +18,12 @@ def truth_of(labels, weight, group):
 
 
 def objective_of(kind, outputs):
-    return Objective(kind=kind, constant=[0.5] * outputs, offset=[0.0] * outputs)
+    return OBJECTIVES[kind](kind=kind, constant=[0.5] * outputs, offset=[0.0] * outputs)
 
 
 def measured(kind, predictions, truth):
     predictions = predictions.reshape(len(truth.label), -1)
-    return measure(objective_of(kind, predictions.shape[1]), predictions, truth)
+    return objective_of(kind, predictions.shape[1]).metrics(predictions, truth)
 
 
 @pytest.fixture(params=range(3))

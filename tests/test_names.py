@@ -1,6 +1,7 @@
 """Users' names and values, from their files through a real training to the scores."""
 
 from dataclasses import fields
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import fmpipe
-from fmpipe import operations
 from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN
 from fmpipe.pipeline.check import preflight
+from fmpipe.pipeline.monitor import monitor
+from fmpipe.pipeline.promote import promote
+from fmpipe.pipeline.score import score
+from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.score_table import day_file
-from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.features.coding import encode
 from tests.exports import LOG, TYPED, csv, dated, job_for
 from tests.logs import DAY, shop
@@ -44,33 +46,33 @@ CHANGES = {
 }
 
 
-def test_odd_names_paths_and_ids_stay_text_through_training_scoring_and_monitoring(workspace, tmp_path):
+def test_odd_names_paths_and_ids_stay_text_through_training_scoring_and_monitoring(space, tmp_path):
     log = shop(users=len(IDS), messy=False)
     log = log.assign(user=[IDS[user] for user in log["user"]]).rename(columns=NAMES)
     (folder := tmp_path / 'it\'s "数据" [1] order by').mkdir()
     job = job_for(folder, {"log [2].csv": csv(log)}, CHANGES)
-    trained = fmpipe.train(job, workspace=workspace)
-    fmpipe.promote(job, force=True, reason="the only one", workspace=workspace)
-    file = day_file(fmpipe.score(job, DAY, workspace=workspace).path, DAY)
+    trained = train(job, space)
+    promote(job, space, forced_because="the only one")
+    file = day_file(score(job, space, DAY).path, DAY)
     clean, day = pd.read_parquet(file), log[log["a t"].dt.date == DAY]
     assert list(clean) == ["id", "select", "a t", "score", "model_version"]
     assert dict(zip(clean["id"].astype(int), clean["select"], strict=True)) == day["select"].to_dict()
     assert (set(clean["select"]), clean["score"].between(0, 1).all()) == (set(IDS), True)
 
-    monitored = operations.monitor(job, None, Workspace(workspace))
-    assert Registry(Workspace(workspace), job.name).client.get_run(monitored.run_id).data.metrics
+    monitored = monitor(job, space, None)
+    assert Registry(space, job.name).client.get_run(monitored.run_id).data.metrics
     assert {"score", NAMES["item"]} <= set(trained.importance)
     assert "&lt;b&gt;it" in trained.report.read_text()
     assert not any("<b>it" in report.read_text() for report in (trained.report, monitored.report))
 
     options = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y %H:%M", "lineterminator": "\r\n"}
     files = {"1.csv": "Export\n" + csv(log[::2], **options), "2.csv": csv(log[1::2], **options)}
-    fmpipe.score(job_for(folder, files, CHANGES), DAY, workspace=workspace)
+    score(job_for(folder, files, CHANGES), space, DAY)
     np.testing.assert_allclose(pq.read_table(file)["score"], clean["score"], atol=1e-5)
 
     written, files["2.csv"] = file.read_bytes(), csv(log[1::2].drop(columns="score"))
     with pytest.raises(UserError, match=r"2\.csv has no column 'score'"):
-        fmpipe.score(job_for(folder, files, CHANGES), DAY, "2024-04-16", workspace=workspace)
+        score(job_for(folder, files, CHANGES), space, DAY, DAY + timedelta(1))
     assert (list(file.parent.parent.rglob("*.parquet")), file.read_bytes()) == ([file], written)
 
 

@@ -1,4 +1,4 @@
-"""A score depends on its query, on what that query may see, and on the model. On nothing else, for any task."""
+"""A score depends on its query, on what that query may see, and on the model. On nothing else, for any kind."""
 
 from datetime import timedelta
 
@@ -16,10 +16,10 @@ SIDE_JOIN = """
 
 
 class Case:
-    """A model for one task, with summaries and a side table whose values change."""
+    """A model for one kind, with summaries and a side table whose values change."""
 
-    def __init__(self, task, folder):
-        self.task, self.folder = task, folder
+    def __init__(self, kind, folder):
+        self.kind, self.folder = kind, folder
         random = np.random.default_rng(0)
         since = START + pd.to_timedelta(random.choice(50 * 24, 300, replace=False), unit="h")
         self.tiers = pd.DataFrame(
@@ -35,7 +35,7 @@ class Case:
             "event": {"target.as_of": "event", "model.name": "fm_llama"},
             "forecast": FORECAST,
             "candidates": with_candidates(self.folder, from_last_event="tier"),
-        }[self.task]
+        }[self.kind]
         side = {"events.sql": self.folder / "join.sql", "events.tables": {"tiers": self.folder / "tiers.parquet"}}
         return job_over(self.folder, log, changes | side | {"features.categorical": ["item", "tier"]} | more)
 
@@ -51,10 +51,10 @@ def case(request, tmp_path_factory):
 def moment_and_rows(case, log):
     """A moment of the day, and the ids of the events that are asked about at it."""
     today = log[log["at"].dt.date == DAY]
-    if case.task == "event":
+    if case.kind == "event":
         moment = today["at"].mode()[0]
         return moment, today["id"][today["at"] == moment]
-    return MIDNIGHT, today["id"] if case.task == "day" else today["id"][:0]
+    return MIDNIGHT, today["id"] if case.kind == "day" else today["id"][:0]
 
 
 def of_rows(table, ids):
@@ -72,7 +72,7 @@ def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(case, see
     changed.loc[unknown & ~own, ["item", "price"]] = ["a", 77.0]
     deleted = log[~unknown | own | (random.random(len(log)) < 0.2)]
     # An event's own fields include the side table's values up to its time.
-    later = case.tiers["since"] >= (MIDNIGHT + pd.Timedelta(days=1) if case.task == "day" else moment)
+    later = case.tiers["since"] >= (MIDNIGHT + pd.Timedelta(days=1) if case.kind == "day" else moment)
     expected = of_rows(case.scores(log), ids)
     assert_same(of_rows(case.scores(changed, case.tiers.assign(tier=case.tiers["tier"] + later)), ids), expected)
     assert_same(of_rows(case.scores(deleted, case.tiers[~later]), ids), expected)
@@ -103,7 +103,7 @@ def test_a_midnight_snapshot_scores_as_the_backfill_does(case):
     snapshot = pd.concat([log[~unknown], pending(log[unknown & (log["at"].dt.date <= DAY)])])
     live, replayed, backfilled = case.scores(snapshot), case.scores(log, as_of=DAY), case.scores(log)
     assert_same(replayed, live)
-    if case.task != "event":  # whose queries do see the day's earlier outcomes
+    if case.kind != "event":  # whose queries do see the day's earlier outcomes
         assert_same(live, backfilled)
 
 

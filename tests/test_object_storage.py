@@ -16,14 +16,14 @@ import pandas as pd
 import pytest
 
 import fmpipe
-from fmpipe import operations
-from fmpipe.pipeline import check
+from fmpipe.pipeline.check import preflight
+from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.status import status
-from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.scoring.arrival import NotArrived
 from fmpipe.scoring.score_table import day_file, scored_days
 from fmpipe.starter.command import init
+from fmpipe.storage.files import local_file, open_binary, replacing
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.finding import find_files
 from tests import exports
@@ -85,14 +85,14 @@ def test_daily_runs_find_markers_gaps_late_data_and_quality_in_s3(site, folder):
     keys = {"events.path": folder / "log", "output.path": folder / "out", "schedule.marker": folder / "{date}.done"}
     job = fmpipe.load_job(site.job, keys | {"schedule.redo_late": True})
     put(folder, {"log/1.parquet": log, f"{DAY}.done": b"", f"{last}.done": b""})
-    first = operations.daily(job, DAY, None, space)
+    first = daily(job, space, DAY)
     with pytest.raises(NotArrived, match=f"no marker file {folder}/2024-04-16.done"):
-        operations.daily(job, last, None, space)
-    found = status(job, Registry(space, "shop"), datetime(2024, 4, 17, 12, tzinfo=UTC))
+        daily(job, space, last)
+    found = status(job, space, datetime(2024, 4, 17, 12, tzinfo=UTC))
     assert (found.last_scored, found.gaps, found.overdue) == (last, [DAY + timedelta(1)], False)
     late = pending(log[log["at"].dt.date == DAY].head(1).assign(id=-1))
     put(folder, {"log/2.parquet": late, "2024-04-16.done": b""})
-    filled = operations.daily(job, last, None, space)
+    filled = daily(job, space, last)
     assert (filled.late, filled.dates) == ([DAY], [DAY, DAY + timedelta(1)])
     assert len(frame(day_file(filled.path, DAY))) == first.rows + 1
     monitoring_table = pd.read_parquet(filled.monitor.path)
@@ -118,19 +118,24 @@ def test_an_interrupted_upload_leaves_the_old_day_or_none(site, server, folder, 
 
 def test_a_day_of_several_parts_appears_only_with_its_last(server, folder, tmp_path):
     # Parts are sent side by side, so each has the mark from which the line counts.
-    (tmp_path / "day").write_bytes(content := b"".join(b"PAR1" + os.urandom(1_020) for _ in range(20 << 10)))
+    content = b"".join(b"PAR1" + os.urandom(1_020) for _ in range(20 << 10))
     day = put(folder, {"day": b"old"}) / "day"
+
+    def upload():
+        with replacing(day, folder) as draft:
+            draft.write_bytes(content)
+
     with breaking_line(server[0], after=19 << 20) as line, pointed_at(line.port), pytest.raises(Fault):
-        day.upload(tmp_path / "day")
+        upload()
     assert (line.left, store().cat_file(day)) == (0, b"old")
-    day.upload(tmp_path / "day")
-    day.download(tmp_path / "copy")
+    upload()
+    local_file(day, tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == content
 
 
 def test_an_object_that_is_replaced_while_it_is_read_is_not_mixed(folder):
     day = put(folder, {"day": b"old"}) / "day"
-    with pytest.raises(Fault, match="was replaced or removed while it was read"), day.open("rb") as file:  # noqa: PT012
+    with pytest.raises(Fault, match="was replaced or removed while it was read"), open_binary(day) as file:  # noqa: PT012
         put(folder, {"day": b"new"})
         file.read()
 
@@ -148,10 +153,10 @@ def test_each_format_is_read_as_on_disk_and_a_broken_file_is_named(folder, tmp_p
     parts = exports.LOG.groupby("item")
     files = {f"日志 #1+/item={item}/x.{kind}": WRITERS[kind](part.drop(columns="item")) for item, part in parts}
     there = {"events.path": put(folder, files)}
-    check.preflight(job_over(tmp_path, None, there))
+    preflight(job_over(tmp_path, None, there))
     exports.assert_alike(exports.read(tmp_path, {}, there), exports.read(tmp_path, exports.CSV))
     with pytest.raises(UserError, match=f"^{folder}/empty.{kind} (is empty|cannot be read)"):
-        check.preflight(job_over(tmp_path, None, {"events.path": put(folder, {f"empty.{kind}": b""})}))
+        preflight(job_over(tmp_path, None, {"events.path": put(folder, {f"empty.{kind}": b""})}))
 
 
 def test_a_path_means_the_same_files_as_on_disk(folder, tmp_path):
@@ -176,7 +181,7 @@ def test_side_tables_candidates_and_init_read_s3(folder, tmp_path):
     exports.assert_alike(exports.read(tmp_path, {}, keys), exports.read(tmp_path, exports.CSV))
     candidates = {"path": folder / "items.parquet", "id": "sku"}
     with pytest.raises(UserError, match=f"no column 'sku' in {folder}/items.parquet"):
-        check.preflight(job_over(tmp_path, None, keys | {"candidates": candidates}))
+        preflight(job_over(tmp_path, None, keys | {"candidates": candidates}))
     written = init(folder / "log.csv", tmp_path / "job.toml", False, {}, {}, Workspace(tmp_path / "workspace"))
     assert fmpipe.load_job(written.path).events.path == folder / "log.csv"
 

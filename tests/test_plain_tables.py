@@ -16,13 +16,15 @@ def drawn(prepared):
 def test_a_random_split_has_the_shares_asked_for_whatever_the_row_order(tmp_path, key):
     changes = PLAIN | {"events.id": key, "split": {"valid_share": 0.2}}
     ours, theirs = (prepare(job_over(tmp_path, rows, changes)) for rows in (LOG, LOG[::-1]))
-    assert np.array(list(ours.splits.rows.model_dump().values())) / len(LOG) == pytest.approx([0.7, 0.2, 0.1], abs=0.03)
+    assert np.array(list(ours.dataset.rows.model_dump().values())) / len(LOG) == pytest.approx(
+        [0.7, 0.2, 0.1], abs=0.03
+    )
     assert drawn(ours).equals(drawn(theirs))
 
 
 def test_a_split_column_is_followed(tmp_path):
     log = LOG.assign(part=np.resize(["train", "Train", "valid", "test "], len(LOG)))
-    rows = prepare(job_over(tmp_path, log, PLAIN | {"split": {"column": "part"}})).splits.rows
+    rows = prepare(job_over(tmp_path, log, PLAIN | {"split": {"column": "part"}})).dataset.rows
     assert (rows.train, rows.valid, rows.test) == (1_000, 500, 500)
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import fmpipe
 from fmpipe.job import Job
+from fmpipe.pipeline.fit import fit
+from fmpipe.pipeline.score import score
+from fmpipe.pipeline.train import train
 from fmpipe.training import launch
-from fmpipe.training.trainer import train_bundle
 from tests.drills.servers import listening_addresses
 from tests.logs import DAY, job_over, shop
 from tests.stages import prepare
@@ -33,15 +34,14 @@ LARGE_TABLE = {
 }
 
 
-def outcome(prepared, rendezvous, **train):
-    job, points = Job.model_validate(prepared.job.model_dump() | {"train": prepared.job.train.model_dump() | train}), []
+def outcome(prepared, rendezvous, **keys):
+    job, points = Job.model_validate(prepared.job.model_dump() | {"train": prepared.job.train.model_dump() | keys}), []
 
     def note(point):
         points.append([point.step, point.train_loss, point.loss])
         assert listening_addresses() <= {"127.0.0.1"}
 
-    arguments = (job, prepared.splits.spec, prepared.encoding, prepared.warehouse.arrays)
-    bundle, _ = train_bundle(*arguments, note, None, rendezvous)
+    bundle, _ = fit(job, prepared.dataset, note, rendezvous=rendezvous)
     return np.array(points), bundle.predictor.predict(prepared.arrays, prepared.arrays.rows("test"))
 
 
@@ -66,8 +66,8 @@ def test_a_second_host_joins_and_a_table_that_is_updated_by_row_stays_correct(tm
     assert_same_training(together, outcome(prepared, None))
 
 
-def test_the_model_of_two_processes_is_registered_once_and_scores(workspace, tmp_path):
+def test_the_model_of_two_processes_is_registered_once_and_scores(space, tmp_path):
     job = job_over(tmp_path, LOG, {"name": "team", "train.processes": 2, "train.device": "cpu"})
-    assert fmpipe.train(job, workspace=workspace).version == 1
-    scored = fmpipe.score(job, DAY, version=1, workspace=workspace)
+    assert train(job, space).version == 1
+    scored = score(job, space, DAY, version=1)
     assert pd.read_parquet(scored.path)["score"].between(0, 1).sum() == scored.rows > 0

@@ -5,15 +5,13 @@ import json
 import pandas as pd
 import pytest
 
-import fmpipe
-from fmpipe import operations
-from fmpipe.evaluation import gate
 from fmpipe.inference.bundle import read_manifest
-from fmpipe.job import Promotion
+from fmpipe.pipeline.promote import judge, promote, rollback
+from fmpipe.pipeline.score import score
+from fmpipe.pipeline.train import train
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.score_table import day_file
-from fmpipe.storage.workspace import Workspace
 from tests.logs import DAY, FORECAST, job_over, shop
 from tests.stages import prepare
 
@@ -23,23 +21,25 @@ GOOD, POOR = QUICK | {"train.epochs": 4}, {"features": {"summaries": False}, "tr
 
 
 @pytest.fixture(scope="module")
-def contestants(tmp_path_factory):
-    """`lopsided` learned one item's labels upside down."""
+def judged(tmp_path_factory):
+    """Judges two of the models below by their names. `lopsided` learned that one item is always clicked."""
 
-    def contestant(changes, learned=LOG):
-        folder = tmp_path_factory.mktemp("contestant")
-        bundle = prepare(job_over(folder, learned, changes)).train().save(folder / "bundle")
-        warehouse = prepare(job_over(folder, LOG, changes)).warehouse
-        with warehouse.connect() as db:
-            db.execute("DELETE FROM queries WHERE split != 'test'")
-        return gate.ComparedModel(bundle, warehouse)
+    def bundle(changes, learned=LOG):
+        folder = tmp_path_factory.mktemp("model")
+        return prepare(job_over(folder, learned, changes)).train().save(folder / "bundle")
 
-    return {
-        "good": contestant(GOOD),
-        "twin": contestant(GOOD | {"train.seed": 1}),
-        "poor": contestant(POOR),
-        "lopsided": contestant(GOOD, LOG.assign(clicked=LOG["clicked"] | (LOG["item"] == "c"))),
+    bundles = {
+        "good": bundle(GOOD),
+        "twin": bundle(GOOD | {"train.seed": 1}),
+        "poor": bundle(POOR),
+        "lopsided": bundle(GOOD, LOG.assign(clicked=LOG["clicked"] | (LOG["item"] == "c"))),
     }
+
+    def verdict(challenger, champion, rules):
+        folder = tmp_path_factory.mktemp("gate")
+        return judge(job_over(folder, LOG, {"promotion": rules}), bundles[challenger], bundles.get(champion), folder)
+
+    return verdict
 
 
 @pytest.mark.parametrize(
@@ -55,31 +55,29 @@ def contestants(tmp_path_factory):
         ("lopsided", "poor", {"segments": "item", "margin": -0.9}, False, "worse where item is 'c'"),
     ],
 )
-def test_the_gates_rules(contestants, ours, theirs, rules, better, words):
-    verdict = gate.judge(contestants[ours], contestants.get(theirs), Promotion(**rules), "cpu")
+def test_the_gates_rules(judged, ours, theirs, rules, better, words):
+    verdict = judged(ours, theirs, rules)
     assert (verdict.better, words in verdict.reason) == (better, True), verdict.reason
 
 
-def test_a_gain_that_resampling_does_not_bear_out_is_refused(contestants):
-    pair = [contestants["good"], contestants["twin"]]
-    verdicts = [gate.judge(*order, Promotion(confidence=1), "cpu") for order in (pair, pair[::-1])]
+def test_a_gain_that_resampling_does_not_bear_out_is_refused(judged):
+    verdicts = [judged(*pair, {"confidence": 1}) for pair in [("good", "twin"), ("twin", "good")]]
     ahead = max(verdicts, key=lambda verdict: verdict.evidence["gain"])
     assert (ahead.better, "wins in only" in ahead.reason) == (False, True)
     assert ahead.evidence["gain_interval"][0] < 0 < ahead.evidence["gain"] < ahead.evidence["gain_interval"][1]
 
 
-def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_scores(workspace, tmp_path):
-    space = Workspace(workspace)
+def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_scores(space, tmp_path):
     registry, job = Registry(space, "line"), job_over(tmp_path, LOG, {"name": "line", "promotion.shadow": True})
 
-    def attempt(changes, **options):
+    def attempt(changes, forced_because=None):
         entrant = job_over(tmp_path, LOG, {"name": "line"} | changes)
-        return fmpipe.train(entrant, workspace=workspace), fmpipe.promote(entrant, workspace=workspace, **options)
+        return train(entrant, space), promote(entrant, space, forced_because=forced_because)
 
     def scores():
-        return pd.read_parquet(day_file(fmpipe.score(job, DAY, workspace=workspace).path, DAY))
+        return pd.read_parquet(day_file(score(job, space, DAY).path, DAY))
 
-    _, forced = attempt(POOR, force=True, reason="first")
+    _, forced = attempt(POOR, forced_because="first")
     first_scores = scores()
     assert not space.shadow("line").exists()
     later, better = attempt(GOOD | {"split.test_from": "2024-04-13"})
@@ -94,28 +92,28 @@ def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_
     assert set(scores()["model_version"]) == {3}
     assert set(pd.read_parquet(day_file(space.shadow("line"), DAY))["model_version"]) == {4}
     assert champion_history.past_champions(registry) == [1, 2, 3]
-    assert operations.rollback(job, 2, "a test", space).champion == 1
+    assert rollback(job, space, 2, "a test").champion == 1
     assert scores().equals(first_scores)
     registry.point("challenger", 2)
-    assert "was rolled back" in fmpipe.promote(job, workspace=workspace).reason
+    assert "was rolled back" in promote(job, space).reason
     assert [key for key in sorted(registry.tags(2)) if "decision" in key] == ["decision.1", "decision.2", "decision.3"]
 
 
-def test_manual_mode_waits_and_a_refit_is_later_judged_through_its_original(workspace, tmp_path):
+def test_manual_mode_waits_and_a_refit_is_later_judged_through_its_original(space, tmp_path):
     changes = FORECAST | GOOD | {"name": "refit", "promotion": {"mode": "manual", "refit": True, "min_rows": 20}}
     changes["target.aggregate"], log = "count(*) > 1", shop(users=200, rows=4_000, messy=False)  # clearly learnable
-    job, registry = job_over(tmp_path, log, changes), Registry(Workspace(workspace), "refit")
-    trained = fmpipe.train(job, workspace=workspace)
-    waiting, approved = (fmpipe.promote(job, approve=approve, workspace=workspace) for approve in (False, True))
+    job, registry = job_over(tmp_path, log, changes), Registry(space, "refit")
+    trained = train(job, space)
+    waiting, approved = (promote(job, space, approved=approve) for approve in (False, True))
     assert (waiting.champion, "--approve" in waiting.reason, approved.champion) == (None, True, 2)
     refit = read_manifest(registry.download(2, tmp_path / "refit"))
     assert (refit.refit_of, refit.spec.split.test_from.date() > DAY) == (1, True)
     assert registry.client.get_run(registry.run_of(2)).data.metrics["rows.train"] > sum(
         trained.rows.model_dump().values()
     )
-    assert "trained or validated on 2024-04-15" in fmpipe.score(job, DAY, workspace=workspace).warnings[0]
-    assert "already the champion" in fmpipe.promote(job, workspace=workspace).reason
+    assert "trained or validated on 2024-04-15" in score(job, space, DAY).warnings[0]
+    assert "already the champion" in promote(job, space).reason
 
     moved = job_over(tmp_path, log, changes | {"split.test_from": "2024-04-11"})  # which moves its grid of days
-    again, judged = fmpipe.train(moved, workspace=workspace), fmpipe.promote(moved, workspace=workspace)
-    assert (judged.evidence["against_version"], judged.rows) == (1, again.rows.test)
+    again, decision = train(moved, space), promote(moved, space)
+    assert (decision.evidence["against_version"], decision.rows) == (1, again.rows.test)

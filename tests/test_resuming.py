@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fmpipe
+from fmpipe.pipeline.train import train
 from fmpipe.registry.tracking import Run
-from fmpipe.storage.workspace import Workspace
 from fmpipe.training import optimiser
 from fmpipe.training.loop import Stopped
 from tests.logs import job_over, shop
@@ -24,20 +24,27 @@ def test_an_interrupted_training_ends_as_an_uninterrupted_one(tmp_path, monkeypa
         if len(seen) == after:
             raise Stopped
 
+    def counted(self, rate):
+        steps.append(self.steps)
+        begin(self, rate)
+
+    steps, begin = [], optimiser.Optimiser.begin
+    monkeypatch.setattr(optimiser.Optimiser, "begin", counted)
     expected = trained(name, arrays, on_validation=whole.append, **settings).predict(arrays, rows)
+    uninterrupted = steps.copy()
+    steps.clear()
     with pytest.raises(Stopped):
         trained(name, arrays, on_validation=interrupt, folder=tmp_path, **settings)
     assert list(tmp_path.glob("*.pt"))
     model = trained(name, arrays, on_validation=resumed.append, folder=tmp_path, **settings)
+    assert steps == uninterrupted  # the two runs together took each step once
     assert resumed == whole
     assert model.predict(arrays, rows).tolist() == expected.tolist()
 
 
-def test_a_job_goes_on_from_its_checkpoint_and_reuses_features_until_their_data_changes(
-    workspace, tmp_path, monkeypatch
-):
+def test_a_job_goes_on_from_its_checkpoint_and_reuses_features_until_their_data_changes(space, tmp_path, monkeypatch):
     log, changes = shop(rows=800), {"name": "resumed", "features.summaries": False}
-    job, cache = job_over(tmp_path, log, changes), Workspace(workspace).cache("resumed")
+    job, cache = job_over(tmp_path, log, changes), space.cache("resumed")
 
     def built():
         (record,) = cache.glob("train/*/features.json")
@@ -49,12 +56,12 @@ def test_a_job_goes_on_from_its_checkpoint_and_reuses_features_until_their_data_
     with monkeypatch.context() as patch:
         patch.setattr(Run, "log_validation", fail)
         with pytest.raises(fmpipe.UserError, match="interrupted"):
-            fmpipe.train(job, workspace=workspace)
-    first, resumed = built(), fmpipe.train(job, workspace=workspace)
+            train(job, space)
+    first, resumed = built(), train(job, space)
     assert not list(cache.rglob("*.pt"))
-    shuffled = fmpipe.train(job_over(tmp_path, log.sample(frac=1, random_state=0), changes), workspace=workspace)
+    shuffled = train(job_over(tmp_path, log.sample(frac=1, random_state=0), changes), space)
     assert ["resumed" in " ".join(result.warnings) for result in (resumed, shuffled)] == [True, False]
     assert (shuffled.metrics, built()) == (resumed.metrics, first)
     log.loc[500, "price"] += 1
-    fmpipe.train(job_over(tmp_path, log, changes), workspace=workspace)
+    train(job_over(tmp_path, log, changes), space)
     assert built()[0] != first[0]

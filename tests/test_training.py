@@ -5,7 +5,6 @@ import torch
 from fmpipe.job import Train
 from fmpipe.layers.dense import Dropout
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.metrics import measure
 from fmpipe.runtime.errors import UserError
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import STARTS, network_named, own, random_arrays, trained
@@ -13,7 +12,7 @@ from tests.random_arrays import STARTS, network_named, own, random_arrays, train
 
 def quality(model, arrays, split="test"):
     rows = arrays.rows(split)
-    return measure(model.objective, model.predict(arrays, rows), arrays.truth(rows))
+    return model.objective.metrics(model.predict(arrays, rows), arrays.truth(rows))
 
 
 def last_event(arrays, _random):
@@ -22,7 +21,7 @@ def last_event(arrays, _random):
     return seen & (arrays.event_index[arrays.end - 1, 1] - STARTS[1] - 2 >= 2)
 
 
-@pytest.mark.parametrize("name", [name for name in CATALOG if CATALOG[name].reads_history])
+@pytest.mark.parametrize("name", [name for name in CATALOG if CATALOG[name].network_class.reads_history])
 def test_a_sequence_model_learns_from_the_history(tmp_path, name):
     arrays = random_arrays(tmp_path, queries=3_000, label=last_event)
     assert quality(trained(name, arrays, epochs=6), arrays)["auc"] > 0.95

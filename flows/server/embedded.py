@@ -1,37 +1,39 @@
-"""The embedded Prefect server's process. It prints its port once it serves, and ends when its stdin closes.
+"""The embedded Prefect server's process. It prints its port once it serves, and ends with its parent."""
 
-That pipe closes however the parent ends, so even `kill -9` leaves no server behind.
-"""
-
+import os
 import socket
 import sys
-import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-import uvicorn
-from prefect.server.api.server import create_app
-
 from fmpipe.flows.server.connection import starting
+from fmpipe.runtime.child_process import on_parent_exit
 from fmpipe.storage.workspace import Workspace
 
 
-class Server(uvicorn.Server):
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        with starting(Workspace(Path(sys.argv[1]))):  # the parent's lock would end with the parent
-            await super().startup(sockets)
-            if not self.started:
-                sys.exit(1)
-        with suppress(BrokenPipeError):
-            print(self.servers[0].sockets[0].getsockname()[1], flush=True)
+def serve(workspace: Workspace) -> None:
+    stop: Callable[[], object] = partial(os._exit, 0)  # nothing is written during the imports
+    on_parent_exit(lambda: stop())
 
-    def stop_with_parent(self) -> None:
-        sys.stdin.read()
-        self.should_exit = True
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            with starting(workspace):  # a lock that the parent held would end with the parent
+                await super().startup(sockets)
+                if not self.started:
+                    sys.exit(1)
+            with suppress(BrokenPipeError):
+                print(self.servers[0].sockets[0].getsockname()[1], flush=True)
+
+    app = create_app(ephemeral=True, final=True)
+    server = Server(uvicorn.Config(app, host="127.0.0.1", port=0, log_level="error", timeout_graceful_shutdown=1))
+    stop = partial(setattr, server, "should_exit", True)
+    server.run()
 
 
 if __name__ == "__main__":
-    app = create_app(ephemeral=True, final=True)
-    server = Server(uvicorn.Config(app, host="127.0.0.1", port=0, log_level="error", timeout_graceful_shutdown=1))
-    threading.Thread(target=server.stop_with_parent, daemon=True).start()
-    server.run()
+    serve(Workspace(Path(sys.argv[1])))

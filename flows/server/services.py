@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx
 
 from fmpipe.flows.server.connection import prefect_storage
+from fmpipe.runtime import child_process
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.workspace import Workspace
 
@@ -41,7 +42,7 @@ class Service:
         raise OSError(f"The server at {self.url} is not running. See {self.log}.")
 
     def interrupt_if_it_ends(self) -> None:
-        """Serving without it would fail silently, so end this process too and let its supervisor notice."""
+        """Terminate this process if the server ends, so that a supervisor notices and restarts both."""
 
         def watch() -> None:
             self.process.wait()
@@ -81,12 +82,10 @@ def mlflow_ui(workspace: Workspace, store: str, port: int | None) -> Iterator[Se
 def _started(
     workspace: Workspace, command: list[str], port: int, health: str, settings: dict[str, str]
 ) -> Iterator[Service]:
-    python, log = [sys.executable, "-P", "-m"], workspace.folder("logs") / f"{command[0]}.log"
-    whole = [*python, "fmpipe.runtime.child_process", *python, *command, "--host", "127.0.0.1", "--port", str(port)]
+    log = workspace.folder("logs") / f"{command[0]}.log"
+    whole = child_process.module_command(command[0], *command[1:], "--host", "127.0.0.1", "--port", port)
     with log.open("w") as file:
-        process = subprocess.Popen(
-            whole, stdin=subprocess.PIPE, stdout=file, stderr=file, env=os.environ | settings, start_new_session=True
-        )
+        process = child_process.start_program(whole, settings, stdout=file, stderr=file)
     with process:  # leaving it closes stdin, and waits
         yield Service(f"http://127.0.0.1:{port}", health, process, log)
 

@@ -21,7 +21,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from fmpipe.flows import deployed
-from fmpipe.flows.server.connection import orchestrated, starting
+from fmpipe.flows.server.connection import connected, starting
 from fmpipe.flows.server.services import Service, mlflow_ui, prefect_server
 from fmpipe.job import Job
 from fmpipe.job.schedule_times import day_of, last_scheduled_time, schedule_zone
@@ -43,7 +43,7 @@ def serve(
     names = [job.name for _, job in jobs]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UserError(f"Two of the jobs are named '{twice}'. Give each its own name.")
-    with _servers(workspace, Registry(workspace, names[0]), ports) as addresses, orchestrated(workspace):
+    with _servers(workspace, Registry(workspace, names[0]), ports) as addresses, connected(workspace):
         deployments = [each for path, job in jobs for each in _deployments(path, job, overrides, workspace)]
         for each in deployments:
             _apply(each)
@@ -69,7 +69,7 @@ def serve(
 def _servers(
     workspace: Workspace, registry: Registry, ports: tuple[int | None, int | None]
 ) -> Iterator[dict[str, str]]:
-    """Start those that are not configured, and leave their addresses where other commands find them."""
+    """Start the servers that are not configured, and write their addresses where other commands find them."""
     services: dict[str, Service] = {}
     with ExitStack() as stack:
         try:
@@ -135,7 +135,7 @@ def _apply(deployment: RunnerDeployment) -> None:
 
 
 def _redirect(deployment_id: Any, parameters: dict[str, Any]) -> None:
-    """Runs that were waiting when a workspace was moved or copied still name the original."""
+    """Point waiting runs at this workspace. After a move or a copy they still name the original."""
     paths = {key: parameters[key] for key in ("job_file", "workspace")}
     ours = DeploymentFilter.model_validate({"id": {"any_": [deployment_id]}})
     waiting = FlowRunFilter.model_validate({"state": {"type": {"any_": ["SCHEDULED"]}}})
@@ -146,7 +146,7 @@ def _redirect(deployment_id: Any, parameters: dict[str, Any]) -> None:
 
 
 def _catch_up(job: Job, workspace: Workspace) -> None:
-    """Prefect schedules only a few runs ahead, so a long downtime needs one more to fill it."""
+    """Start a daily run if days are missing. Prefect schedules only a few runs ahead, too few for a long downtime."""
     table, scheduled = table_of(job, workspace), last_scheduled_time(job, datetime.now(UTC))
     if scored_days(table) and missing_days(table, day_of(job, scheduled)):
         run_deployment(f"daily/{job.name}", scheduled_time=scheduled, timeout=0, as_subflow=False)

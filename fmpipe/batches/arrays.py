@@ -16,7 +16,7 @@ SPLITS = ("train", "valid", "test")
 
 @dataclass(frozen=True)
 class Truth:
-    """What predictions are measured against, per query."""
+    """The labels that predictions are measured against, with each query's weight, group and entity."""
 
     label: Floats
     weight: Floats
@@ -49,7 +49,7 @@ class Arrays:
 
     @classmethod
     def create(cls, folder: Path, *, events: int, histories: int, queries: int, slots: int, summaries: int) -> Self:
-        """Zeroed, writable arrays in `folder`."""
+        """Create zeroed, writable arrays in `folder`."""
         folder.mkdir(parents=True, exist_ok=True)
 
         def new(name: str, dtype: type, *shape: int) -> Any:
@@ -87,7 +87,7 @@ class Arrays:
         return np.flatnonzero(self.split == SPLITS.index(split))
 
     def sample(self, split: str, most: int) -> Indices:
-        """Up to `most` of a split's rows that have weight, ascending, and the same ones on every call."""
+        """Return up to `most` of a split's rows that have weight, ascending. Every call returns the same ones."""
         rows = self.rows(split)
         rows = rows[self.weight[rows] > 0]
         return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
@@ -96,12 +96,12 @@ class Arrays:
         return Truth(self.label[rows], self.weight[rows].astype(np.float64), self.group[rows], self.entity[rows])
 
     def row_counts(self, rows: Indices, size: int) -> Indices:
-        """(size,): how often these queries use each row of the embedding table."""
+        """Count how often these queries use each of the `size` rows of the embedding table."""
         counts = np.zeros(size, np.int64)
         for part in np.array_split(rows, len(rows) // 500_000 + 1):
             counts += np.bincount(self.query_index[part].ravel(), minlength=size)
         return counts
 
     def start(self, rows: Indices) -> Indices:
-        """The first event of each query's history."""
+        """Return the position of the first event in each query's history."""
         return self.offsets[self.history[rows]]

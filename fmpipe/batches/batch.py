@@ -55,24 +55,24 @@ class Batch:
 
     @property
     def shared_window(self) -> Tensor:
-        """(Q,): the shared window that each query reads."""
+        """The shared window that each query reads: (Q,)."""
         return self.reader_position // self.readers.shape[1]
 
     def withholding(self, slots: Tensor, unseen: Tensor) -> Self:
-        """This batch with the `unseen` rows (F,) wherever `slots` (..., F) is true. Padding stays padding."""
+        """Return this batch with the `unseen` rows (F,) wherever `slots` (..., F) is true. Padding stays padding."""
         index = torch.where(slots & (self.index != PADDING), unseen, self.index)
         return replace(self, index=index, value=self.value * (index != PADDING))
 
     def by_shared_window(self, x: Tensor) -> Tensor:
-        """(Q, ...) -> (B, K, ...)"""
+        """Arrange values per query by shared window and reader: (Q, ...) -> (B, K, ...)."""
         return x.index_select(0, self.readers.flatten()).unflatten(0, self.readers.shape)
 
     def by_query(self, x: Tensor) -> Tensor:
-        """(B, K, ...) -> (Q, ...)"""
+        """Undo `by_shared_window`: (B, K, ...) -> (Q, ...)."""
         return x.flatten(0, 1).index_select(0, self.reader_position)
 
     def padded(self, window: int) -> tuple[Tensor, Tensor]:
-        """Index and value (Q, window + 1, F): each query as the last step of its own window, padded on the left."""
+        """Return index and value (Q, window + 1, F), with each query as the last step of its own left-padded window."""
         step = self.seen[:, None] + torch.arange(-window, 0, device=self.seen.device)
         own = torch.arange(self.queries, device=step.device)[:, None]
         rows = torch.cat([self.steps[self.shared_window[:, None], step.clamp(min=0)], own], dim=1)
@@ -95,7 +95,7 @@ class Tables:
 
     @classmethod
     def of(cls, arrays: Arrays) -> Self:
-        """No copy is made."""
+        """Wrap the arrays as tensors, without copying them."""
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are read-only, and only read
             return cls(*(torch.from_numpy(getattr(arrays, field.name)) for field in fields(cls)))
 

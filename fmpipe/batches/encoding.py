@@ -86,7 +86,7 @@ class Signal(_Frozen):
     low: float = 0.0
     high: float = 1.0
     prior: float = 0.5
-    """Its mean in training, which an average over few events is drawn towards."""
+    """Its mean in training. An average over few events is pulled towards it."""
 
 
 class Summary(_Frozen):
@@ -112,14 +112,16 @@ class Summary(_Frozen):
 
 
 class Encoding(_Frozen):
+    """The fitted vocabularies and scalers, which turn events and queries into arrays."""
+
     fields: list[Field]
     summaries: list[Summary] = []
-    """Those across entities come last."""
+    """The summaries within an entity, then those across entities."""
     classes: list[str]
     """The label's classes in output order; none for regression."""
     groups: list[list[int]] = []
     crosses: list[list[int]] = []
-    """Both by position among the flat fields: `own_fields`, then `subjects`."""
+    """Like `groups`, lists of positions among the flat fields: `own_fields`, then `subjects`."""
 
     @property
     def own_fields(self) -> list[Field]:
@@ -145,7 +147,7 @@ class Encoding(_Frozen):
 
 
 def by_subject(summaries: list[Summary]) -> list[list[Summary]]:
-    """Gathered by the columns that they are by. Those of one subject differ only in their spans."""
+    """Group the summaries by their `by` columns. Such a group is a subject, whose members differ only in span."""
     return [list(run) for _, run in groupby(summaries, key=lambda summary: summary.by)]
 
 
@@ -159,7 +161,7 @@ class Sizes:
 
     features: int
     slots: tuple[int, ...]
-    """Per field."""
+    """How many slots each field has."""
     blocks: tuple[int, ...] = ()
     """How many rows each field owns."""
     hidden: tuple[int, ...] = ()

@@ -17,16 +17,17 @@ from fmpipe.batches.plans import Plan
 Tensors = TypeVar("Tensors", Batch, Layout, Tables)
 
 RESIDENT_SHARE = 0.5
-"""Of a GPU's free memory, which the arrays may take."""
+"""The share of a GPU's free memory that the arrays may take."""
 
 _AHEAD = 4
 
 
 class Feed:
-    """For a GPU, a thread prepares batches ahead in pinned memory. If the arrays are resident, it sends only indices.
+    """Turns plans into batches on a device.
 
-    They are made resident if they fit, and if fewer of their rows would be copied than the expected `reads`. A `steady`
-    feed fills its batches up to the largest shape so far, since a CUDA graph has one shape.
+    For a GPU, a thread prepares batches ahead in pinned memory. The arrays are copied to the GPU whole (`resident`) if
+    they fit and have fewer rows than the expected `reads`; then only indices are sent. A `steady` feed pads its batches
+    to the largest shape so far, since a CUDA graph has one shape.
     """
 
     def __init__(self, arrays: Arrays, device: torch.device, *, reads: float = 0, steady: bool = False) -> None:
@@ -63,7 +64,7 @@ class Feed:
 
 
 def ahead(make: Callable[[Plan], Tensors], plans: Iterable[Plan]) -> Iterator[Tensors]:
-    """`map`, in a thread that keeps a few results ready."""
+    """Yield `make` of each plan, computed in a thread that keeps a few results ready."""
     with ThreadPoolExecutor(1) as thread:
         pending = deque[Future[Tensors]]()
         for plan in plans:

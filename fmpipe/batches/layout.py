@@ -1,4 +1,4 @@
-"""Where a plan's queries and events go in a batch. The work is per shared window and query, and never per step."""
+"""Where a plan's queries and events go in a batch. This takes time per shared window and query, not per step."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -20,7 +20,7 @@ class Shape(NamedTuple):
     readers: int = 0
 
     def holding(self, other: "Shape") -> "Shape":
-        """With some room to spare along each axis that has to grow, so that it seldom has to again."""
+        """Return a shape that also holds `other`. An axis that grows gets spare room, so that it rarely grows again."""
         return Shape(
             *(own if own >= needed else needed + needed // 16 for own, needed in zip(self, other, strict=True))
         )
@@ -31,7 +31,10 @@ NO_PADDING = Shape()
 
 @dataclass(frozen=True)
 class Layout:
-    """A shared window's first step has a row of its own. The steps after it are consecutive among the shared events."""
+    """The indices that gather a batch.
+
+    A shared window's first step has a row of its own. Its other steps are consecutive among the shared events.
+    """
 
     rows: Tensor  # (Q,) the queries
     events: Tensor  # (B + E,) each shared window's first event, then the shared events
@@ -51,7 +54,7 @@ class Layout:
 
     @classmethod
     def of(cls, arrays: Arrays, plan: Plan, least: Shape = NO_PADDING) -> Self:
-        """Filled up to the `least` shape with shared windows that no query reads, and with copies of the first query."""
+        """Lay out a plan, padded to the `least` shape with unread shared windows and copies of the first query."""
         share = np.full(len(plan.rows), plan.weight / len(plan.rows), np.float32)
         parts = {"rows": _filled(plan.rows, least.queries, plan.rows[0]), "share": _filled(share, least.queries)}
         parts |= _shared_windows(arrays, plan, least) if len(plan.readers) else _NO_SHARED_WINDOWS
@@ -85,7 +88,7 @@ def _shared_windows(arrays: Arrays, plan: Plan, least: Shape) -> dict[str, Indic
 
 
 def _union(start: Indices, length: Indices) -> tuple[Indices, Indices]:
-    """The numbers in any of the ranges, ascending, and the position of each range's start among them."""
+    """Return the numbers in any of the ranges, ascending, and the position of each range's start among them."""
     order = np.argsort(start, kind="stable")
     start, covered = start[order], np.maximum.accumulate((start + length)[order])
     fresh = np.maximum(start, np.concatenate([[0], covered[:-1]]))

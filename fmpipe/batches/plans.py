@@ -1,4 +1,7 @@
-"""Which queries go into a batch together, and which shared window of history each of them reads."""
+"""Which queries go into a batch together, and which events each of them reads.
+
+A shared window is a run of one entity's events. The queries that read a prefix of it are its readers.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,18 +12,18 @@ from numpy.typing import NDArray
 from fmpipe.batches.arrays import Arrays, Indices
 
 MOST_READERS = 64
-"""Queries per shared window in training. Attention pads every shared window in a batch to the one with the most readers."""
+"""The most readers of a shared window in training. Attention pads a batch to its window with the most readers."""
 
 _STEP_COST = 3
-"""A shared window costs about as much as this many windows of padded readers."""
+"""The cost of one step of a shared window, relative to that of one padded reader."""
 
 ROWS_AT_ONCE = 1_000_000
-"""Planning needs several numbers per query, so it takes this many at a time."""
+"""How many queries are planned at a time, which bounds the memory that planning takes."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Shared windows of events, each with the queries that read a prefix of it. A flat model's plan has no shared windows."""
+    """One batch: shared windows, each with its readers. The plan of a model without histories has only queries."""
 
     rows: Indices  # (Q,) queries, those of one shared window together and in history order
     readers: Indices  # (B,) how many of them read each shared window
@@ -28,7 +31,7 @@ class Plan:
     weight: float = 1.0  # of its mean loss
 
     def part(self, rank: int, ranks: int) -> "Plan":
-        """One process's shared windows. The mean of the parts' losses is this plan's loss, even if some have no shared window."""
+        """Return one process's part. The mean of the parts' losses equals this plan's loss, even if a part is empty."""
         readers = self.readers if len(self.readers) else np.ones_like(self.rows)
         mine = np.arange(rank, len(readers), ranks)
         taken, weight = mine if len(mine) else [0], ranks * readers[mine].sum() / len(self.rows)
@@ -50,10 +53,10 @@ class Epoch:
 
 
 def exact(arrays: Arrays, rows: Indices, *, window: int, budget: int, cost: int) -> Iterator[tuple[Indices, Plan]]:
-    """Batches in which each query's context is exactly its last `window` events, with their positions in `rows`.
+    """Yield plans in which each query reads exactly its last `window` events, with their positions in `rows`.
 
-    Neighbours with one context share a shared window. A batch has shared windows with like numbers of readers, and about `budget`
-    steps, counting `cost` for each query.
+    Neighbouring queries that read the same events share a window. A batch holds windows with similar numbers of
+    readers, and about `budget` steps, of which each query counts as `cost`.
     """
     if not window:
         for places in np.split(np.arange(len(rows)), range(budget // cost, len(rows), budget // cost)):
@@ -69,7 +72,7 @@ def exact(arrays: Arrays, rows: Indices, *, window: int, budget: int, cost: int)
 
 
 def alone(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.random.Generator) -> Epoch:
-    """One shuffled epoch over `rows`, in batches of `size` queries with exact contexts."""
+    """Plan one shuffled epoch over `rows`, in batches of `size` queries that each read exactly their own window."""
     shuffled = random.permutation(rows)
 
     def plan(batch: int) -> Plan:
@@ -80,11 +83,11 @@ def alone(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.r
 
 
 def shared(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.random.Generator) -> Epoch:
-    """One shuffled epoch over `rows` (ascending), in batches of about `size` queries that share their histories.
+    """Plan one shuffled epoch over `rows` (ascending), in batches of about `size` queries that share windows.
 
-    Each history is cut every `window` events, at a phase drawn per epoch. The queries between two cuts read one
-    shared window, which starts where the middle one of them has a whole window, so their contexts lie around the length
-    that scoring uses.
+    Each history is cut every `window` events, at an offset drawn per epoch. The queries between two cuts read one
+    shared window. It starts `window` events before the middle query, so that on average they see as many events as in
+    scoring.
     """
     phase = random.integers(window, size=len(arrays.offsets))
 
@@ -111,7 +114,7 @@ def shared(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.
 
 
 def _with_little_padding(leads: Indices, readers: Indices, window: int) -> Indices:
-    """Split the shared windows with many readers, if padding all others to match them would cost more than that does."""
+    """Split the shared windows with many readers, if that costs less than padding all others to match them."""
     counts, sizes = np.bincount(readers), np.arange(readers.max() + 1)
     most = min(sizes[1:], key=lambda most: (counts * -(-sizes // most)).sum() * (_STEP_COST * window + most))
     parts = -(-readers // most)
@@ -119,7 +122,7 @@ def _with_little_padding(leads: Indices, readers: Indices, window: int) -> Indic
 
 
 def spans(start: Indices, length: Indices) -> Indices:
-    """The ranges from each start to start + length, end to end."""
+    """Concatenate the ranges from each start to start + length."""
     return np.repeat(start - np.cumsum(length) + length, length) + np.arange(length.sum())
 
 
@@ -129,7 +132,7 @@ def _without_history(rows: Indices) -> Plan:
 
 
 def _exact_windows(arrays: Arrays, rows: Indices, window: int, most: int) -> tuple[Indices, Indices, Indices]:
-    """Each shared window's first position in `rows`, its number of readers, and its first event."""
+    """Return each shared window's first position in `rows`, its number of readers, and its first event."""
     end = arrays.end[rows]
     start = np.maximum(arrays.start(rows), end - window)
     leads = _leads(_changes(start) | _changes(end), most)
@@ -141,7 +144,7 @@ def _changes(values: Indices) -> NDArray[np.bool_]:
 
 
 def _leads(opens: NDArray[np.bool_], most: int) -> Indices:
-    """The position of each shared window's first query: where `opens` says so, and again after `most` queries."""
+    """Return the position of each shared window's first query: where `opens` is true, and again after `most` queries."""
     position = np.arange(len(opens))
     rank = position - np.maximum.accumulate(np.where(opens, position, 0))
     return np.flatnonzero(rank % most == 0)

@@ -35,9 +35,10 @@ app.command()(start.init)
 def check(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
     """Check the job and its data; show fields and split sizes."""
     with open_session(workspace, as_json) as session:
-        from fmpipe.pipeline import check
+        loaded = load(job, overrides)
+        from fmpipe.pipeline.check import check
 
-        session.show(check.check(load(job, overrides), session.workspace))
+        session.show(check(loaded, session.workspace))
 
 
 @app.command()
@@ -122,10 +123,10 @@ def compare(
 ) -> None:
     """Train several models, rank them, and register the best as @challenger."""
     with open_session(workspace, as_json) as session:
-        from fmpipe import operations
+        from fmpipe import api
 
         names = " ".join((models or []) + (more_models or [])).replace(",", " ").split()
-        session.show(operations.compare(load(job, overrides), names, as_of, session.workspace))
+        session.show(api.compare(load(job, overrides), names, as_of, session.workspace))
 
 
 @app.command()
@@ -140,9 +141,9 @@ def tune(
 ) -> None:
     """Search for better settings of the job's model. Run it again to go on."""
     with open_session(workspace, as_json) as session:
-        from fmpipe import operations
+        from fmpipe import api
 
-        session.show(operations.tune(load(job, overrides), trials, minutes, as_of, session.workspace))
+        session.show(api.tune(load(job, overrides), trials, minutes, as_of, session.workspace))
 
 
 @app.command()

@@ -11,7 +11,7 @@ from fmpipe.runtime import progress
 
 @contextmanager
 def progress_bars(console: Console) -> Iterator[None]:
-    """Live on a terminal. Anywhere else the finished bars are printed once, and not at all if the command fails."""
+    """Show live bars on a terminal. Elsewhere, print the finished bars once, unless the command fails."""
     columns: list[str | ProgressColumn] = [
         SpinnerColumn(finished_text="✓"),
         "{task.description}",

@@ -1,4 +1,4 @@
-"""The arguments and options that commands share, and what each does with them first."""
+"""The arguments and options that commands share."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path

@@ -35,7 +35,7 @@ class Session:
     epilogue: list[views.Part] = field(default_factory=list)
 
     def show(self, result: Result, epilogue: list[views.Part] | None = None) -> None:
-        """Print these once the progress bars are done."""
+        """Keep the result to be printed once the progress bars are done."""
         self.result, self.epilogue = result, epilogue or []
 
     def show_now(self, result: Result) -> None:
@@ -50,7 +50,10 @@ class Session:
 
 @contextmanager
 def session(folder: Path, as_json: bool) -> Iterator[Session]:
-    """Exit 2 for a user's mistake and 1 for a fault of the machine, with one message. A bug keeps its traceback."""
+    """Run a command and print its result.
+
+    A user's mistake exits with 2 and a fault of the machine with 1, each with one message. A bug keeps its traceback.
+    """
     errors = _console(sys.stderr)
     # Unwinding stops the embedded server and removes scratch files.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
@@ -74,7 +77,7 @@ def _table(grid: views.Grid) -> Table:
 
 
 def _console(stream: TextIO) -> Console:
-    """Users' names stay text: `[b]` is no markup and `:id:` no emoji."""
+    """Return a console that prints users' names as they are: `[b]` is not markup, and `:id:` not an emoji."""
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")  # cron's locale may be ASCII
     console = Console(file=stream, markup=False, emoji=False, highlight=False)

@@ -37,6 +37,6 @@ def _short(path: Path) -> str:
 
 
 def _program() -> str:
-    """`make demo` activates no environment, so fmpipe may not be on the PATH."""
+    """Return the command that starts fmpipe. `make demo` activates no environment, so it may not be on the PATH."""
     beside_python = Path(sys.executable).with_name("fmpipe")
     return _short(beside_python) if beside_python.exists() and not shutil.which("fmpipe") else "fmpipe"

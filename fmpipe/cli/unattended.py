@@ -23,9 +23,9 @@ def daily(
 ) -> None:
     """Score every missing day, then monitor. The schedule runs this."""
     with open_session(workspace, as_json) as session:
-        from fmpipe import operations
+        from fmpipe import api
 
-        session.show(operations.daily(load(job, overrides), date, as_of, session.workspace))
+        session.show(api.daily(load(job, overrides), date, as_of, session.workspace))
 
 
 @app.command()
@@ -34,9 +34,9 @@ def monitor(
 ) -> None:
     """Measure drift and realised quality of the scored days."""
     with open_session(workspace, as_json) as session:
-        from fmpipe import operations
+        from fmpipe import api
 
-        session.show(operations.monitor(load(job, overrides), as_of, session.workspace))
+        session.show(api.monitor(load(job, overrides), as_of, session.workspace))
 
 
 @app.command()
@@ -50,9 +50,9 @@ def rollback(
 ) -> None:
     """Make an earlier champion the @champion again."""
     with open_session(workspace, as_json) as session:
-        from fmpipe import operations
+        from fmpipe import api
 
-        session.show(operations.rollback(load(job, overrides), steps, reason, session.workspace))
+        session.show(api.rollback(load(job, overrides), steps, reason, session.workspace))
 
 
 @app.command()
@@ -65,22 +65,21 @@ def status(
 ) -> None:
     """Show the champion, the last scored day and any gaps."""
     with open_session(workspace, as_json) as session:
-        from fmpipe.pipeline.status import status
-        from fmpipe.registry.store import Registry
-
         loaded = load(job, overrides)
-        session.show(found := status(loaded, Registry(session.workspace, loaded.name)))
+        from fmpipe.pipeline.status import status
+
+        session.show(found := status(loaded, session.workspace))
     if check and found.overdue:
         raise typer.Exit(1)
 
 
 @app.command()
 def join(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None) -> None:
-    """Lend this host to the next training of a job with train.hosts above 1."""
+    """Add this host to the next training of a job with train.hosts above 1."""
     with open_session(workspace, as_json=False) as session:
-        from fmpipe import operations
+        from fmpipe import api
 
-        operations.join(load(job, overrides), session.workspace)
+        api.join(load(job, overrides), session.workspace)
 
 
 @app.command()

@@ -11,7 +11,7 @@ WEEK = (date(2013, 12, 25), date(2013, 12, 31))
 
 
 def write_files(workspace: Workspace) -> Path:
-    """Put the data, the SQL and the job file into the workspace, keeping any that are there. Returns the job file."""
+    """Write the data, the SQL and the job file into the workspace, unless they are there. Return the job file."""
     folder = workspace.folder("demo")
     for name in ("flights.toml", "flights.sql"):
         if not (folder / name).exists():

@@ -1,4 +1,4 @@
-"""What normal looked like when a model was trained, and how far a day lies from it.
+"""The distributions of a model's inputs and scores at training time, and how far a day differs from them.
 
 Days differ for ordinary reasons such as weekdays and weather, so each limit comes from the days of the training data.
 """
@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
 
 LEAST_ROWS = 50
-"""Fewer rows than this say too little to be judged."""
+"""With fewer rows, a day is not measured."""
 
 _BUCKETS, _MOST_ROWS = 10, 1_000_000
 _LEAST_DRIFT_LIMIT, _RATE_ROOM, _ERROR_ROOM = 0.2, 0.1, 1.1
@@ -26,11 +26,14 @@ class Measurement(BaseModel):
     value: float
     normal: float | None = None
     limit: float | None = None
-    """A value above it is worth an alert."""
+    """A value above it raises an alert."""
+
+
+MEASUREMENTS = TypeAdapter(list[Measurement])
 
 
 class Distribution(BaseModel):
-    """A distribution over about ten buckets, and how far from it an ordinary day strays."""
+    """The shares of about ten buckets, and the drift that an ordinary day stays below."""
 
     edges: list[float]
     shares: list[float]
@@ -46,13 +49,13 @@ class Distribution(BaseModel):
         return spread.model_copy(update={"limit": max(spread.limit, 2 * float(np.percentile(usual or [0], 95)))})
 
     def drift(self, values: Floats) -> float:
-        """The population stability index, less what sampling so few rows adds to it on average."""
+        """Return the population stability index, minus what sampling so few rows adds to it on average."""
         found = _shares(self.edges, values)
         return max(float((found - self.shares) @ np.log(found / self.shares)) - len(self.edges) / len(values), 0.0)
 
 
 class InputBaseline(BaseModel):
-    """One of the user's columns: the query's own value or, for an outcome, that of the last event it sees."""
+    """The baseline of one feature, by the query's own value or, for an outcome, by that of its last visible event."""
 
     name: str
     slot: int
@@ -70,11 +73,13 @@ class InputBaseline(BaseModel):
 
 
 class DriftBaseline(BaseModel):
+    """What is stored with a model for monitoring, as `profile.json`."""
+
     inputs: list[InputBaseline]
     scores: Distribution
     error: float
     error_limit: float
-    """Of the criterion: over the days after training, and on the worst of them with some room."""
+    """`error` is the criterion over the valid and test splits. This is that of their worst day, plus a margin."""
     importance: dict[str, float]
     """Per column, how much worse the validation criterion is without it."""
 
@@ -86,7 +91,7 @@ class DriftBaseline(BaseModel):
         return cls.model_validate_json((folder / "profile.json").read_bytes())
 
     def measurements(self, arrays: Arrays, rows: Indices, scores: Floats | None) -> Iterator[Measurement]:
-        """Without `scores`, no drift: candidates are not spread as the events that were trained on."""
+        """Yield the null rate, unseen rate and drift of each feature in `rows`. Without `scores`, leave out drift."""
         for each in self.inputs:
             if len(found := each.positions(arrays, rows)) < LEAST_ROWS:
                 continue
@@ -128,14 +133,18 @@ def error_limit(error: float, daily: list[float]) -> float:
 
 
 def by_day(arrays: Arrays, rows: Indices) -> list[Indices]:
-    """Positions in `rows`, for each day that has enough of them."""
+    """Group the positions in `rows` by day, leaving out days with too few."""
     order = np.argsort(arrays.day[rows], kind="stable")
     days = np.split(order, np.flatnonzero(np.diff(arrays.day[rows][order])) + 1)
     return [day for day in days if len(day) >= LEAST_ROWS]
 
 
 def _fitted(blank: InputBaseline, arrays: Arrays, train: Indices, later: Indices, days: list[Indices]) -> InputBaseline:
-    """New values keep coming after training, so the normal rates are the higher of training's and the later splits'."""
+    """Fill in a feature's baseline.
+
+    Each normal rate is the higher of the train split's and the later splits', since new values keep appearing after
+    training.
+    """
     trained, afterwards, *daily = (blank.positions(arrays, rows) for rows in [train, later, *days])
     rates = {}
     for measure in ("null_rate", "unseen_rate"):
@@ -155,6 +164,6 @@ def _rates(positions: Floats) -> dict[str, float]:
 
 
 def _shares(edges: list[float], values: Floats) -> Floats:
-    """No bucket is left empty, so that its logarithm is finite."""
+    """Return each bucket's share of the values, smoothed so that none is zero and every logarithm is finite."""
     counts = np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1) + 0.5 + len(values) / 1_000
     return counts / counts.sum()

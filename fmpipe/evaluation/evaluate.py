@@ -1,4 +1,4 @@
-"""A trained model on its valid and test splits."""
+"""Measuring a trained model on its valid and test splits."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,6 @@ from fmpipe.evaluation import drift_baseline
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.explain import importance
-from fmpipe.objectives.metrics import measure
 from fmpipe.results import SplitMetrics
 from fmpipe.runtime import progress
 
@@ -18,7 +17,7 @@ from fmpipe.runtime import progress
 class Evaluation:
     metrics: SplitMetrics
     baseline: SplitMetrics
-    profile: DriftBaseline
+    drift: DriftBaseline
     test_predictions: Floats
 
 
@@ -29,14 +28,14 @@ def evaluate(bundle: Bundle, arrays: Arrays) -> Evaluation:
         for split in ("valid", "test"):
             rows = arrays.rows(split)
             predictions[split] = bundle.predictor.predict(arrays, rows)
-            metrics[split] = measure(objective, predictions[split], arrays.truth(rows))
-            baseline[split] = measure(objective, objective.constant_predictions(len(rows)), arrays.truth(rows))
-        drift = _profile(bundle, arrays, np.concatenate(list(predictions.values())))
+            metrics[split] = objective.metrics(predictions[split], arrays.truth(rows))
+            baseline[split] = objective.metrics(objective.constant_predictions(len(rows)), arrays.truth(rows))
+        drift = _drift_baseline(bundle, arrays, np.concatenate(list(predictions.values())))
     return Evaluation(SplitMetrics(**metrics), SplitMetrics(**baseline), drift, predictions["test"])
 
 
 def baseline_of_refit(bundle: Bundle, arrays: Arrays, original: DriftBaseline) -> DriftBaseline:
-    """A refit has learned from every label, so all that needs unseen labels is its original's."""
+    """Return the drift baseline of a refit. It has no held-out rows, so it keeps its original's rates and errors."""
     kept = {each.name: each.rates for each in original.inputs}
     inputs = drift_baseline.input_baselines(bundle.manifest.encoding, arrays)
     return original.model_copy(
@@ -44,7 +43,7 @@ def baseline_of_refit(bundle: Bundle, arrays: Arrays, original: DriftBaseline) -
     )
 
 
-def _profile(bundle: Bundle, arrays: Arrays, predictions: Floats) -> DriftBaseline:
+def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Floats) -> DriftBaseline:
     objective, rows = bundle.manifest.objective, np.concatenate([arrays.rows("valid"), arrays.rows("test")])
     days, error = drift_baseline.by_day(arrays, rows), objective.error(predictions, arrays.truth(rows))
     daily = [

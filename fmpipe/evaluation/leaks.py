@@ -1,41 +1,45 @@
-"""Finding a field that gives the label away."""
+"""Finding a feature that alone predicts the label, which suggests a leak."""
 
 import numpy as np
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import Encoding, Level
-from fmpipe.job.values import Kind
 from fmpipe.objectives.ranking_metrics import group_auc, mid_ranks
 
 NEARLY_PERFECT = 0.97
-"""Of AUC, or for regression of rank correlation. It is measured after training, so memorised ids cannot reach it."""
+"""The AUC, or for regression the rank correlation, above which a feature is reported.
+
+It is measured on the valid and test splits, so memorised ids cannot reach it.
+"""
 
 _MOST_ROWS, _LEAST_PER_CLASS, _MOST_CLASSES = 100_000, 5, 10
 
 
-def leak_warnings(kind: Kind, encoding: Encoding, arrays: Arrays) -> list[str]:
-    """One line per column that a query can see and that alone predicts the label almost perfectly."""
+def leak_warnings(encoding: Encoding, arrays: Arrays) -> list[str]:
+    """Return a warning for each column that a query can see and that alone predicts the label almost perfectly."""
+    has_classes = bool(encoding.classes)
     train = arrays.sample("train", _MOST_ROWS)
     later = np.concatenate([arrays.sample(split, _MOST_ROWS // 4) for split in ("valid", "test")])
     rows = np.concatenate([train, later])
-    aims = _aims(kind, arrays.label[rows], len(train))
+    targets = _targets(has_classes, arrays.label[rows], len(train))
     strengths: dict[str, float] = {}
     for field, place in zip(encoding.fields, encoding.places, strict=True):
-        if aims and field.in_query and field.from_user:
+        if targets and field.in_query and field.from_user:
             index, value = (
                 arrays.query_index[rows, place].astype(np.int64),
                 arrays.query_value[rows, place].astype(np.float64),
             )
             guesses = [
-                value[:, 0] if isinstance(field, Level) else _means(index, value, aim, len(train)) for aim in aims
+                value[:, 0] if isinstance(field, Level) else _means(index, value, target, len(train))
+                for target in targets
             ]
             found = [
-                _strength(kind, guess[len(train) :], aim[len(train) :])
-                for guess, aim in zip(guesses, aims, strict=True)
+                _strength(has_classes, guess[len(train) :], target[len(train) :])
+                for guess, target in zip(guesses, targets, strict=True)
             ]
-            strength = float(np.average(found, weights=[aim.mean() for aim in aims]))
+            strength = float(np.average(found, weights=[target.mean() for target in targets]))
             strengths[field.name] = max(strength, strengths.get(field.name, 0.0))
-    measure = "rank correlation" if kind == "regression" else "AUC"
+    measure = "AUC" if has_classes else "rank correlation"
     return [
         f"'{name}' alone predicts the label almost perfectly ({measure} {strength:.3f}), which suggests a leak. If it "
         "is known only afterwards, list it in features.outcomes."
@@ -44,26 +48,26 @@ def leak_warnings(kind: Kind, encoding: Encoding, arrays: Arrays) -> list[str]:
     ]
 
 
-def _aims(kind: Kind, labels: Floats, train: int) -> list[Floats]:
-    """The labels' ranks, or a 0-or-1 column for each of the larger classes that the later rows can judge."""
-    if kind == "regression":
+def _targets(has_classes: bool, labels: Floats, train: int) -> list[Floats]:
+    """Return the labels' ranks, or a 0-or-1 column for each large class with enough rows after training."""
+    if not has_classes:
         return [_ranks(labels)] if len(labels) - train >= 4 * _LEAST_PER_CLASS else []
     classes, counts = np.unique(labels[train:], return_counts=True)
     enough = np.minimum(counts, counts.sum() - counts) >= _LEAST_PER_CLASS
     return [(labels == name) * 1.0 for name in classes[enough][np.argsort(-counts[enough])][:_MOST_CLASSES]]
 
 
-def _means(index: Indices, value: Floats, aim: Floats, train: int) -> Floats:
-    """For each row, the mean aim of the training rows with its values."""
-    size, seen, overall = index.max() + 1, index[:train].ravel(), aim[:train].mean()
-    totals = np.bincount(seen, np.repeat(aim[:train], index.shape[1]), size) + overall
+def _means(index: Indices, value: Floats, target: Floats, train: int) -> Floats:
+    """Return, for each row, the mean target of the training rows that share its values."""
+    size, seen, overall = index.max() + 1, index[:train].ravel(), target[:train].mean()
+    totals = np.bincount(seen, np.repeat(target[:train], index.shape[1]), size) + overall
     return ((totals / (np.bincount(seen, minlength=size) + 1))[index] * value).sum(axis=1)
 
 
-def _strength(kind: Kind, guess: Floats, aim: Floats) -> float:
-    if kind == "regression":
-        return abs(np.corrcoef(_ranks(guess), aim)[0, 1]) if np.ptp(guess) and np.ptp(aim) else 0.0
-    auc = group_auc(guess, aim, np.zeros(len(aim), np.int64)) or 0.0
+def _strength(has_classes: bool, guess: Floats, target: Floats) -> float:
+    if not has_classes:
+        return abs(np.corrcoef(_ranks(guess), target)[0, 1]) if np.ptp(guess) and np.ptp(target) else 0.0
+    auc = group_auc(guess, target, np.zeros(len(target), np.int64)) or 0.0
     return max(auc, 1 - auc)
 
 

@@ -1,4 +1,4 @@
-"""Which device to use, and the care of its memory."""
+"""Choosing a device, and managing its memory."""
 
 import ctypes
 import platform
@@ -30,7 +30,7 @@ def check_devices(train: Train) -> None:
 
 @cache
 def keep_freed_memory() -> None:
-    """By default glibc hands a batch's tensors back to the system, and the next batch pays for each page again."""
+    """Tell glibc to keep freed memory. By default it returns each batch's pages, and the next batch faults them in."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -1,4 +1,4 @@
-"""What each column contributes: the model's predictions with the column withheld, as training withholds values."""
+"""What each column contributes, measured by predicting with that column withheld."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ MOST_IMPORTANCE_ROWS = 4_000
 
 @dataclass
 class Column:
-    """All that a user's column feeds: its slots, in query and history, and the summaries of it or by it."""
+    """The inputs that come from one of the user's columns: its slots, and the summaries of it or by it."""
 
     slots: list[int] = field(default_factory=list)
     summaries: list[int] = field(default_factory=list)
@@ -40,7 +40,7 @@ def columns(encoding: Encoding) -> dict[str, Column]:
 
 
 def without_each(model: Predictor, encoding: Encoding, arrays: Arrays, rows: Indices) -> Iterator[tuple[str, Floats]]:
-    """Each column's name, and the predictions (len(rows), outputs) without it."""
+    """Yield each column's name, and the predictions (len(rows), outputs) without it."""
     unseen, summaries = torch.tensor(arrays.unseen, device=model.device), arrays.summary.shape[1]
     for name, column in columns(encoding).items():
         slots = torch.tensor(np.isin(np.arange(len(unseen)), column.slots), device=model.device)
@@ -53,7 +53,7 @@ def _withheld(batch: Batch, slots: Tensor, unseen: Tensor, kept: Tensor) -> Batc
 
 
 def importance(model: Predictor, encoding: Encoding, arrays: Arrays) -> dict[str, float]:
-    """How much each column's absence raises the criterion on a sample of the valid split, largest first."""
+    """Return how much withholding each column raises the criterion on a sample of the valid split, largest first."""
     rows = arrays.sample("valid", MOST_IMPORTANCE_ROWS)
     truth = arrays.truth(rows)
     whole = model.objective.error(model.predict(arrays, rows), truth)

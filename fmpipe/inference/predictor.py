@@ -1,4 +1,4 @@
-"""The scoring path. Validation, reported metrics, promotion and daily scores all go through it."""
+"""Predicting with a network. Validation, reported metrics, promotion and daily scores all use this."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -36,7 +36,7 @@ class Predictor:
         return next(self.network.parameters()).device
 
     def predict(self, arrays: Arrays, rows: Indices, alter: Callable[[Batch], Batch] = lambda batch: batch) -> Floats:
-        """-> (len(rows), outputs), each query from exactly its last `window` visible events, always in float32"""
+        """Return predictions (len(rows), outputs), each from exactly the last `window` visible events, in float32."""
         predictions = np.empty((len(rows), self.objective.outputs))
         cost = _FLAT_COST if not self.window else 1 if self.network.shares_history else self.window + 1
         budget = _STEPS_PER_BATCH[self.device.type]
@@ -48,7 +48,7 @@ class Predictor:
                     *plans.exact(arrays, part, window=self.window, budget=budget, cost=cost), strict=True
                 )
                 raw = torch.cat([self.network(alter(batch)) for batch in feed.batches(planned)])
-                predictions[first + np.concatenate(places)] = self.objective.link(raw)
+                predictions[first + np.concatenate(places)] = self.objective.predictions(raw)
         return predictions
 
     @contextmanager

@@ -43,7 +43,7 @@ class Events(Section):
     @field_validator("delimiter")
     @classmethod
     def _one_mark(cls, delimiter: str | None) -> str | None:
-        """A shell or a single-quoted string leaves a tab as two characters. Spaces around cells never count."""
+        """Read a backslash and a t as a tab, as a shell leaves them. Drop spaces, which never count around cells."""
         if delimiter and set(delimiter) & set('"\r\n'):
             raise ValueError("it cannot hold a quote or a line end")
         return delimiter and (delimiter.replace("\\t", "\t").strip(" ") or delimiter)

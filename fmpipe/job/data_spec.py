@@ -10,15 +10,12 @@ from fmpipe.job.reading import read_text
 from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
-ROW_NUMBER = "row_number"
-"""The key of a table that has neither id nor entity: a row's position in it, from 1."""
-
 
 class CellFormats(Section):
-    """What the training data showed of how it is written. Later data may show less, but may not contradict it."""
+    """How the training data was written. Later data may show less of it, but may not contradict it."""
 
     signs: list[str] = []
-    """Of a decimal mark, of the order of day and month, and of epoch times."""
+    """What the cells proved about the decimal mark, the order of day and month, and epoch times."""
     gained: list[str] = []
     """The columns that the earliest files lacked."""
 
@@ -57,7 +54,7 @@ class DataSpec(Section):
         )
 
     def reading(self, job: Job) -> Self:
-        """This definition over the files that `job` names today, and with the rows and columns that it asks for."""
+        """Return this spec with the file locations, candidates and output that `job` has today."""
         today = job.events
         storage = {key: getattr(today, key) for key in ("path", "encoding", "delimiter", "decimal", "skip_rows")}
         storage["tables"] = self.events.tables | today.tables
@@ -68,17 +65,3 @@ class DataSpec(Section):
 
     def for_scoring(self) -> Self:
         return self.model_copy(update={"split": Split(), "scoring": True})
-
-    @property
-    def per_entity(self) -> bool:
-        """Whether queries are made for the entities active at a midnight, and not for events."""
-        return bool(self.target.aggregate or (self.scoring and self.candidates))
-
-    @property
-    def key_columns(self) -> list[str]:
-        """The events' columns that identify a row of scores, in the order that sorts them."""
-        events = self.events
-        if self.per_entity:
-            return events.entity
-        first = events.id or (None if events.entity else ROW_NUMBER)
-        return list(dict.fromkeys(filter(None, [first, *events.entity, events.time])))

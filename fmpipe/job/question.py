@@ -70,7 +70,7 @@ class Split(Section):
 
     @property
     def sql_parameters(self) -> dict[str, str | None]:
-        """As SQL takes them: text, which is read in the job's time zone if it names none."""
+        """The split's times as text for SQL, which reads them in the job's time zone unless they name one."""
         moments = {"valid_from": self.valid_from, "test_from": self.test_from}
         return {name: moment.isoformat() if moment else None for name, moment in moments.items()}
 

@@ -27,7 +27,10 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> Job:
 
 
 def parse_job(text: str, path: Path, overrides: Mapping[str, Any]) -> Job:
-    """Paths in the text are relative to its file at `path`; paths in `overrides` to the current folder."""
+    """Parse and check a job.
+
+    Paths in `text` are relative to its file at `path`, and those in `overrides` to the current folder.
+    """
     try:
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -53,7 +56,7 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 def explain(error: ValidationError, root: type[BaseModel], prefix: str = "") -> str:
-    """The first fault in plain words. An unknown key goes first, since a typo also makes its key go missing."""
+    """Describe the first error in plain words. An unknown key comes first, since a typo also makes a key go missing."""
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     place = (prefix + ".".join(part for part in fault["loc"] if isinstance(part, str))).rstrip(".")
     match fault["type"]:
@@ -79,7 +82,7 @@ def _siblings(fault: ErrorDetails, root: type[BaseModel]) -> list[str]:
 
 
 def map_paths(tables: dict[str, Any], change: Callable[[str], object]) -> None:
-    """Change each local path."""
+    """Replace each local path in a job's tables by `change` of it."""
 
     def changed(value: Any) -> Any:
         return change(value) if isinstance(value, str) and not is_url(value) else value

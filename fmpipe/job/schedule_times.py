@@ -1,4 +1,4 @@
-"""Which day a scheduled run is for."""
+"""When scoring is scheduled, and which day a scheduled run is for."""
 
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -13,11 +13,11 @@ def schedule_zone(job: Job) -> str:
 
 
 def day_of(job: Job, moment: datetime) -> date:
-    """`events.timezone` alone defines days, whichever zone the schedule is written in."""
+    """Return the day of a time in `events.timezone`, which defines days whichever zone the schedule is written in."""
     return moment.astimezone(ZoneInfo(job.events.timezone)).date()
 
 
 def last_scheduled_time(job: Job, now: datetime, grace_seconds: float = 0) -> datetime:
-    """The latest time at which scoring was scheduled, at least `grace_seconds` before `now`."""
+    """Return the latest time at which scoring was scheduled, at least `grace_seconds` before `now`."""
     before = (now.astimezone(UTC) - timedelta(seconds=grace_seconds)).astimezone(ZoneInfo(schedule_zone(job)))
     return next(CronSim(job.schedule.score, before, reverse=True))

@@ -43,12 +43,12 @@ class Train(Section):
 
     @property
     def decay(self) -> float:
-        """`embedding_l2` takes the place of the default weight decay."""
+        """The weight decay in effect. Its default is 0 when `embedding_l2` is set."""
         return self.weight_decay if self.weight_decay is not None else 0.0 if self.embedding_l2 else 0.1
 
     @property
     def scoring_device(self) -> str:
-        """For promotion and scoring, which may run on a machine without the GPU that training asks for."""
+        """The device for promotion and scoring, which may run on a machine without the GPU that training asks for."""
         return "cpu" if self.device == "cpu" else "auto"
 
     @field_validator("device")

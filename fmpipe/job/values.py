@@ -21,12 +21,12 @@ class Section(BaseModel):
 
 
 def fold(name: str) -> str:
-    """Columns are the same if their names are, after this."""
+    """Normalise a column's name for comparison, ignoring case, outer spaces and the Unicode form."""
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def seconds(duration: str) -> int:
-    """Roughly, for months and years. Labels and days use the calendar, in SQL."""
+    """Return a duration in seconds, with 30 days to a month and 365 to a year. SQL uses the real calendar."""
     count, unit = duration.split()
     return int(count) * _UNITS[unit.removesuffix("s")]
 
@@ -45,7 +45,7 @@ def _lasting(duration: str) -> str:
 
 
 def _iso_date(value: Any) -> Any:
-    """pydantic would read 20131001 as seconds since 1970."""
+    """Require an ISO date, since pydantic would read 20131001 as seconds since 1970."""
     if not re.match(r"\d{4}-\d\d-\d\d", str(value)):
         raise ValueError(f"write {value} as a date, such as 2013-10-01")
     return value

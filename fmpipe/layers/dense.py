@@ -18,7 +18,7 @@ def xavier_linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
 
 
 class Dropout(nn.Dropout):
-    """On the CPU, drawing a mask costs more than the layer before it. So one long mask is read from a random offset."""
+    """Dropout that reads one long mask from a random offset on the CPU, where drawing a mask costs more than a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or not input.is_cpu or not 0 < self.p < 1:
@@ -35,7 +35,7 @@ def _long_mask(rate: float, bits: int, dtype: torch.dtype) -> Tensor:
 
 
 class RMSNorm(nn.RMSNorm):
-    """torch has no fused RMS norm on the CPU."""
+    """RMS norm with a faster gradient on the CPU, for which torch has no fused kernel."""
 
     def forward(self, x: Tensor) -> Tensor:
         return _RMSNorm.apply(x, self.weight, self.eps) if x.is_cpu else super().forward(x.type_as(self.weight))

@@ -10,7 +10,7 @@ from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.fm import FieldEmbedding
 
 _NOISE = 1.0
-"""The deviation of the noise on summaries across entities, from which a model would learn each day by heart."""
+"""The deviation of the training noise on summaries across entities, from which a model would memorise each day."""
 
 
 @dataclass(frozen=True)

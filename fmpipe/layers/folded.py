@@ -13,7 +13,10 @@ MOST_FOLDED = 2**21
 
 
 class Folded:
-    """Each row belongs to one field, so it meets the same columns of the layer. `blocks` are those of `Sizes`."""
+    """Computes the first layer from a premultiplied table. `blocks` are those of `Sizes`.
+
+    This works because each row belongs to one field, and so always meets the same columns of the layer.
+    """
 
     def __init__(self, embeds: FieldEmbedding, layer: nn.Linear, blocks: Sequence[int]) -> None:
         table = embeds.weight.detach()

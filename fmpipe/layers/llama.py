@@ -5,32 +5,17 @@ query. Only the queries pass through the top block, since nothing reads the hist
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fmpipe.batches.batch import SharedWindows
 from fmpipe.layers.dense import RMSNorm
-from fmpipe.layers.settings import AttentionSettings
+from fmpipe.layers.settings import LlamaSettings
 
 MANY_QUERIES = 64
 """Up to this many per shared window go through the fused kernel, whose cost grows with their square."""
-
-
-class LlamaSettings(AttentionSettings):
-    transformer_num_layers: PositiveInt = 2
-    multiple_of: PositiveInt = 32
-    ffn_dim_multiplier: PositiveFloat | None = None
-    norm_eps: NonNegativeFloat = 1e-6
-
-    @model_validator(mode="after")
-    def _rotary_pairs(self) -> Self:
-        if self.head_size % 2:
-            raise ValueError("attention_size / attention_num_heads must be even, since rotary positions turn pairs")
-        return self
 
 
 class Rotary(nn.Module):

@@ -1,26 +1,14 @@
 """An LSTM over steps, and attention that pools its states."""
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fmpipe.batches.batch import SharedWindows
 from fmpipe.layers.dense import Dropout, xavier_linear
-from fmpipe.layers.settings import AttentionSettings, Rate
+from fmpipe.layers.settings import LSTMSettings
 
 _FEW_READERS = 4
-
-
-class LSTMSettings(AttentionSettings):
-    lstm_size: PositiveInt = 64
-    lstm_num_layers: PositiveInt = 1
-    lstm_recurrent_dropout: Rate = 0.0
-    lstm_norm_eps: NonNegativeFloat = 1e-5
-    lstm_norm_elementwise_affine: bool = True
-    lstm_dropout: Rate = 0.1
-    attention_norm_eps: NonNegativeFloat = 1e-5
-    attention_norm_elementwise_affine: bool = True
 
 
 class Recurrence(nn.Module):
@@ -48,7 +36,7 @@ class Recurrence(nn.Module):
         return self.dropout(self.norm(states))
 
     def read(self, shared_windows: SharedWindows) -> Tensor:
-        """As `forward`. Where scoring reads an event in many windows, its input to the gates is computed once."""
+        """Run the LSTM over shared windows. In scoring, an event in many windows has its gate input computed once."""
         if (
             torch.is_grad_enabled()
             or self.lstm.num_layers > 1
@@ -59,7 +47,10 @@ class Recurrence(nn.Module):
 
 
 def _shared_inputs(lstm: nn.LSTM, shared_windows: SharedWindows) -> Tensor:
-    """-> (T, B, lstm_size). A sigmoid is far quicker than tanh(x), which is 1 - 2 sigmoid(-2x). `cell` is that -2x."""
+    """Return the states (T, B, lstm_size).
+
+    tanh(x) is computed as 1 - 2 sigmoid(-2x), which is far quicker, so `cell` holds -2 times the cell state.
+    """
     (from_input, from_state, *biases), size = lstm.all_weights[0], lstm.hidden_size
     scale = from_input.new_tensor([1, 1, -2, 1]).repeat_interleave(size)
     inputs = torch.addmm(sum(biases) * scale, shared_windows.distinct, from_input.T * scale)

@@ -2,27 +2,15 @@
 
 from collections.abc import Sequence
 
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fmpipe.layers.dense import Dropout, xavier_linear
-from fmpipe.layers.settings import Rate, Settings
-
-
-class EmbeddingSettings(Settings):
-    embedding_size: PositiveInt = 16
-    embedding_deviation: PositiveFloat = 0.02
-
-
-class MLPSettings(EmbeddingSettings):
-    deep_sizes: tuple[PositiveInt, ...] = (128, 64)
-    dropout: Rate = 0.1
-    batch_norm: bool = False
+from fmpipe.layers.settings import MLPSettings
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """One row has no variance, so a batch of one is normalised as in scoring."""
+    """Batch norm that normalises a batch of one row as in scoring, since one row has no variance."""
 
     def forward(self, input: Tensor) -> Tensor:
         if len(input) > 1:

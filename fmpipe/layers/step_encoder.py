@@ -2,42 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from fmpipe.layers.dense import Dropout, xavier_linear
 from fmpipe.layers.fm import FieldEmbedding, pair_interactions
 from fmpipe.layers.folded import MOST_FOLDED, Folded
-from fmpipe.layers.settings import Rate, Settings
-
-
-class StepEncoderSettings(Settings):
-    embedding_size: PositiveInt = 16
-    fm_first_norm_eps: NonNegativeFloat = 1e-5
-    fm_first_norm_elementwise_affine: bool = True
-    fm_first_dropout: Rate = 0.1
-    fm_second_norm_eps: NonNegativeFloat = 1e-5
-    fm_second_norm_elementwise_affine: bool = True
-    fm_second_dropout: Rate = 0.1
-    use_deep: bool = True
-    deep_sizes: list[PositiveInt] = Field(default=[128, 64])
-    deep_norm_epses: list[NonNegativeFloat] = Field(default_factory=lambda keys: [1e-5] * len(keys["deep_sizes"]))
-    deep_norm_elementwise_affines: list[bool] = Field(default_factory=lambda keys: [True] * len(keys["deep_sizes"]))
-    deep_dropouts: list[Rate] = Field(default_factory=lambda keys: [0.1] * len(keys["deep_sizes"]))
-    combination_size: PositiveInt = 64
-    combination_norm_eps: NonNegativeFloat = 1e-5
-    combination_norm_elementwise_affine: bool = True
-    combination_dropout: Rate = 0.1
-
-    @model_validator(mode="after")
-    def _a_value_per_layer(self) -> Self:
-        for key in ("deep_norm_epses", "deep_norm_elementwise_affines", "deep_dropouts"):
-            if self.use_deep and len(getattr(self, key)) < len(self.deep_sizes):
-                raise ValueError(f"{key} needs a value for each of the {len(self.deep_sizes)} deep_sizes")
-        return self
+from fmpipe.layers.settings import StepEncoderSettings
 
 
 class StepEncoder(nn.Module):
@@ -97,7 +69,7 @@ class StepEncoder(nn.Module):
 
     @contextmanager
     def folding(self) -> Iterator[None]:
-        """For a time in which the weights do not change."""
+        """Use a premultiplied table inside the block, during which the weights must not change."""
         table = self.embeds.weight
         if self.blocks and self.deep_layers and table.is_cpu and isinstance(first := self.deep_layers[0], nn.Linear):
             small = len(table) * first.out_features <= MOST_FOLDED
@@ -108,7 +80,7 @@ class StepEncoder(nn.Module):
             self.folded = None
 
     def _deep(self, x: Tensor) -> Tensor:
-        """From the first layer's output."""
+        """Run the rest of the MLP on the first layer's output."""
         for n, (norm, dropout) in enumerate(zip(self.deep_layer_norms, self.deep_layer_dropouts, strict=True)):
             x = dropout(norm(self.deep_layers[n](x) if n else x).relu_())
         return x

@@ -6,13 +6,16 @@ from torch import Tensor, nn
 from fmpipe.batches.encoding import Sizes
 
 _LINEAR_SCALE = 0.1
-"""Adam moves every weight at one pace, so dozens of correlated inputs would swing a plain linear term."""
+"""Slows the linear trend down. Adam moves every weight at one pace, so correlated inputs would make it swing."""
 
 
 class SummaryEncoder(nn.Module):
-    """Summaries across entities are nearly equal for all queries of one day, so a deep network would learn each
-    training day's outcome from them by heart. They therefore enter only a linear trend, and the network sees just
-    that trend's total. An entity's own summaries enter the trend too, and are added to its query's vector in full."""
+    """Adds summaries to a query's vector, and as a linear trend to the output.
+
+    Summaries across entities are nearly equal for all queries of one day, so a deep network would memorise each
+    training day from them. The network therefore sees only their trend's total. It sees an entity's own summaries in
+    full.
+    """
 
     def __init__(self, sizes: Sizes, *, width: int) -> None:
         super().__init__()

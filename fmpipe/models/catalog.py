@@ -1,70 +1,66 @@
 """Every `model.name`, and the settings that a job's `[model]` section gives it."""
 
+import pkgutil
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from fmpipe.job.reading import explain
 from fmpipe.job.sections import Job, Model
-from fmpipe.layers.settings import Settings
-from fmpipe.models.ctr import (
-    afm,
-    autoint,
-    dcn,
-    deepfm,
-    ffm,
-    finalmlp,
-    flen,
-    fm,
-    fnn,
-    lr,
-    nfm,
-    onn,
-    pnn,
-    poly2,
-    wide_deep,
-    xdeepfm,
-)
-from fmpipe.models.fm_llama import FMLlama
-from fmpipe.models.fm_lstm import FMLSTM
-from fmpipe.models.network import Network
-from fmpipe.models.windowed import WindowedLlama, WindowedLSTM
+from fmpipe.layers.settings import EmbeddingSettings, MLPSettings, Settings
+from fmpipe.models import settings
 from fmpipe.results import ModelEntry, ModelsResult
 from fmpipe.runtime.errors import UserError, suggest
 
-CATALOG: dict[str, type[Network]] = {
-    "fm_lstm": FMLSTM,
-    "fm_llama": FMLlama,
-    "fm_lstm_reference": WindowedLSTM,
-    "fm_llama_reference": WindowedLlama,
-    "lr": lr.LR,
-    "poly2": poly2.Poly2,
-    "fm": fm.FM,
-    "ffm": ffm.FFM,
-    "fnn": fnn.FNN,
-    "ipnn": pnn.IPNN,
-    "opnn": pnn.OPNN,
-    "wide_deep": wide_deep.WideDeep,
-    "deepfm": deepfm.DeepFM,
-    "nfm": nfm.NFM,
-    "afm": afm.AFM,
-    "onn": onn.ONN,
-    "dcn": dcn.DCN,
-    "xdeepfm": xdeepfm.XDeepFM,
-    "autoint": autoint.AutoInt,
-    "flen": flen.FLEN,
-    "dcnv2": dcn.DCNv2,
-    "finalmlp": finalmlp.FinalMLP,
+if TYPE_CHECKING:
+    from fmpipe.models.network import Network
+
+
+@dataclass(frozen=True)
+class CatalogEntry:
+    network: str
+    """The network's class, as a path below `fmpipe.models`. It is imported on first use, since it needs torch."""
+    settings_class: type[Settings]
+
+    @property
+    def network_class(self) -> "type[Network]":
+        return pkgutil.resolve_name(f"fmpipe.models.{self.network}")
+
+
+CATALOG = {
+    "fm_lstm": CatalogEntry("fm_lstm.FMLSTM", settings.FMLSTMSettings),
+    "fm_llama": CatalogEntry("fm_llama.FMLlama", settings.FMLlamaSettings),
+    "fm_lstm_reference": CatalogEntry("windowed.WindowedLSTM", settings.FMLSTMSettings),
+    "fm_llama_reference": CatalogEntry("windowed.WindowedLlama", settings.FMLlamaSettings),
+    "lr": CatalogEntry("ctr.lr.LR", Settings),
+    "poly2": CatalogEntry("ctr.poly2.Poly2", settings.Poly2Settings),
+    "fm": CatalogEntry("ctr.fm.FM", EmbeddingSettings),
+    "ffm": CatalogEntry("ctr.ffm.FFM", settings.FFMSettings),
+    "fnn": CatalogEntry("ctr.fnn.FNN", MLPSettings),
+    "ipnn": CatalogEntry("ctr.pnn.IPNN", MLPSettings),
+    "opnn": CatalogEntry("ctr.pnn.OPNN", MLPSettings),
+    "wide_deep": CatalogEntry("ctr.wide_deep.WideDeep", settings.WideDeepSettings),
+    "deepfm": CatalogEntry("ctr.deepfm.DeepFM", MLPSettings),
+    "nfm": CatalogEntry("ctr.nfm.NFM", settings.NFMSettings),
+    "afm": CatalogEntry("ctr.afm.AFM", settings.AFMSettings),
+    "onn": CatalogEntry("ctr.onn.ONN", settings.ONNSettings),
+    "dcn": CatalogEntry("ctr.dcn.DCN", settings.DCNSettings),
+    "xdeepfm": CatalogEntry("ctr.xdeepfm.XDeepFM", settings.XDeepFMSettings),
+    "autoint": CatalogEntry("ctr.autoint.AutoInt", settings.AutoIntSettings),
+    "flen": CatalogEntry("ctr.flen.FLEN", settings.FLENSettings),
+    "dcnv2": CatalogEntry("ctr.dcn.DCNv2", settings.DCNSettings),
+    "finalmlp": CatalogEntry("ctr.finalmlp.FinalMLP", settings.FinalMLPSettings),
 }
 
 
 def settings_for(section: Model) -> Settings:
-    """The chosen model's settings. Every `[model.<name>]` table is checked, whichever model is chosen."""
+    """Return the chosen model's settings. Every `[model.<name>]` table is checked, whichever model is chosen."""
     if section.name not in CATALOG:
         raise UserError(f"model.name: there is no model '{section.name}'. {suggest(section.name, CATALOG)}")
     shared, tables = _keys(section)
-    known = {key: None for network in CATALOG.values() for key in network.settings_class.model_fields}
+    known = {key: None for entry in CATALOG.values() for key in entry.settings_class.model_fields}
     for key in shared:
         if key not in known:
             raise UserError(f"unknown key 'model.{key}'. {suggest(key, [*Model.model_fields, *known, *CATALOG])}")
@@ -72,7 +68,7 @@ def settings_for(section: Model) -> Settings:
 
 
 def with_model(job: Job, name: str, model: Mapping[str, Any] = {}, train: Mapping[str, Any] = {}) -> Job:
-    """The job with another model, and with these keys over those of its `[model.<name>]` and `[train]`."""
+    """Return the job with another model, and with these keys added to its `[model.<name>]` and `[train]`."""
     tables = job.model_dump()
     tables["model"] |= {"name": name, name: {**tables["model"].get(name, {}), **model}}
     tables["train"] |= train
@@ -84,16 +80,16 @@ def describe() -> ModelsResult:
         models=[
             ModelEntry(
                 name=name,
-                about=(network.__doc__ or "").partition("\n")[0],
-                settings=network.settings_class().model_dump(mode="json"),
+                about=(entry.network_class.__doc__ or "").partition("\n")[0],
+                settings=entry.settings_class().model_dump(mode="json"),
             )
-            for name, network in CATALOG.items()
+            for name, entry in CATALOG.items()
         ]
     )
 
 
 def notices(section: Model) -> list[str]:
-    """One line per key that only other models know."""
+    """Return a warning for each key that only other models know."""
     own = CATALOG[section.name].settings_class.model_fields
     return [
         f"model.{key} is ignored: {section.name} has no such setting." for key in _keys(section)[0] if key not in own
@@ -101,7 +97,7 @@ def notices(section: Model) -> list[str]:
 
 
 def _keys(section: Model) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The keys for any model, and the tables for one."""
+    """Split the section into the keys for any model and the `[model.<name>]` tables."""
     extra = section.model_extra or {}
     tables = {name: table for name, table in extra.items() if name in CATALOG}
     return {key: value for key, value in extra.items() if key not in tables}, tables

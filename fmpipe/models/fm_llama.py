@@ -6,20 +6,15 @@ from torch import Tensor, nn
 from fmpipe.batches.batch import Batch, SharedWindows
 from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.dense import Dropout
-from fmpipe.layers.llama import Llama, LlamaSettings
-from fmpipe.layers.step_encoder import StepEncoder, StepEncoderSettings
+from fmpipe.layers.llama import Llama
+from fmpipe.layers.step_encoder import StepEncoder
 from fmpipe.layers.summaries import SummaryEncoder
 from fmpipe.models.network import EMBEDDING_DEVIATION, Network
-
-
-class FMLlamaSettings(LlamaSettings, StepEncoderSettings):
-    pass
+from fmpipe.models.settings import FMLlamaSettings
 
 
 class FMLlama(Network):
     """A DeepFM encodes each event, and causal Llama blocks read them with the query as the next step."""
-
-    settings_class = FMLlamaSettings
 
     def __init__(self, settings: FMLlamaSettings, sizes: Sizes) -> None:
         super().__init__()

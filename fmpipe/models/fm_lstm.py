@@ -6,14 +6,11 @@ from torch import Tensor, nn
 from fmpipe.batches.batch import Batch, SharedWindows
 from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.dense import xavier_linear
-from fmpipe.layers.lstm import AttentionPool, LSTMSettings, Recurrence
-from fmpipe.layers.step_encoder import StepEncoder, StepEncoderSettings
+from fmpipe.layers.lstm import AttentionPool, Recurrence
+from fmpipe.layers.step_encoder import StepEncoder
 from fmpipe.layers.summaries import SummaryEncoder
 from fmpipe.models.network import EMBEDDING_DEVIATION, Network
-
-
-class FMLSTMSettings(LSTMSettings, StepEncoderSettings):
-    pass
+from fmpipe.models.settings import FMLSTMSettings
 
 
 class FMLSTM(Network):
@@ -22,8 +19,6 @@ class FMLSTM(Network):
     The LSTM reads only events, so that queries can share it. The head has a hidden layer over the query, the last
     state it sees and the pooled states.
     """
-
-    settings_class = FMLSTMSettings
 
     def __init__(self, settings: FMLSTMSettings, sizes: Sizes) -> None:
         super().__init__()
@@ -52,7 +47,7 @@ class FMLSTM(Network):
 
 
 def _at(states: Tensor, shared_window: Tensor, step: Tensor) -> Tensor:
-    """`states[shared_window, step]`, whose own gradient is slow."""
+    """Return `states[shared_window, step]`, with a quicker gradient than indexing has."""
     if not states.requires_grad:
         return states[shared_window, step]
     return states.flatten(0, 1).index_select(0, shared_window * states.shape[1] + step)

@@ -4,15 +4,11 @@ from typing import ClassVar
 
 from torch import nn
 
-from fmpipe.layers.settings import Settings
-
 EMBEDDING_DEVIATION = 0.05
 
 
 class Network(nn.Module):
     """Built as `Network(settings, sizes)`. `forward` takes a `Batch` and returns raw outputs (Q, sizes.outputs)."""
-
-    settings_class: ClassVar[type[Settings]]
 
     reads_history: bool = True
 
@@ -23,9 +19,9 @@ class Network(nn.Module):
     """Whether regression outputs lie in (0, 1), so that labels must be scaled into that range."""
 
     def members(self) -> "list[Network]":
-        """The networks that are trained one after another to make this one."""
+        """Return the networks that are trained one after another to make this one."""
         return [self]
 
     def first_stage(self) -> "Network | None":
-        """A part of this network that is trained alone, before the whole."""
+        """Return a part of this network that is trained alone before the whole, if there is one."""
         return None

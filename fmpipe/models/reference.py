@@ -13,9 +13,9 @@ from torch.nn import functional
 from fmpipe.layers.dense import Dropout, xavier_linear
 from fmpipe.layers.llama import Llama
 from fmpipe.layers.lstm import AttentionPool, Recurrence
-from fmpipe.layers.step_encoder import StepEncoder, StepEncoderSettings
-from fmpipe.models.fm_llama import FMLlamaSettings
-from fmpipe.models.fm_lstm import FMLSTMSettings
+from fmpipe.layers.settings import StepEncoderSettings
+from fmpipe.layers.step_encoder import StepEncoder
+from fmpipe.models.settings import FMLlamaSettings, FMLSTMSettings
 
 
 class ReferenceModel(nn.Module, ABC):

@@ -8,8 +8,6 @@ from torch import Tensor
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.settings import Settings
-from fmpipe.models.fm_llama import FMLlamaSettings
-from fmpipe.models.fm_lstm import FMLSTMSettings
 from fmpipe.models.network import Network
 from fmpipe.models.reference import FMLlamaModel, FMLSTMAttentionModel, ReferenceModel
 
@@ -37,12 +35,10 @@ class Windowed(Network):
 class WindowedLSTM(Windowed):
     """fm_lstm as first designed: one padded window per query, and no summaries."""
 
-    settings_class = FMLSTMSettings
     model_class = FMLSTMAttentionModel
 
 
 class WindowedLlama(Windowed):
     """fm_llama as first designed: one padded window per query, and no summaries."""
 
-    settings_class = FMLlamaSettings
     model_class = FMLlamaModel

@@ -6,10 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fmpipe.evaluation.drift_baseline import Measurement
+from fmpipe.evaluation.drift_baseline import MEASUREMENTS, Measurement
 from fmpipe.job import Monitor
-from fmpipe.scoring.publishing import MEASUREMENTS
-from fmpipe.scoring.score_table import day_file, read_metadata, replacing, write_parts
+from fmpipe.scoring.score_table import read_metadata, replacing, write_parts
 
 RETRAINED = "retrained"
 """The measure that marks a day on which alerts started a retraining."""
@@ -55,9 +54,9 @@ def write_monitoring_table(file: Path, entries: list[Entry]) -> None:
         write_parts(iter([pa.Table.from_pylist(rows, _SCHEMA)]), draft)
 
 
-def entries_of(table: Path, day: date, quality: list[Measurement], rules: Monitor) -> list[Entry]:
-    """The readings that scoring left in the day's file, and its `quality`, each judged against its limit."""
-    metadata = read_metadata(day_file(table, day))
+def entries_of(file: Path, day: date, quality: list[Measurement], rules: Monitor) -> list[Entry]:
+    """Return a day's entries: the measurements in its score file and its `quality`, each compared with its limit."""
+    metadata = read_metadata(file)
     version = int(metadata["model"].rpartition("/")[2])
 
     def judged(measurement: Measurement) -> Entry:
@@ -72,14 +71,17 @@ def entries_of(table: Path, day: date, quality: list[Measurement], rules: Monito
 
 
 def merged(before: list[Entry], measured: list[Entry]) -> list[Entry]:
-    """A day keeps what could not be measured again, such as its quality, unless another version has scored it since."""
+    """Merge new entries into old ones.
+
+    A day keeps those that were not measured again, unless another version has scored it since.
+    """
     versions = {entry.day: entry.model_version for entry in measured}
     kept = (e for e in before if versions.get(e.day, e.model_version) == e.model_version or e.measure == RETRAINED)
     return list({entry.key: entry for entry in [*kept, *measured]}.values())
 
 
 def changes_and_alerts(before: list[Entry], after: list[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """The entries that are new or have changed, and the alerts that have not been raised before."""
+    """Return the entries that are new or have changed, and the alerts that have not been raised before."""
     old = {entry.key: entry for entry in before}
     changed = [entry for entry in after if old.get(entry.key) != entry]
     return changed, [entry for entry in changed if entry.alert and not (entry.key in old and old[entry.key].alert)]

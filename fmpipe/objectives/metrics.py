@@ -1,53 +1,76 @@
-"""Quality over a whole split. Sample weights count in every metric but those of ranking: AUC, group AUC and NDCG."""
+"""The metrics that objectives report. Sample weights count in all but AUC, group AUC and NDCG.
+
+torchmetrics is imported on first use, since it takes seconds and scoring never needs it.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics.functional import classification, regression
 
-from fmpipe.batches.arrays import Floats, Truth
-from fmpipe.objectives.objective import Objective
-from fmpipe.objectives.ranking_metrics import group_auc, ndcg
+from fmpipe.batches.arrays import Floats, Indices, Truth
 from fmpipe.results import Metrics
 
+LEAST_PROBABILITY = 1e-15
 CALIBRATION_BINS = 10
 
 
-def measure(objective: Objective, predictions: Floats, truth: Truth) -> Metrics:
-    """(Q, outputs) -> metrics by name. One that these labels leave undefined is left out."""
-    found: dict[str, Tensor | float | None] = {}
-    if objective.kind == "binary" and np.ptp(truth.label):
-        found["auc"] = classification.binary_auroc(torch.tensor(predictions[:, 0]), torch.tensor(truth.label).long())
-    found[objective.criterion] = objective.error(predictions, truth)
-    found |= _amounts(predictions[:, 0], truth) if objective.kind == "regression" else _classes(predictions, truth)
-    if objective.kind != "multiclass" and (grouped := truth.group >= 0).any():
-        scores, labels = predictions[grouped, 0], truth.label[grouped]
-        group = np.unique(truth.group[grouped], return_inverse=True)[1]
-        found["group_auc"] = group_auc(scores, labels, group) if objective.kind == "binary" else None
-        found["ndcg"] = ndcg(scores, labels, group) if labels.min() >= 0 else None
-    return {name: float(value) for name, value in found.items() if value is not None}
+def defined(**metrics: Any) -> Metrics:
+    """Return the metrics that are not None, as floats."""
+    return {name: float(value) for name, value in metrics.items() if value is not None}
 
 
-def _classes(predictions: Floats, truth: Truth) -> dict[str, float]:
-    if predictions.shape[1] == 1:
-        right = (predictions[:, 0] > 0.5) == truth.label
-        claimed, happened = predictions[:, 0], truth.label
-    else:
-        right = predictions.argmax(axis=1) == truth.label
-        claimed, happened = predictions.max(axis=1), right.astype(np.float64)
-    # Bins hold equal shares of the rows: with equal widths, all of a rare label's scores would fall into one.
-    bins = np.searchsorted(np.quantile(claimed, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]), claimed)
-    return {
-        "accuracy": float(np.average(right, weights=truth.weight)),
-        "calibration_error": np.abs(np.bincount(bins, (claimed - happened) * truth.weight)).sum() / truth.weight.sum(),
-    }
+def log_loss(probabilities: Floats, truth: Truth) -> float:
+    """Return the mean negative log of each label's probability, given one column per class."""
+    given = probabilities[np.arange(len(probabilities)), truth.label.astype(np.int64)]
+    return float(np.average(-np.log(given.clip(LEAST_PROBABILITY)), weights=truth.weight))
 
 
-def _amounts(predicted: Floats, truth: Truth) -> dict[str, Tensor | float]:
-    """torchmetrics takes no weights, so they scale its inputs."""
+def auc(scores: Floats, truth: Truth) -> float | None:
+    from torchmetrics.functional.classification import binary_auroc
+
+    return float(binary_auroc(torch.tensor(scores), torch.tensor(truth.label).long())) if np.ptp(truth.label) else None
+
+
+def weighted_auc(scores: Floats, labels: Floats) -> Callable[[Floats], float]:
+    """Return AUC as a function of how often each row counts, so that resampling sorts the scores only once."""
+    level = np.unique(scores, return_inverse=True)[1]
+
+    def of_draws(draws: Floats) -> float:
+        positive, negative = np.bincount(level, draws * labels), np.bincount(level, draws * (1 - labels))
+        pairs = positive.sum() * negative.sum()
+        return float(positive @ (negative.cumsum() - negative / 2) / pairs) if pairs else np.nan
+
+    return of_draws
+
+
+def calibration_error(predicted: Floats, actual: Floats, weight: Floats) -> float:
+    """Return the mean gap between predicted and actual rates, over bins that hold equal shares of the rows.
+
+    With bins of equal width, all scores of a rare label would fall into one.
+    """
+    bins = np.searchsorted(np.quantile(predicted, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]), predicted)
+    return float(np.abs(np.bincount(bins, (predicted - actual) * weight)).sum() / weight.sum())
+
+
+def mae_and_r2(predicted: Floats, truth: Truth) -> tuple[Tensor, Tensor | None]:
+    """R² is None if the labels are all equal. torchmetrics takes no weights, so they scale its inputs."""
+    from torchmetrics.functional.regression import mean_absolute_error, mean_squared_error
+
     weight = torch.tensor(truth.weight / truth.weight.mean())
-    ours, theirs = torch.tensor(predicted), torch.tensor(truth.label)
-    found: dict[str, Tensor | float] = {"mae": regression.mean_absolute_error(ours * weight, theirs * weight)}
-    if variance := (weight * (theirs - (theirs * weight).mean()) ** 2).mean() * bool(np.ptp(truth.label)):
-        found["r2"] = 1 - regression.mean_squared_error(ours * weight.sqrt(), theirs * weight.sqrt()) / variance
-    return found
+    scores, labels = torch.tensor(predicted), torch.tensor(truth.label)
+    variance = (weight * (labels - (labels * weight).mean()) ** 2).mean() * bool(np.ptp(truth.label))
+    r2 = 1 - mean_squared_error(scores * weight.sqrt(), labels * weight.sqrt()) / variance if variance else None
+    return mean_absolute_error(scores * weight, labels * weight), r2
+
+
+def within_groups(
+    metric: Callable[[Floats, Floats, Indices], float | None], scores: Floats, truth: Truth
+) -> float | None:
+    """Apply a ranking metric to the rows that have a group. Return None if none has, or if a label is negative."""
+    grouped = truth.group >= 0
+    if not grouped.any() or truth.label[grouped].min() < 0:
+        return None
+    return metric(scores[grouped], truth.label[grouped], np.unique(truth.group[grouped], return_inverse=True)[1])

@@ -8,7 +8,7 @@ NDCG_DEPTH = 10
 
 
 def mid_ranks(scores: Floats, group: Indices) -> Floats:
-    """Each score's rank in its group, from 1 for the lowest. Equal scores share the mean of their ranks."""
+    """Return each score's rank in its group, from 1 for the lowest. Equal scores share the mean of their ranks."""
     order, rank, tie = _sorted(scores, group)
     ranks = np.empty(len(scores))
     ranks[order] = _tie_means(rank.astype(np.float64) + 1, tie)
@@ -16,7 +16,7 @@ def mid_ranks(scores: Floats, group: Indices) -> Floats:
 
 
 def group_auc(scores: Floats, labels: Floats, group: Indices) -> float | None:
-    """The mean AUC of the groups that have both classes, weighted by their sizes. Groups are numbered from 0."""
+    """Return the mean AUC of the groups that have both classes, weighted by size. Groups are numbered from 0."""
     size, positive = np.bincount(group), np.bincount(group, labels)
     pairs = positive * (size - positive)
     wins = np.bincount(group, mid_ranks(scores, group) * labels) - positive * (positive + 1) / 2
@@ -25,7 +25,7 @@ def group_auc(scores: Floats, labels: Floats, group: Indices) -> float | None:
 
 
 def ndcg(scores: Floats, gains: Floats, group: Indices) -> float | None:
-    """The mean NDCG at depth 10 of the groups that have a gain and more than one row. Ties share their discounts."""
+    """Return the mean NDCG at depth 10 of the groups with a gain and several rows. Ties share their discounts."""
 
     def discounted(by: Floats) -> Floats:
         order, rank, tie = _sorted(-by, group)
@@ -38,7 +38,7 @@ def ndcg(scores: Floats, gains: Floats, group: Indices) -> float | None:
 
 
 def _sorted(scores: Floats, group: Indices) -> tuple[Indices, Indices, Indices]:
-    """The order by group and score; in that order, each row's place in its group and the number of its run of ties."""
+    """Return the order by group and score and, in that order, each row's place in its group and its run of ties."""
     order = np.lexsort((scores, group))
     scores, group = scores[order], group[order]
     opens = np.concatenate([[False], (scores[1:] != scores[:-1]) | (group[1:] != group[:-1])])

@@ -1,56 +1,45 @@
-"""Looking at a job's data and state, without running a flow."""
+"""Checking a job against its data, without training."""
 
-from fmpipe.evaluation.leaks import leak_warnings
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import notices
+from fmpipe.pipeline.prepare import prepare
 from fmpipe.results import CheckResult, FieldSummary
+from fmpipe.runtime import progress
 from fmpipe.scoring.score_table import check_table
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.loading import check_columns, load_events
-from fmpipe.warehouse.features.encoder import write_arrays
-from fmpipe.warehouse.features.vocabulary import fit_encoding
-from fmpipe.warehouse.queries.building import build_training_queries
+from fmpipe.warehouse.events.loading import check_columns
+from fmpipe.warehouse.queries.kinds import kind_of
 
 
 def preflight(job: Job) -> None:
-    """Refuse a job whose files or columns are not there, in the time that it takes to read their headers."""
+    """Refuse a job whose files or columns are missing. This reads only headers, so it is quick."""
     with scratch_in() as folder:
-        check_columns(Warehouse.of(job, folder), DataSpec.of(job))
-
-
-def job_warnings(job: Job) -> list[str]:
-    found = []
-    if job.features.outcomes and job.events.entity and not job.events.known_at:
-        found.append(
-            "features.outcomes are listed without events.known_at, so each one counts as known at its event's own "
-            "time. If they arrive later, training sees the future: name the column that says when."
-        )
-    return found
+        warehouse, kind = Warehouse.of(job, folder), kind_of(DataSpec.of(job))
+        check_columns(warehouse, kind)
+        kind.check_inputs(warehouse)
 
 
 def check(job: Job, workspace: Workspace) -> CheckResult:
+    """Prepare the data as training would, and report its fields, splits and warnings."""
     preflight(job)
     check_table(job, workspace)
-    with workspace.scratch() as scratch:
-        warehouse, spec = Warehouse.of(job, scratch), DataSpec.of(job)
-        log = load_events(warehouse, spec)
-        splits = build_training_queries(warehouse, log.spec)
-        encoding = fit_encoding(warehouse, splits.spec)
-        leaks = leak_warnings(job.target.kind, encoding, write_arrays(warehouse, encoding))
+    with workspace.scratch() as scratch, progress.listening(None):
+        dataset = prepare(Warehouse.of(job, scratch), DataSpec.of(job))
+    log, split, kind = dataset.log, dataset.spec.split, kind_of(dataset.spec)
     return CheckResult(
         name=job.name,
         events=log.events,
         pending=log.pending,
-        entities=log.entities if job.events.entity else 0,
-        first_day=log.first_day if job.events.time else None,
-        last_day=log.last_day if job.events.time else None,
-        valid_from=splits.spec.split.valid_from,
-        test_from=splits.spec.split.test_from,
-        rows=splits.rows,
-        fields=[FieldSummary.model_validate(field, from_attributes=True) for field in encoding.fields],
-        summaries=sum(summary.width for summary in encoding.summaries),
-        warnings=notices(job.model) + job_warnings(job) + log.warnings + splits.warnings + leaks,
+        entities=log.entities if kind.has_history else 0,
+        first_day=log.first_day if kind.has_days else None,
+        last_day=log.last_day if kind.has_days else None,
+        valid_from=split.valid_from,
+        test_from=split.test_from,
+        rows=dataset.rows,
+        fields=[FieldSummary.model_validate(field, from_attributes=True) for field in dataset.encoding.fields],
+        summaries=sum(summary.width for summary in dataset.encoding.summaries),
+        warnings=notices(job.model) + dataset.warnings,
     )

@@ -3,26 +3,24 @@
 from datetime import UTC, datetime
 
 from fmpipe.job import Job
+from fmpipe.job.days import every_day
 from fmpipe.job.schedule_times import day_of, last_scheduled_time
 from fmpipe.job.values import seconds
 from fmpipe.registry.store import CHALLENGER, CHAMPION, Registry
 from fmpipe.results import StatusResult
-from fmpipe.scoring.days import every_day
 from fmpipe.scoring.score_table import day_file, scored_days, table_of
+from fmpipe.storage import files
+from fmpipe.storage.workspace import Workspace
 
 
-def status(job: Job, registry: Registry, now: datetime | None = None) -> StatusResult:
-    table, aliases = table_of(job, registry.workspace), registry.aliases()
+def status(job: Job, workspace: Workspace, now: datetime | None = None) -> StatusResult:
+    table, aliases = table_of(job, workspace), Registry(workspace, job.name).aliases()
     days, scheduled = (
         scored_days(table),
         last_scheduled_time(job, now or datetime.now(UTC), seconds(job.schedule.grace)),
     )
     whole = day_file(table, None)
-    fresh = (
-        day_of(job, scheduled) <= days[-1]
-        if days
-        else whole.exists() and whole.stat().st_mtime >= scheduled.timestamp()
-    )
+    fresh = day_of(job, scheduled) <= days[-1] if days else files.exists(whole) and files.modified(whole) >= scheduled
     return StatusResult(
         name=job.name,
         champion=aliases.get(CHAMPION),

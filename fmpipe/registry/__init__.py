@@ -1,4 +1,4 @@
-"""MLflow: runs, model versions, and the gate that moves `@champion`."""
+"""MLflow: runs, model versions and their aliases."""
 
 import os
 

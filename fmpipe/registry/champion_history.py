@@ -1,6 +1,6 @@
-"""Moving `@champion`, forwards and back, and the record of why.
+"""Moving `@champion` forwards and back, and recording why.
 
-The registered model's tag `champions` lists the line of champions. Each decision is a tag on the version it is about.
+The registered model's tag `champions` lists the champions in order. Each decision is a tag on the version it is about.
 """
 
 import json
@@ -15,7 +15,7 @@ ROLLED_BACK = "rolled_back"
 
 
 def past_champions(registry: Registry) -> list[int]:
-    """The champions up to today's. One that was set by hand in MLflow counts as the newest."""
+    """Return the champions in order, up to the current one. One that was set by hand in MLflow counts as the newest."""
     champion = registry.aliases().get(CHAMPION)
     if champion is None:
         return []
@@ -61,7 +61,7 @@ def roll_back(registry: Registry, steps: int, why: str | None) -> PromoteResult:
 
 
 def _set_champions(registry: Registry, champions: list[int]) -> None:
-    """The alias moves first: if the run dies before the line is written, the move reads as one made by hand."""
+    """Move the alias, then store the list. If the run dies in between, the move looks like one made by hand."""
     registry.point(CHAMPION, champions[-1])
     registry.client.set_registered_model_tag(registry.name, _TAG, json.dumps(champions[-_MOST_CHAMPIONS:]))
 

@@ -1,16 +1,16 @@
-"""Tidying up after the MLflow runs that were killed or failed."""
+"""Cleaning up after MLflow runs that were killed or failed."""
 
 import shutil
 from pathlib import Path
 
 from mlflow.entities import Run
 
-from fmpipe.registry.frames import VERSION_FILE
+from fmpipe.inference.bundle_format import VERSION_FILE
 from fmpipe.registry.store import BUNDLE, Registry
 from fmpipe.storage.owner_locks import abandoned
 
 OWNER_LOCK_TAG = "fmpipe.claim"
-"""A run's tag: the claim that its process holds until the run has ended well."""
+"""The tag that names the owner lock which a run's process holds until the run succeeds."""
 
 
 def owner_lock_folder(registry: Registry) -> Path:
@@ -18,7 +18,7 @@ def owner_lock_folder(registry: Registry) -> Path:
 
 
 def clean_up_runs(registry: Registry, experiment: str) -> None:
-    """Runs of other workspaces have no claim in this one, and are left alone."""
+    """Mark this workspace's dead runs as killed, and clean up their models. Other workspaces' runs are left alone."""
     client = registry.client
     for dead in abandoned(owner_lock_folder(registry)):
         for run in client.search_runs([experiment], f"tags.`{OWNER_LOCK_TAG}` = '{dead.stem}'"):
@@ -30,7 +30,7 @@ def clean_up_runs(registry: Registry, experiment: str) -> None:
 
 
 def _clean_up_model(registry: Registry, run: Run) -> None:
-    """A model that became a version is whole but for its number. Any other goes, if it lies in the workspace."""
+    """Add the missing version file to a model that was registered. Delete one that was not, if it is local."""
     client, run_id = registry.client, run.info.run_id
     if not (versions := client.search_model_versions(f"run_id = '{run_id}'")):
         shutil.rmtree(registry.workspace.root / "artifacts" / registry.name / run_id / "artifacts" / "model", True)

@@ -1,4 +1,4 @@
-"""The SQLite store inside a workspace: created whole or not at all, and following the workspace when it moves."""
+"""The MLflow store inside a workspace: a SQLite file that is created atomically, and can be moved or copied."""
 
 import sqlite3
 from contextlib import closing
@@ -8,10 +8,9 @@ from urllib.parse import unquote
 from mlflow import MlflowClient
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
+from fmpipe.registry.location import DATABASE
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
-
-DATABASE = "mlflow.db"
 
 _HOME = "fmpipe.artifacts"
 """A tag of MLflow's default experiment: where the artifacts were when the store was last opened."""
@@ -28,7 +27,7 @@ def is_embedded(uri: str, workspace: Workspace) -> bool:
 
 
 def open_embedded(workspace: Workspace) -> MlflowClient:
-    """Call this under a lock."""
+    """Open the workspace's store, creating it if necessary. Call this under a lock."""
     file, uri = workspace.root / DATABASE, workspace.sqlite(DATABASE)
     if not file.exists():
         # MLflow can never open a store whose creation was cut short.
@@ -43,7 +42,7 @@ def open_embedded(workspace: Workspace) -> MlflowClient:
 
 
 def _follow(file: Path, here: str) -> None:
-    """MLflow stores absolute addresses and has no call that changes them. This is one transaction."""
+    """Rewrite the stored artifact paths after a move, in one transaction. MLflow has no call for this."""
     with closing(sqlite3.connect(file, timeout=60)) as db, db:
         found = db.execute("SELECT value FROM experiment_tags WHERE experiment_id = 0 AND key = ?", [_HOME]).fetchone()
         if found == (here,):

@@ -13,6 +13,7 @@ _NEEDED_TO_SCORE = (
     "cronsim",
     "duckdb",
     "filelock",
+    "fsspec",
     "mlflow",
     "numpy",
     "pandas",
@@ -24,7 +25,7 @@ _NEEDED_TO_SCORE = (
 
 
 def save_pyfunc(bundle: Path, scratch: Path) -> Path:
-    """The model carries fmpipe's source, since no package index has fmpipe for its requirements to name."""
+    """Save a bundle as a pyfunc model. It includes fmpipe's source, which no package index has."""
     here = Path(__file__).parent
     source, model = scratch / "source", scratch / "model"
     compiled = shutil.ignore_patterns("__pycache__")

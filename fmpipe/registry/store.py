@@ -8,7 +8,9 @@ from pathlib import Path
 from mlflow import MlflowClient, MlflowException
 from mlflow.artifacts import download_artifacts
 
-from fmpipe.registry.embedded import DATABASE, is_embedded, open_embedded
+from fmpipe.inference.bundle_format import verify
+from fmpipe.registry.embedded import is_embedded, open_embedded
+from fmpipe.registry.location import DATABASE, configured_uri, has_store
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.storage.workspace import Workspace
@@ -26,7 +28,7 @@ class Registry:
 
     @property
     def configured(self) -> str | None:
-        return os.environ.get("MLFLOW_TRACKING_URI") or None
+        return configured_uri()
 
     @property
     def uri(self) -> str:
@@ -47,8 +49,8 @@ class Registry:
             return open_embedded(self.workspace) if self.embedded else MlflowClient(self.uri, self.uri)
 
     def aliases(self) -> dict[str, int]:
-        """Looking creates no store."""
-        if not self.configured and not (self.workspace.root / DATABASE).exists():
+        """Return the versions by alias, without creating a store that does not exist yet."""
+        if not has_store(self.workspace):
             return {}
         try:
             with explain_faults():  # every command's first word with the registry
@@ -65,7 +67,7 @@ class Registry:
         return version
 
     def resolve(self, version: int | None) -> int:
-        """`version` if it exists; without one, the champion."""
+        """Return `version` if it exists or, without one, the champion."""
         aliases = self.aliases()
         if version is None and CHAMPION not in aliases:
             fix = "`fmpipe promote`" if CHALLENGER in aliases else "`fmpipe train`, then `fmpipe promote`"
@@ -77,9 +79,7 @@ class Registry:
         return version
 
     def download(self, version: int, folder: Path) -> Path:
-        """The version's bundle, copied under `folder` and verified."""
-        from fmpipe.inference.bundle import verify  # `fmpipe status` has no use for torch
-
+        """Copy the version's bundle under `folder`, verify it, and return its path."""
         folder.mkdir(parents=True, exist_ok=True)
         run = self.run_of(version)
         if self.client.list_artifacts(run, BUNDLE):
@@ -92,7 +92,7 @@ class Registry:
         return str(self.client.get_model_version(self.name, str(version)).run_id)
 
     def link(self, run_id: str) -> str | None:
-        """The run's page, if an MLflow UI is known."""
+        """Return the address of the run's page, if an MLflow UI is known."""
         if not (ui := os.environ.get("FMPIPE_MLFLOW_UI") or self.server or self.workspace.served().get("mlflow")):
             return None
         return f"{ui.rstrip('/')}/#/experiments/{self.client.get_run(run_id).info.experiment_id}/runs/{run_id}"
@@ -101,11 +101,11 @@ class Registry:
         return self.client.get_model_version(self.name, str(version)).tags
 
     def original_of(self, version: int) -> int:
-        """The version that a refit was made from; any other is its own."""
+        """Return the version that a refit was made from, or `version` itself if it is no refit."""
         return int(self.tags(version).get(REFIT_OF, version))
 
-    def rival(self) -> int | None:
-        """The challenger, unless it is the champion or the champion is its refit."""
+    def distinct_challenger(self) -> int | None:
+        """Return the challenger, unless the champion is that version or its refit."""
         aliases = self.aliases()
         challenger, champion = aliases.get(CHALLENGER), aliases.get(CHAMPION)
         return None if champion and challenger in (champion, self.original_of(champion)) else challenger

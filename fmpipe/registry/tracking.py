@@ -13,14 +13,14 @@ from typing import Any
 from mlflow import MlflowException
 from mlflow.entities import Metric, Param
 
-from fmpipe.inference.bundle import seal
+from fmpipe.inference.bundle_format import VERSION_FILE, seal
 from fmpipe.job import Job
 from fmpipe.models.catalog import settings_for
 from fmpipe.monitoring.monitoring_table import Entry
 from fmpipe.registry.cleanup import OWNER_LOCK_TAG, clean_up_runs, owner_lock_folder
-from fmpipe.registry.frames import VERSION_FILE
 from fmpipe.registry.packaging import save_pyfunc
 from fmpipe.registry.store import BUNDLE, CHALLENGER, REFIT_OF, Registry
+from fmpipe.runtime import progress
 from fmpipe.storage.owner_locks import owner_lock
 from fmpipe.training.loop import Stopped, ValidationPoint
 
@@ -31,7 +31,7 @@ class Run:
     id: str
 
     def log_job(self, job: Job, facts: Mapping[str, Any]) -> None:
-        """Every setting of the job, defaults included, and `facts` about its data."""
+        """Log every setting of the job, defaults included, and `facts` about its data."""
         settings = job.model_dump(mode="json", exclude_none=True, exclude={"schedule", "promotion", "monitor"})
         settings["model"] = {"name": job.model.name, "window": job.model.window, **settings_for(job.model).model_dump()}
         for section, key in [("events", "tables"), ("features", "groups")]:  # users' names are no parameter names
@@ -53,14 +53,18 @@ class Run:
         self.registry.client.log_text(self.id, html, "report.html")
 
     def log_json(self, name: str, content: dict[str, Any]) -> None:
-        """For what is keyed by users' names, which MLflow would refuse as metric names."""
+        """Log a JSON file. Use it for values keyed by users' names, which MLflow would refuse as metric names."""
         self.registry.client.log_dict(self.id, content, name)
 
     def register(self, bundle: Path, scratch: Path, refit_of: int | None = None) -> int:
-        """A new version, which is the challenger unless it is a refit. The alias moves last, once it is whole."""
+        """Register a new version, as the challenger unless it is a refit.
+
+        The alias moves last, once all else is stored.
+        """
         registry, client = self.registry, self.registry.client
-        seal(bundle)
-        client.log_artifacts(self.id, str(save_pyfunc(bundle, scratch)), "model")
+        with progress.stage("Registering"):
+            seal(bundle)
+            client.log_artifacts(self.id, str(save_pyfunc(bundle, scratch)), "model")
         source = f"{client.get_run(self.id).info.artifact_uri}/model"
         tags = {REFIT_OF: str(refit_of)} if refit_of else {}
         with registry.workspace.lock(f"registry-{registry.name}"):
@@ -75,7 +79,7 @@ class Run:
 
 @contextmanager
 def tracked(registry: Registry, name: str, tags: dict[str, str], parent: Run | None = None) -> Iterator[Run]:
-    """A run in the job's experiment. MLflow's global state is left alone, since a notebook may be using it."""
+    """Yield a run in the job's experiment. MLflow's global state is left alone, since a notebook may be using it."""
     client, tags = registry.client, tags | ({"mlflow.parentRunId": parent.id} if parent else {})
     experiment = _experiment(registry)
     clean_up_runs(registry, experiment)
@@ -94,7 +98,7 @@ def tracked(registry: Registry, name: str, tags: dict[str, str], parent: Run | N
 
 
 def log_monitoring(registry: Registry, entries: list[Entry], report: str) -> str:
-    """Add to the job's one monitoring run, with the days since 1970 as steps. Returns the run's id."""
+    """Log to the job's one monitoring run, with the days since 1970 as steps. Return the run's id."""
     client, experiment = registry.client, _experiment(registry)
     runs = client.search_runs([experiment], "tags.`fmpipe.monitoring` = 'true'", max_results=1)
     run = runs[0] if runs else client.create_run(experiment, tags={"fmpipe.monitoring": "true"}, run_name="monitoring")
@@ -105,7 +109,7 @@ def log_monitoring(registry: Registry, entries: list[Entry], report: str) -> str
 
 
 def _daily_metric(entry: Entry) -> Metric:
-    """MLflow allows few characters in a name. A hash keeps apart the columns that lose some."""
+    """Return an entry as a metric. Characters that MLflow refuses are replaced, and a hash keeps such names apart."""
     column = re.sub(r"[^\w -]", "_", entry.column)[:100]
     if column != entry.column:
         column += "-" + hashlib.sha256(entry.column.encode()).hexdigest()[:6]

@@ -29,7 +29,7 @@ def model_report(
 ) -> str:
     predictions = found.test_predictions
     series: Series = {"": (predictions[:, 0], labels)}
-    if objective.kind == "multiclass":
+    if objective.outputs > 1:
         largest = np.argsort(objective.constant)[::-1][:_MOST_CLASSES]
         series = {f" {classes[n]}": (predictions[:, n], (labels == n) * 1.0) for n in largest}
     residuals = Chart(
@@ -42,7 +42,7 @@ def model_report(
             "The checkpoint with the best validation result is kept.",
             partial(_curves, points, objective),
         ),
-        residuals if objective.kind == "regression" else roc,
+        residuals if objective.predicts_amounts else roc,
         Chart(
             "Calibration",
             "Tenths of the test split by score. On the dotted line, scores are right on average.",
@@ -67,13 +67,13 @@ def _curves(points: list[ValidationPoint], objective: Objective, axes: Axes) -> 
         own = [point for point in points if point.curve == curve]
         epochs, once = [point.epoch for point in own], "_" * bool(n)
         axes.plot(epochs, [point.valid[objective.criterion] for point in own], "C0.-", label=once + "validation")
-        if objective.kind != "regression":  # whose training loss is in other units
+        if not objective.predicts_amounts:  # whose training loss is in other units
             axes.plot(epochs, [point.train_loss for point in own], "C1.-", label=once + "training")
     axes.set(xlabel="epoch", ylabel=objective.criterion)
 
 
 def _from_the_top(scores: Floats, labels: Floats) -> tuple[Floats, Floats]:
-    """At some hundred depths down the ranking: the number of rows, and the sum of their labels."""
+    """Return the number of rows and the sum of their labels at about 200 depths of the ranking by score."""
     depths = np.unique(np.linspace(1, len(scores), _POINTS).astype(int))
     return depths.astype(np.float64), labels[np.argsort(-scores)].cumsum()[depths - 1]
 
@@ -102,16 +102,16 @@ def _calibration(series: Series, axes: Axes) -> None:
 
 
 def _lift(series: Series, objective: Objective, axes: Axes) -> None:
-    """Amounts can average zero, so their lift is a difference and not a ratio."""
+    """Draw lift. For amounts it is a difference and not a ratio, since their mean can be zero."""
     for name, pair in series.items():
         rows, total = _from_the_top(*pair)
         means = total / rows
-        lift = means - means[-1] if objective.kind == "regression" else means / (means[-1] or 1)
+        lift = means - means[-1] if objective.predicts_amounts else means / (means[-1] or 1)
         axes.plot(100 * rows[2:] / rows[-1], lift[2:], label=name)
-    axes.set(xlabel="top % by score", ylabel="above the mean" if objective.kind == "regression" else "times the mean")
+    axes.set(xlabel="top % by score", ylabel="above the mean" if objective.predicts_amounts else "times the mean")
 
 
 def _importance(found: Evaluation, axes: Axes) -> None:
-    top = list(found.profile.importance.items())[:_MOST_COLUMNS][::-1]
+    top = list(found.drift.importance.items())[:_MOST_COLUMNS][::-1]
     axes.barh(range(len(top)), [rise for _, rise in top], tick_label=[name[:30] for name, _ in top])
     axes.locator_params(axis="x", nbins=4)

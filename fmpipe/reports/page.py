@@ -1,4 +1,4 @@
-"""A page of charts and tables, with nothing to fetch."""
+"""An HTML page of charts and tables that loads nothing from elsewhere."""
 
 import io
 import warnings

@@ -1,6 +1,7 @@
 """Results as people read them: sentences and grids, for the terminal, Prefect's UI and reports."""
 
 import json
+import re
 import shlex
 import textwrap
 from collections.abc import Iterable
@@ -52,7 +53,7 @@ def metric_grid(metrics: SplitMetrics, baseline: SplitMetrics) -> Grid:
 
 
 def leaderboard(standings: list[LeaderboardRow]) -> Grid:
-    """Each metric that has an interval is shown with half its width."""
+    """Return the leaderboard, with half the width of its interval beside each metric."""
     columns = [(split, metric) for split, metrics in standings[0].intervals.items() for metric in metrics]
 
     def line(standing: LeaderboardRow) -> list[str]:
@@ -188,3 +189,18 @@ def _(result: ServeResult) -> list[Part]:
 
 def _rows(rows: Rows) -> str:
     return f"Queries: {rows.train:,} train, {rows.valid:,} valid, {rows.test:,} test."
+
+
+def markdown(parts: Iterable[Part]) -> str:
+    """Return the parts as Markdown, in which users' names stay text."""
+
+    def text(words: str) -> str:
+        return re.sub(r"([\\`*\[\]<>|#&])", r"\\\1", words)
+
+    def block(part: Part) -> str:
+        if isinstance(part, str):
+            return text(part)
+        lines = [part.header, ["---"] * len(part.header), *part.rows]
+        return "\n".join(f"| {' | '.join(map(text, line))} |" for line in lines)
+
+    return "\n\n".join(map(block, parts))

@@ -1,4 +1,4 @@
-"""The errors that are told in one plain message, and helpers to word it."""
+"""The errors that are shown as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class Damaged(Fault):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to `word`, or lists them all when none is close."""
+    """Return a sentence that offers the known name nearest to `word`, or lists them all when none is close."""
     names = {name.casefold(): name for name in known}
     if close := difflib.get_close_matches(word.casefold(), names, n=1):
         return f"Did you mean '{names[close[0]]}'?"

@@ -1,4 +1,4 @@
-"""A full disk and a server that does not answer, in one plain message whichever library met them."""
+"""One plain message for a full disk or a server that does not answer, whichever library met it."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,10 @@ _PREFECT_DOWN = re.compile(r"Failed to reach API at (\w+://)(?:\S*@)?([^/\s]+)")
 
 @contextmanager
 def explain_faults() -> Iterator[None]:
-    """DuckDB, SQLite, Arrow, MLflow and Prefect each wrap these faults in an error of their own, so text decides."""
+    """Turn these faults into a `Fault`.
+
+    They are recognised by their text, since each library has its own error types.
+    """
     try:
         yield
     except Fault:

@@ -1,4 +1,4 @@
-"""Long stages report how far they are; whoever shows progress listens."""
+"""Progress reports from long stages to a listener, such as the terminal's bars."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ def report(stage: str, done: int, total: int, note: str = "") -> None:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Report work that has no steps to count."""
+    """Report the start and the end of work that has no steps to count."""
     report(name, 0, 1)
     yield
     report(name, 1, 1)
@@ -24,14 +24,14 @@ def stage(name: str) -> Iterator[None]:
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Tell apart the stages of several trainings."""
+    """Add `subject` to the name of each stage inside the block, to tell several trainings apart."""
     outer = _listener.get() or (lambda *_: None)
     with listening(lambda stage, done, total, note: outer(f"{stage} {subject}", done, total, note)):
         yield
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Listener | None) -> Iterator[None]:
     token = _listener.set(listener)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Switches for every call home that Prefect and MLflow would make."""
+"""The environment variables that switch off Prefect's and MLflow's telemetry."""
 
 import os
 
@@ -13,5 +13,5 @@ SWITCHES = {
 
 
 def switch_off() -> None:
-    """Call this before importing either library: both read the environment on import."""
+    """Set the variables. Call this before importing either library, since both read them on import."""
     os.environ.update(SWITCHES)

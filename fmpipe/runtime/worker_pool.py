@@ -1,4 +1,4 @@
-"""Workers that take the shards of a stage, as the stages see them."""
+"""The interface of a pool of workers that run the shards of a step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,12 +12,12 @@ ROWS_PER_SHARD, MOST_SHARDS = 5_000_000, 512
 class WorkerPool(ABC):
     @abstractmethod
     def size(self) -> int:
-        """How many workers there are now."""
+        """Return how many workers there are now."""
 
     @abstractmethod
     def map(self, name: str, work: Callable[[int], R], shards: int) -> list[R]:
-        """The result of every shard, in order. If a worker dies, its shard is begun again by another."""
+        """Return `work` of every shard's number, in order. If a worker dies, another runs its shard again."""
 
     def shards_for(self, rows: int) -> int:
-        """At least two per worker, so that one that is quick with its first can take a second."""
+        """Return how many shards to use: at least two per worker, so that a quick one can take a second."""
         return min(max(2 * self.size(), -(-rows // ROWS_PER_SHARD), 2), MOST_SHARDS)

@@ -1,1 +1,1 @@
-"""Scores as tables, and days of them as Parquet files."""
+"""From a model and events to scores, and from scores to the published table."""

@@ -1,101 +1,116 @@
-"""Scoring one day into its file, with the checks that it must pass first."""
+"""Writing days of scores into the score table, after the checks that each must pass."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import TypeAdapter
 
-from fmpipe.batches.arrays import Arrays, Floats
-from fmpipe.evaluation.drift_baseline import DriftBaseline, Measurement
-from fmpipe.inference.bundle import Bundle
+from fmpipe.batches.arrays import Floats
+from fmpipe.evaluation.drift_baseline import MEASUREMENTS, DriftBaseline, Measurement
 from fmpipe.job import Output
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.score_table import day_file, refuse_newer, replacing, scored_days, write_parts
-from fmpipe.scoring.scorer import score_parts
+from fmpipe.scoring.scorer import EncodedDays, Scorer
 from fmpipe.storage.locations import Location
-from fmpipe.warehouse.database import Warehouse
-
-MEASUREMENTS = TypeAdapter(list[Measurement])
+from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
+from fmpipe.warehouse.query_kind import QueryKind
 
 
 class FailedCheck(UserError):
-    pass
+    """A day's scores were not published because they failed a check."""
 
 
-@dataclass(frozen=True)
-class Publisher:
-    bundle: Bundle
-    profile: DriftBaseline
-    spec: DataSpec
-    version: int
-    warehouse: Warehouse
-    table: Location
-    predictions: Floats | None = None
-    """Of all queries, if workers have made them."""
+def publish_days(scorer: Scorer, days: list[date] | None, table: Location, model_name: str) -> int:
+    """Score `days`, or with None the whole table, into `table`. Return the number of rows written.
 
-    def __post_init__(self) -> None:
-        refuse_newer(day_file(self.table, max(scored_days(self.table), default=None)))
+    A day that fails its checks is left as it was. The other days are written before the failure is raised.
+    """
+    rows, failures = 0, list[str]()
+    for encoded in scorer.encode(days):
+        written, failed = scorer.runner.step("write-scores", _publish_batch, encoded, table, model_name)
+        rows, failures = rows + written, failures + failed
+    if failures:
+        more = f" {len(failures) - 1} more days failed their checks." if failures[1:] else ""
+        raise FailedCheck(f"{failures[0]} What was there before is unchanged.{more}")
+    return rows
 
-    def publish(self, day: date | None, metadata: dict[str, str]) -> int:
-        """Counts rows. The day's readings go into the file's metadata, where monitoring collects them."""
-        scores: list[Floats] = []
-        measurements: list[Measurement] = []
 
-        def parts() -> Iterator[pa.Table]:
-            for part in score_parts(self.bundle, self.spec, self.version, self.warehouse, day, self.predictions):
-                scores.append(part["score"].to_numpy())
-                yield part
-            measurements.extend(self._measurements(day, np.concatenate(scores)))
+def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tuple[int, list[str]]:
+    """Return the number of rows written, and the reason for each day that was not."""
+    scorer = encoded.scorer
+    assert scorer.bundle.folder is not None
+    refuse_newer(day_file(table, max(scored_days(table), default=None)))
+    baseline = DriftBaseline.load(scorer.bundle.folder)
+    metadata = {
+        "run": scorer.runner.run_id,
+        "model": f"{model_name}/{scorer.version}",
+        "error": str(baseline.error),
+        "error_limit": str(baseline.error_limit),
+        "target": scorer.kind.spec.target.model_dump_json(exclude_defaults=True),
+    }
+    fingerprints = day_fingerprints(scorer.warehouse, scorer.kind, encoded.days or [])
+    rows, failures = 0, []
+    for day in encoded.days or (None,):
+        fingerprint = fingerprints[day] if day else scorer.log.fingerprint
+        try:
+            rows += _publish_day(encoded, day, table, baseline, metadata | {"input_fingerprint": fingerprint})
+        except FailedCheck as failure:
+            failures.append(str(failure))
+    return rows, failures
 
-        def all_metadata() -> dict[str, str]:
-            normal = {"error": str(self.profile.error), "error_limit": str(self.profile.error_limit)}
-            question = self.spec.target.model_dump_json(exclude_defaults=True)
-            return metadata | normal | {"target": question, "readings": MEASUREMENTS.dump_json(measurements).decode()}
 
-        refuse_newer(day_file(self.table, day))
-        with replacing(day_file(self.table, day), self.table) as draft:
-            write_parts(parts(), draft, all_metadata)
-            faults = [*self._faults(draft, np.concatenate(scores)), *_out_of_bounds(measurements, self.spec.output)]
-            if faults:
-                raise FailedCheck(f"{day or 'The table'} was not published: {'; '.join(faults)}.")
-        return sum(map(len, scores))
+def _publish_day(
+    encoded: EncodedDays, day: date | None, table: Location, baseline: DriftBaseline, metadata: dict[str, str]
+) -> int:
+    """Write one day and count its rows. Its measurements go into the file's metadata, for monitoring to collect."""
+    kind = encoded.scorer.kind
+    scores: list[Floats] = []
+    measurements: list[Measurement] = []
 
-    def _measurements(self, day: date | None, scores: Floats) -> list[Measurement]:
-        arrays = Arrays.open(self.warehouse.arrays)
-        rows = np.flatnonzero(arrays.day == day.toordinal()) if day else np.arange(len(arrays.day))
-        finite = None if self.spec.candidates else scores[np.isfinite(scores)]
-        return [Measurement(measure="rows", value=len(scores)), *self.profile.measurements(arrays, rows, finite)]
+    def parts() -> Iterator[pa.Table]:
+        for part in encoded.scores(day):
+            scores.append(part["score"].to_numpy())
+            yield part
+        measurements.extend(_measure(encoded, day, baseline, np.concatenate(scores)))
 
-    def _faults(self, draft: Path, scores: Floats) -> Iterator[str]:
-        """Without an id, an entity may have two events at one time, so its keys need not be unique."""
-        spec = self.spec
-        if broken := (~np.isfinite(scores)).sum():
-            yield f"{broken:,} scores are not finite"
-        if spec.per_entity or spec.events.id:
-            keys = spec.key_columns + (spec.candidates.id if spec.candidates else [])
-            table = (
-                pq.ParquetFile(draft).read().select(range(len(keys))).rename_columns(list(map(str, range(len(keys)))))
-            )
-            if repeated := len(table) - len(table.group_by(table.column_names).aggregate([])):
-                yield f"{repeated:,} keys are repeated"
+    refuse_newer(day_file(table, day))
+    with replacing(day_file(table, day), table) as draft:
+        write_parts(parts(), draft, lambda: metadata | {"readings": MEASUREMENTS.dump_json(measurements).decode()})
+        faults = [*_invalid_rows(draft, kind, np.concatenate(scores)), *_out_of_bounds(measurements, kind.spec.output)]
+        if faults:
+            raise FailedCheck(f"{day or 'The table'} was not published: {'; '.join(faults)}.")
+    return sum(map(len, scores))
+
+
+def _measure(encoded: EncodedDays, day: date | None, baseline: DriftBaseline, scores: Floats) -> list[Measurement]:
+    arrays = encoded.arrays
+    rows = np.flatnonzero(arrays.day == day.toordinal()) if day else np.arange(len(arrays.day))
+    finite = scores[np.isfinite(scores)] if encoded.scorer.kind.measures_drift else None
+    return [Measurement(measure="rows", value=len(scores)), *baseline.measurements(arrays, rows, finite)]
+
+
+def _invalid_rows(draft: Path, kind: QueryKind, scores: Floats) -> Iterator[str]:
+    if broken := (~np.isfinite(scores)).sum():
+        yield f"{broken:,} scores are not finite"
+    if positions := range(len(kind.unique_columns)):
+        keys = pq.ParquetFile(draft).read().select(positions).rename_columns(list(map(str, positions)))
+        if repeated := len(keys) - len(keys.group_by(keys.column_names).aggregate([])):
+            yield f"{repeated:,} keys are repeated"
 
 
 def _out_of_bounds(measurements: list[Measurement], bounds: Output) -> Iterator[str]:
     rises = {"null_rate": ("null", bounds.max_null_rise), "unseen_rate": ("unseen", bounds.max_unseen_rise)}
-    for measurement in measurements:
-        if measurement.measure == "rows" and not bounds.min_rows <= measurement.value <= (bounds.max_rows or np.inf):
-            key = "min_rows" if measurement.value < bounds.min_rows else "max_rows"
-            yield f"it has {measurement.value:,.0f} rows, and output.{key} is {getattr(bounds, key):,}"
-        if measurement.measure in rises and measurement.normal is not None:
-            what, most = rises[measurement.measure]
-            if measurement.value - measurement.normal > most:
+    for found in measurements:
+        if found.measure == "rows" and not bounds.min_rows <= found.value <= (bounds.max_rows or np.inf):
+            key = "min_rows" if found.value < bounds.min_rows else "max_rows"
+            yield f"it has {found.value:,.0f} rows, and output.{key} is {getattr(bounds, key):,}"
+        if found.measure in rises and found.normal is not None:
+            what, most = rises[found.measure]
+            if found.value - found.normal > most:
                 yield (
-                    f"'{measurement.column}' is {what} in {measurement.value:.0%} of the rows against {measurement.normal:.0%} in "
+                    f"'{found.column}' is {what} in {found.value:.0%} of the rows against {found.normal:.0%} in "
                     f"training (if that is right, raise output.max_{what}_rise)"
                 )

@@ -1,7 +1,7 @@
 """The score table, on disk or in S3: one Parquet file per day, replaced whole or not at all."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import date
 from itertools import chain
 from pathlib import Path
@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 
 from fmpipe.job import Job
 from fmpipe.runtime.errors import Damaged, UserError
-from fmpipe.storage import durable
-from fmpipe.storage.locations import Location, Url, map_in_threads
-from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.storage import files
+from fmpipe.storage.locations import Location, Url
 from fmpipe.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
@@ -33,7 +32,7 @@ def table_of(job: Job, workspace: Workspace) -> Location:
 
 
 def check_table(job: Job, workspace: Workspace) -> None:
-    """Meet a wrong bucket or refused credentials before the work, and not after it."""
+    """List the score table, so that a wrong bucket or refused credentials fail before the work and not after it."""
     scored_days(table_of(job, workspace))
 
 
@@ -42,31 +41,17 @@ def day_file(table: Place, day: date | None) -> Place:
 
 
 def scored_days(table: Location) -> list[date]:
-    files = table.glob("score_date=????-??-??/scores.parquet")
-    return sorted(date.fromisoformat(file.parent.name.removeprefix("score_date=")) for file in files)
+    found = files.matching(table, "score_date=????-??-??/scores.parquet")
+    return sorted(date.fromisoformat(file.parent.name.removeprefix("score_date=")) for file in found)
 
 
-def on_disk(table: Location, days: list[date], folder: Path) -> Path:
-    """The table itself if it is local, or else `folder` with copies of these days."""
-    if isinstance(table, Path):
-        return table
-    map_in_threads(lambda day: day_file(table, day).download(day_file(folder, day)), days)
-    return folder
-
-
-@contextmanager
-def replacing(target: Location, table: Location) -> Iterator[Path]:
-    """A draft that replaces `target` if the block succeeds. It lies where no reader of `table` looks."""
-    with scratch_in(table.with_name(".drafts") if isinstance(table, Path) else None) as folder:
-        yield (draft := folder / "draft")
-        if isinstance(target, Url):
-            target.upload(draft)
-        else:
-            durable.put_in_place(draft, target)
+def replacing(target: Location, table: Location) -> AbstractContextManager[Path]:
+    """Yield a draft that replaces `target` if the block succeeds. It lies where no reader of `table` looks."""
+    return files.replacing(target, table.parent / ".drafts")
 
 
 def write_parts(parts: Iterator[pa.Table], file: Path, metadata: Callable[[], dict[str, str]] = dict) -> None:
-    """`metadata` is called once all parts are written, and gives the file's metadata."""
+    """Write the parts as one Parquet file. `metadata` is called after the last part."""
     first = next(parts)
     with pq.ParquetWriter(file, first.schema, compression="zstd", store_schema=False) as writer:
         for part in chain([first], parts):
@@ -77,7 +62,7 @@ def write_parts(parts: Iterator[pa.Table], file: Path, metadata: Callable[[], di
 
 def read_metadata(file: Location) -> dict[str, str]:
     try:
-        with file.open("rb") as content:
+        with files.open_binary(file) as content:
             stored = pq.read_metadata(content).metadata or {}
     except pa.ArrowInvalid:
         raise Damaged(f"{file} is cut off or damaged. Remove it, and `fmpipe daily` will write it again.") from None
@@ -88,11 +73,11 @@ def read_metadata(file: Location) -> dict[str, str]:
 
 
 def refuse_newer(file: Location) -> None:
-    """Before writing over or beside it."""
+    """Refuse a file of a newer format. Call this before writing over it or beside it."""
     with suppress(FileNotFoundError, Damaged):
         read_metadata(file)
 
 
 def preview(file: Location, rows: int) -> list[dict[str, object]]:
-    with file.open("rb") as content:
+    with files.open_binary(file) as content:
         return pq.ParquetFile(content).read().slice(0, rows).to_pylist()

@@ -1,89 +1,115 @@
-"""The table of scores, the same for a day's file and for a frame in a notebook."""
+"""The scoring sequence, which `score`, `daily`, shadow scoring and the pyfunc model all run."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 import pyarrow as pa
 
-from fmpipe.batches.arrays import Arrays, Floats
+from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle
-from fmpipe.job import Candidates
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.runtime.errors import UserError, suggest
-from fmpipe.scoring.days import check_dated, newest_day
-from fmpipe.scoring.reasons import reason_column, score_columns
-from fmpipe.storage.locations import Location
-from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.job.days import in_batches
+from fmpipe.runtime import progress
+from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.reasons import reason_column
+from fmpipe.scoring.sharded import predict_in_shards
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.loading import load_frame
+from fmpipe.warehouse.events.loading import EventLog, load_events
+from fmpipe.warehouse.events.needed_rows import NeededRows
 from fmpipe.warehouse.features.encoder import write_arrays
 from fmpipe.warehouse.queries.building import build_day_queries
-from fmpipe.warehouse.queries.keys import keyed_rows, top_candidates
+from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.sources.source import Source
 
 
-def score_parts(
+@dataclass(frozen=True)
+class Scorer:
+    """A model, and a warehouse that holds the events as that model reads them."""
+
+    bundle: Bundle
+    version: int | None
+    kind: QueryKind
+    warehouse: Warehouse
+    log: EventLog
+    runner: Runner = PLAIN_RUNNER
+
+    def encode(self, days: list[date] | None) -> Iterator["EncodedDays"]:
+        """Encode the queries of `days` in batches, or with None those of the whole table.
+
+        Each batch replaces the one before it in the warehouse, so use it up before taking the next.
+        """
+        batches: list[list[date] | None] = [None] if days is None else [*in_batches(days, self.kind.days_per_batch)]
+        for done, batch in enumerate(batches):
+            progress.report("Scoring", done, len(batches))
+            yield self.runner.step("encode-days", self._encode, batch)
+        progress.report("Scoring", 1, 1)
+
+    def table(self, day: date | None) -> pa.Table:
+        """Return the scores of one day, or with None those of the whole table."""
+        return pa.concat_tables(part for encoded in self.encode([day] if day else None) for part in encoded.scores(day))
+
+    def _encode(self, days: list[date] | None) -> "EncodedDays":
+        build_day_queries(self.warehouse, self.kind, days)
+        return EncodedDays(self, days, write_arrays(self.warehouse, self.bundle.manifest.encoding))
+
+
+def load_scorer(
     bundle: Bundle,
-    spec: DataSpec,
     version: int | None,
+    spec: DataSpec,
     warehouse: Warehouse,
-    day: date | None,
-    everything: Floats | None = None,
-) -> Iterator[pa.Table]:
-    """The scores of an encoded warehouse for one day, or for all, in parts of bounded size and sorted by key.
-
-    `everything` has the predictions of all queries, if they are already made.
-    """
-    arrays = Arrays.open(warehouse.arrays)
-    if spec.candidates:
-        output = _ranked_output(spec.candidates, bundle)
-        if everything is None:
-            everything = bundle.predictor.predict(arrays, np.arange(len(arrays.end)))
-        parts = top_candidates(warehouse, spec, everything[:, output])
-    else:
-        parts = keyed_rows(warehouse, spec, day)
-    for rows, table in parts:
-        # In the order of their numbers, queries of one entity are neighbours and share work.
-        in_order, position = np.unique(rows, return_inverse=True)
-        predictions = bundle.predictor.predict(arrays, in_order) if everything is None else everything[in_order]
-        columns = score_columns(bundle.manifest, predictions)
-        if spec.output.reasons:
-            columns["reasons"] = reason_column(bundle, arrays, in_order, predictions, spec.output.reasons)
-        for name, column in columns.items():
-            table = table.append_column(name, column.take(position))
-        yield table.append_column("model_version", pa.repeat(pa.scalar(version, pa.int64()), len(rows)))
+    first: date | None,
+    as_of: date | None = None,
+    source: Source | None = None,
+    runner: Runner = PLAIN_RUNNER,
+) -> Scorer:
+    """Load the events that are needed to score the days from `first` on, or by default the newest day."""
+    kind = kind_of(spec.for_scoring())
+    needed = None if source else NeededRows.of(bundle.manifest.encoding, first)  # a frame may be scored whole
+    log = runner.step("load-events", load_events, warehouse, kind, as_of, needed, source)
+    return Scorer(bundle, version, kind, warehouse, log, runner)
 
 
-def score_frame(
-    bundle: Bundle, version: int | None, events: pa.Table, day: date | None, candidates: Location | None = None
-) -> pa.Table:
-    """Score events that are as the user's SQL would leave them, history included.
+@dataclass
+class EncodedDays:
+    scorer: Scorer
+    days: list[date] | None
+    arrays: Arrays
+    _all_predictions: Floats | None = None
 
-    A model with candidates ranks them only for a `day`: those at the path given, or else at the one in its job.
-    """
-    spec = bundle.manifest.spec.for_scoring()
-    check_dated(spec, day)
-    ranked = spec.candidates if day else None
-    if candidates and not ranked:
-        raise UserError("The parameter 'candidates' needs a date, and a model whose job has [candidates].")
-    if ranked and candidates:
-        ranked = ranked.model_copy(update={"path": candidates})
-    spec = spec.model_copy(update={"candidates": ranked})
-    with scratch_in() as folder:
-        warehouse = Warehouse(folder, spec.events.timezone)
-        log = load_frame(warehouse, spec, events)
-        if spec.per_entity:
-            day = day or newest_day(spec, log)
-        build_day_queries(warehouse, spec, day, day)
-        write_arrays(warehouse, bundle.manifest.encoding)
-        return pa.concat_tables(score_parts(bundle, spec, version, warehouse, day))
+    def scores(self, day: date | None) -> Iterator[pa.Table]:
+        """Yield the rows of the score table for one of the days, or for all, sorted by key and in bounded parts."""
+        scorer, bundle = self.scorer, self.scorer.bundle
+        for rows, table in scorer.kind.score_rows(scorer.warehouse, day, self._ranking_scores):
+            # In the order of their numbers, the queries of one entity are neighbours and share their history.
+            in_order, position = np.unique(rows, return_inverse=True)
+            predictions = self._predict(in_order)
+            columns = bundle.manifest.objective.score_columns(predictions, bundle.manifest.encoding.classes)
+            if count := scorer.kind.spec.output.reasons:
+                columns["reasons"] = reason_column(bundle, self.arrays, in_order, predictions, count)
+            for name, column in columns.items():
+                table = table.append_column(name, pa.array(column).take(position))
+            yield table.append_column("model_version", pa.repeat(pa.scalar(scorer.version, pa.int64()), len(rows)))
 
+    def _predict(self, rows: Indices) -> Floats:
+        if self._all_predictions is None and not self.scorer.warehouse.workers:
+            return self.scorer.bundle.predictor.predict(self.arrays, rows)
+        return self._predict_all()[rows]
 
-def _ranked_output(candidates: Candidates, bundle: Bundle) -> int:
-    classes = bundle.manifest.encoding.classes
-    if bundle.manifest.objective.kind != "multiclass":
-        return 0
-    if candidates.rank_by not in classes:
-        advice = suggest(candidates.rank_by or "", classes)
-        raise UserError(f"candidates.rank_by: the model has no class '{candidates.rank_by}'. {advice}")
-    return classes.index(candidates.rank_by)
+    def _predict_all(self) -> Floats:
+        bundle, warehouse = self.scorer.bundle, self.scorer.warehouse
+        if self._all_predictions is None:
+            self._all_predictions = (
+                predict_in_shards(warehouse.workers, bundle, warehouse.arrays)
+                if warehouse.workers
+                else bundle.predictor.predict(self.arrays, np.arange(len(self.arrays.end)))
+            )
+        return self._all_predictions
+
+    def _ranking_scores(self, rank_by: str | None) -> Floats:
+        manifest = self.scorer.bundle.manifest
+        output = manifest.objective.ranking_output(manifest.encoding.classes, rank_by)
+        return self._predict_all()[:, output]

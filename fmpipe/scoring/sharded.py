@@ -1,4 +1,4 @@
-"""Predictions from workers. Each maps the run's arrays, and scores the queries of some entities."""
+"""Predicting on workers. Each maps the run's arrays, and predicts the queries of some entities."""
 
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,11 +12,13 @@ from fmpipe.runtime.worker_pool import WorkerPool
 _loaded = lru_cache(maxsize=1)(Bundle.load)
 
 
-def predict_in_shards(workers: WorkerPool, bundle: Path, device: str, folder: Path) -> Floats:
-    """-> (Q, outputs), for every query of the arrays in `folder`"""
+def predict_in_shards(workers: WorkerPool, bundle: Bundle, folder: Path) -> Floats:
+    """Return the predictions (Q, outputs) of every query of the arrays in `folder`."""
+    assert bundle.folder is not None
     entity = Arrays.open(folder).entity
     shards = workers.shards_for(len(entity))
-    found = np.concatenate(workers.map("score-shard", partial(_predict, bundle, device, folder, shards), shards))
+    predict = partial(_predict, bundle.folder, bundle.device, folder, shards)
+    found = np.concatenate(workers.map("score-shard", predict, shards))
     predictions = np.empty_like(found)
     predictions[np.argsort(entity % shards, kind="stable")] = found
     return predictions

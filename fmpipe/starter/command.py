@@ -1,4 +1,4 @@
-"""Profile, propose, check, and only then write."""
+"""The steps of `fmpipe init`: measure the columns, propose a job, check it, and only then write it."""
 
 import os
 import re
@@ -35,7 +35,7 @@ _COMMENTS = {
 def init(
     data: str, output: Path | None, overwrite: bool, keys: Mapping[str, Any], roles: dict[str, str], space: Workspace
 ) -> InitResult:
-    """`keys` are the job's keys that the user has set, and `roles` those of single columns."""
+    """Write a job file for `data`. `keys` are the job keys that the user has set, and `roles` the roles of columns."""
     draft = Draft({"name": _name(data), "events": {"path": data}, "split": {}}, dict(_COMMENTS))
     for key, value in keys.items():
         assign(draft.tables, key, value)
@@ -70,7 +70,7 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
 
 
 def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
-    """Of the very text that will be written. Summaries take the longest, and refuse nothing."""
+    """Check the exact text that will be written, but skip summaries: they take longest, and refuse nothing."""
     try:
         job = parse_job(draft.text(""), output, {"features.summaries": False})
         settings_for(job.model)
@@ -85,7 +85,7 @@ def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
 
 
 def _hide_leaks(draft: Draft, warnings: list[str]) -> list[str]:
-    """In a log, a column that gives the label away is taken for an outcome. Returns the other warnings."""
+    """In a log, list each column that alone predicts the label as an outcome. Return the other warnings."""
     if not (draft.get("events.entity") and draft.get("target.column")):
         return warnings
     names = [name for role in ROLES for name in draft.names(f"features.{role}")]
@@ -95,13 +95,13 @@ def _hide_leaks(draft: Draft, warnings: list[str]) -> list[str]:
 
 
 def _name(data: str) -> str:
-    """The last part of the path that is no pattern, as far as a job's name can hold it."""
+    """Return a job name made from the last part of the path that is no pattern."""
     last = next((part for part in reversed(Path(data).resolve().parts) if "*" not in part), "")
     return re.sub(r"[^A-Za-z0-9_-]+", "_", last.split(".")[0]).strip("_-")[:100] or "job"
 
 
 def _seen_from(output: Path, path: str) -> str:
-    """Relative, unless that would climb far."""
+    """Return `path` relative to the job file, or absolute if it would begin with many `..`."""
     whole = Path(path).expanduser().resolve()
     relative = os.path.relpath(whole, output.resolve().parent)
     return str(whole) if relative.startswith(("~", "../../../")) else relative

@@ -1,15 +1,16 @@
-"""A job file in the making: keys with comments, and their text as TOML."""
+"""A proposed job file: its keys, their comments, and their text as TOML."""
 
-import json
-import re
 import textwrap
 from dataclasses import dataclass, field
-from datetime import date, time
 from typing import Any
+
+import tomlkit
+from tomlkit.items import Array, Item, Table
 
 from fmpipe.job.reading import assign
 
 _ORDER = ("events", "features", "target", "split", "model")
+_WIDTH = 110
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Draft:
     """By section, or by section and key."""
 
     def get(self, key: str) -> Any:
-        """None if nobody has set it."""
+        """Return the value of `section.key`, or None if it is not set."""
         section, _, name = key.partition(".")
         table = self.tables.get(section)
         return table.get(name) if isinstance(table, dict) else None
@@ -29,13 +30,13 @@ class Draft:
         return [str(name) for name in (value if isinstance(value, list) else [value])]
 
     def propose(self, key: str, value: Any, comment: str) -> None:
-        """What the user has set stays."""
+        """Set a key's comment, and its value unless the user has set one."""
         self.comments[key] = comment
         if value and self.get(key) is None:
             assign(self.tables, key, value)
 
     def add_outcomes(self, names: list[str]) -> None:
-        """To those that the user has set, since one too few is a leak."""
+        """Add to the outcomes that the user has set, and never replace them, since a missing outcome is a leak."""
         key = "features.outcomes"
         self.comments[key] = (
             "Known only after the event, so its own prediction never sees them. Add any that are missing."
@@ -46,46 +47,35 @@ class Draft:
         sections = {
             name: self.tables[name] for name in (*_ORDER, *self.tables) if isinstance(self.tables.get(name), dict)
         }
-        lines = _comment(preamble)
-        lines += [_pair(key, value) for key, value in self.tables.items() if key not in sections]
-        for section, table in sections.items():
-            lines += ["", f"[{_key(section)}]", *_comment(self.comments.get(section, ""))]
+        document = tomlkit.document()
+        _add_comment(document, preamble)
+        document.update({key: value for key, value in self.tables.items() if key not in sections})
+        for section, keys in sections.items():
+            table = tomlkit.table(is_super_table=False)
+            _add_comment(table, self.comments.get(section, ""))
             commented = [key.partition(".")[2] for key in self.comments if key.startswith(f"{section}.")]
-            for key in dict.fromkeys([*commented, *table]):
-                if table.get(key) not in (None, "", []):
-                    lines += [*_comment(self.comments.get(f"{section}.{key}", "")), _pair(key, table[key])]
-        return "\n".join(lines) + "\n"
+            for key in dict.fromkeys([*commented, *keys]):
+                if keys.get(key) not in (None, "", []):
+                    _add_comment(table, self.comments.get(f"{section}.{key}", ""))
+                    table[key] = _item(key, keys[key])
+            document[section] = table
+        return document.as_string()
 
 
 def quoted(text: str) -> str:
-    """JSON's strings are TOML's, but for one control character."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return tomlkit.string(text).as_string()
 
 
-def _comment(text: str) -> list[str]:
-    return [f"# {line}" for paragraph in text.split("\n") for line in textwrap.wrap(paragraph, 110)]
+def _add_comment(container: tomlkit.TOMLDocument | Table, text: str) -> None:
+    for paragraph in text.split("\n"):
+        for line in textwrap.wrap(paragraph, _WIDTH):
+            container.add(tomlkit.comment(line))
 
 
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else quoted(key)
-
-
-def _pair(key: str, value: Any) -> str:
-    line = f"{_key(key)} = {_value(value)}"
-    if len(line) > 112 and isinstance(value, list):
-        return f"{_key(key)} = [\n" + "".join(f"    {_value(item)},\n" for item in value) + "]"
-    return line
-
-
-def _value(value: Any) -> str:
-    match value:
-        case list():
-            return "[" + ", ".join(map(_value, value)) + "]"
-        case dict():
-            return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
-        case date() | time():
-            return value.isoformat()
-        case bool() | int() | float():
-            return str(value).lower()
-        case _:
-            return quoted(str(value))
+def _item(key: str, value: Any) -> Item:
+    """Return a value that stays under its key's comment: a table is inline, and a long list has an item per line."""
+    if isinstance(value, dict):
+        (inline := tomlkit.inline_table()).update(value)
+        return inline
+    item = tomlkit.item(value)
+    return item.multiline(len(key + item.as_string()) > _WIDTH) if isinstance(item, Array) else item

@@ -18,7 +18,7 @@ _DEED = frozenset({"click", "clicked", "churn", "churned", "fraud", "converted",
 
 
 def words(column: ColumnStats) -> set[str]:
-    """CustomerID, customer_id and customerid have the same."""
+    """Split a column's name into words, so that CustomerID, customer_id and customerid all give the same."""
     found = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column.name)}
     joined = found & {f"{subject}id" for subject in _SUBJECT}
     return found - joined | {part for word in joined for part in (word[:-2], "id")}
@@ -29,20 +29,20 @@ def named_as_key(column: ColumnStats) -> bool:
 
 
 def named_as_subject(column: ColumnStats) -> bool:
-    """As user_id is, and user_age is not."""
+    """Whether the name suggests an entity, as user_id does and user_age does not."""
     rest = words(column) - _KEY - {"name"}
     return bool(rest) and rest <= _SUBJECT
 
 
 def label_rank(column: ColumnStats) -> int:
-    """0 if nothing suggests a label."""
+    """Return how strongly the column suggests a label, or 0 if not at all."""
     name = words(column)
     deed = name & _DEED and (column.binary or name <= _DEED)
     return 4 * bool(name and name <= _LABEL) + 2 * bool(deed) + column.binary
 
 
 def is_time(column: ColumnStats) -> bool:
-    """Any large number could be an epoch time, and any three parts a date, so those need the name of one."""
+    """Whether a column holds times. Numbers and unreadable dates count only if the column's name suggests a time."""
     named = bool(words(column) & _TIME)
     if column.times >= NEARLY_ALL:
         return named or column.numbers < NEARLY_ALL
@@ -58,5 +58,5 @@ def is_amount(column: ColumnStats) -> bool:
 
 
 def may_name_things(column: ColumnStats) -> bool:
-    """Text or whole numbers."""
+    """Whether a column could hold ids: it has text or whole numbers, and more than one value."""
     return column.values > 1 and (column.whole or column.numbers < 1) and not (column.lists or is_time(column))

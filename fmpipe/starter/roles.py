@@ -1,4 +1,4 @@
-"""Proposing who, when and what to predict. Each step builds on those before it, and on what the user has set."""
+"""Proposing the entity, time, target and features. Each step builds on the earlier ones and on the user's flags."""
 
 from fmpipe.runtime.errors import UserError
 from fmpipe.starter import hints
@@ -58,7 +58,7 @@ class Proposer:
             self.draft.propose("events.timezone", "UTC", "Where days begin, and the zone of times that name none.")
 
     def _may_be_entity(self, column: ColumnStats) -> bool:
-        """Rows without an entity are set aside, so only a column with a telling name may have many."""
+        """Whether a column could be the entity. Many nulls are allowed only if its name suggests one."""
         full = column.filled >= hints.NEARLY_ALL * self.stats.rows and column.values >= 10
         plausible = hints.named_as_subject(column) or (full and not hints.is_amount(column))
         return plausible and hints.may_name_things(column) and column.filled >= 1.5 * column.values
@@ -76,7 +76,10 @@ class Proposer:
         self.draft.propose("events.id", next(found, None), "Names a row in the scores. Rows with one id are one event.")
 
     def _names_events(self, column: ColumnStats) -> bool:
-        """Rows may share an id if they are copies, or versions with one time and each its own known_at."""
+        """Whether a column could be the id.
+
+        Rows may share one if they are copies, or revisions with their own known_at.
+        """
         stats = self.stats
         if column.filled < stats.rows or 3 * column.values < stats.rows or not hints.may_name_things(column):
             return False
@@ -104,7 +107,7 @@ class Proposer:
         return None
 
     def _forecast(self) -> None:
-        """The horizon leaves room for three splits."""
+        """Propose a forecast, with a horizon short enough to leave room for three splits."""
         days = max(map(self.stats.days, self._given("events.time")), default=0)
         comment = "A forecast, as SQL over an entity's coming events. For a label on each row, use column instead."
         self.draft.propose("target.aggregate", "count(*) > 0", comment)
@@ -127,7 +130,7 @@ class Proposer:
         )
 
     def _outcomes(self) -> None:
-        """A column that is missing only where the label is arrives with the label."""
+        """Propose as outcomes the features that are missing only where the label is, since they arrive with it."""
         features = self._given(*(f"features.{role}" for role in ROLES))
         late = [
             column.name
@@ -150,7 +153,7 @@ def _kind(label: ColumnStats) -> str:
 
 
 def _role(column: ColumnStats, rows: int) -> str:
-    """Or else why it has none."""
+    """Return a column's role as a feature, or else the reason why it has none."""
     if column.values < 2:
         return "which has one value" if column.values else "which is empty"
     if hints.is_time(column):

@@ -1,4 +1,4 @@
-"""What one training leaves for the next: its features, and the checkpoints of a fit that did not finish."""
+"""The cache of a job's trainings: encoded features, and the checkpoints of a training that did not finish."""
 
 import hashlib
 import shutil
@@ -12,13 +12,13 @@ from filelock import FileLock, Timeout
 
 
 def key_of(*parts: object) -> str:
-    """Nothing that other code has made is reused."""
+    """Return a cache key for `parts`. It includes a hash of fmpipe's code, so an upgrade rebuilds the cache."""
     return hashlib.sha256(repr((_code(), *parts)).encode()).hexdigest()[:24]
 
 
 @contextmanager
 def held(folder: Path) -> Iterator[bool]:
-    """Whether this run has the folder to itself. A second run at the same time does without it."""
+    """Try to lock the folder, and yield whether that worked. A second run at the same time must do without it."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder.with_name(f"{folder.name}.lock")).acquire(blocking=False)
@@ -32,7 +32,7 @@ def held(folder: Path) -> Iterator[bool]:
 
 
 def only(folder: Path, key: str) -> Path:
-    """The entry for `key` in a folder that is held. Any other entry is removed."""
+    """Return the entry for `key` in a locked folder, and remove all other entries."""
     (folder / key).mkdir(parents=True, exist_ok=True)
     for other in sorted(folder.iterdir(), key=lambda entry: entry.suffix != ".old"):
         if other.name != key:
@@ -41,7 +41,7 @@ def only(folder: Path, key: str) -> Path:
 
 
 def discard(entry: Path) -> None:
-    """It loses its name first, so that what a kill leaves of it is never taken for whole."""
+    """Remove an entry. It is renamed first, so that a half-removed one is never taken for complete."""
     shutil.rmtree(entry.replace(entry.with_suffix(".old")), ignore_errors=True)
 
 

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, even after a power cut."""
+"""Replacing a file so that it is either complete or absent, even after a power cut."""
 
 import os
 from pathlib import Path

@@ -1,6 +1,6 @@
-"""Telling what a live process is using from what a killed one left behind.
+"""Telling the files of a live process from those that a killed one left behind.
 
-A claim is a file that its maker keeps locked. The system frees the lock however the process ends.
+An owner lock is a file that its creator keeps locked. The system frees the lock however the process ends.
 """
 
 import shutil
@@ -17,7 +17,7 @@ _PREFIX = "fmpipe-"
 
 @contextmanager
 def owner_lock(folder: Path) -> Iterator[Path]:
-    """A new claim. Unlink it once there is nothing to clean up, or it counts as abandoned after the block."""
+    """Create and hold an owner lock. Unlink it once there is nothing to clean up, or it counts as abandoned."""
     folder.mkdir(parents=True, exist_ok=True)
     file = folder / f"{_PREFIX}{uuid.uuid4().hex}.lock"
     with FileLock(file):
@@ -25,7 +25,7 @@ def owner_lock(folder: Path) -> Iterator[Path]:
 
 
 def abandoned(folder: Path) -> Iterator[Path]:
-    """The claims that nobody holds. Each is held while the caller cleans up after it, and then removed."""
+    """Yield the owner locks that nobody holds. Each is held while the caller cleans up, and then removed."""
     for file in list(folder.glob(f"{_PREFIX}{'[0-9a-f]' * 32}.lock")):
         try:
             held = FileLock(file).acquire(blocking=False)
@@ -37,14 +37,14 @@ def abandoned(folder: Path) -> Iterator[Path]:
 
 
 def in_use(parent: Path) -> list[Path]:
-    """The private folders of live processes."""
+    """Return the scratch folders of live processes."""
     _prune(parent)
     return [file.with_suffix("") for file in parent.glob(f"{_PREFIX}*.lock")]
 
 
 @contextmanager
 def scratch_in(parent: Path | None = None) -> Iterator[Path]:
-    """A private folder for the length of the block. Those of killed processes are removed first."""
+    """Yield a private folder that is removed after the block. Those of killed processes are removed first."""
     parent = parent or Path(tempfile.gettempdir())
     _prune(parent)
     with owner_lock(parent) as own:

@@ -1,4 +1,4 @@
-"""The connection to S3, and its faults in one plain message that holds no credential."""
+"""Connecting to S3, and turning its errors into plain messages that hold no credentials."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +15,9 @@ _CREDENTIALS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
 
 @contextmanager
 def connected(url: str) -> Iterator[Any]:
-    """An s3fs filesystem, set up by AWS's own variables and files. `url` is for messages.
+    """Yield an s3fs filesystem, configured by AWS's own variables and files. `url` is for messages.
 
-    The client's own texts are never passed on, since they may quote an endpoint's password or a signed header.
+    The client's error texts are never passed on, since they may quote an endpoint's password or a signed header.
     """
     try:
         yield _filesystem(url)

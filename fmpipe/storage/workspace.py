@@ -46,7 +46,7 @@ class Workspace:
         return self.folder(f"reports/{name}") / f"{page}.html"
 
     def served(self) -> dict[str, str]:
-        """The addresses of the `fmpipe serve` that is running on this workspace, by server."""
+        """Return the addresses of the servers of a `fmpipe serve` that is running on this workspace."""
         if not (file := self.root / SERVED).exists():
             return {}
         try:
@@ -56,7 +56,7 @@ class Workspace:
             return json.loads(file.read_bytes())
 
     def lock(self, name: str) -> FileLock:
-        """A lock between processes. The system frees it when its holder dies."""
+        """Return a lock between processes. The system frees it when its holder dies."""
         return FileLock(self.folder("locks") / f"{name}.lock")
 
     def folder(self, name: str) -> Path:
@@ -66,17 +66,17 @@ class Workspace:
         return path
 
     def sqlite(self, file: str) -> str:
-        """The URL of a database in the workspace."""
+        """Return the URL of a database in the workspace."""
         return "sqlite:///" + (self.root / file).as_posix().replace("%", "%25").replace("?", "%3F")
 
     def scratch(self) -> AbstractContextManager[Path]:
-        """A private folder for one run's intermediate files."""
+        """Provide a private folder for one run's intermediate files."""
         return scratch_in(Path(os.environ.get("FMPIPE_SCRATCH") or self.folder("scratch")).absolute())
 
     def cache(self, name: str) -> Path:
-        """For what a job's trainings leave each other. It may be deleted whenever none is running."""
+        """Return the folder of a job's cache. It may be deleted whenever no training is running."""
         return Path(os.environ.get("FMPIPE_SCRATCH") or self.root).absolute() / "cache" / name
 
     def rendezvous(self, name: str) -> Path:
-        """Where the hosts that train a job together find each other."""
+        """Return the folder in which the hosts that train a job together find each other."""
         return self.cache(name) / "meetings"

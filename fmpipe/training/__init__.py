@@ -1,1 +1,1 @@
-"""One training loop, prediction, and the saved model. Nothing here needs Prefect, MLflow or DuckDB."""
+"""Fitting a network to arrays: the loop, the optimiser, several processes, and the search for settings."""

@@ -11,9 +11,9 @@ from fmpipe.models.network import Network
 
 
 class Average:
-    """Polynomial averaging: the memory grows with the run, so short and long runs need no setting of their own.
+    """A polynomial average of the weights. It spans more steps as training goes on, so it needs no setting.
 
-    The weights that are `large` are followed only at each `sweep`.
+    The `large` embedding tables are averaged only at each `sweep`.
     """
 
     def __init__(self, network: Network, large: list[Tensor]) -> None:
@@ -37,7 +37,7 @@ class Average:
 
     @torch.no_grad()
     def update_batch_norm(self, batches: Iterable[Batch]) -> None:
-        """Measure the statistics of batch norm anew: those of the trained weights are not those of their average."""
+        """Recompute the batch norm statistics, since those of the trained weights do not fit the averaged ones."""
         norms = [module for module in self.network.modules() if isinstance(module, nn.BatchNorm1d)]
         self.network.eval()
         for norm in norms:

@@ -1,4 +1,4 @@
-"""Withholding values in training, so that the unseen rows are trained and no rare value is learned by heart."""
+"""Withholding values in training, so that the rows for unseen values are trained and no rare value is memorised."""
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ _RARE = 2
 
 
 class FieldDropout:
-    """Any slot is withheld at `rate`, and a value that training queries use n times at a further 2 / (2 + n)."""
+    """Withholds any slot at `rate`, and a value that training queries use n times at a further 2 / (2 + n)."""
 
     def __init__(self, arrays: Arrays, rows: Indices, rate: float, device: torch.device) -> None:
         size = max(arrays.query_index.max(), arrays.event_index.max(initial=0)) + 1

@@ -1,4 +1,4 @@
-"""A small model's step is hundreds of short kernels. As a CUDA graph, they are launched together."""
+"""Running a training step as a CUDA graph, which launches a small model's hundreds of short kernels together."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ _WARMUP_CALLS = 3
 
 
 class Graphed:
-    """`step` runs as it is until batches of one shape come a few times in a row. That shape is then captured."""
+    """Calls `step` directly until a few batches in a row have one shape, then replays a graph for that shape."""
 
     def __init__(self, step: Callable[[Batch], Tensor], device: torch.device) -> None:
         self.step, self.device, self.replays = step, device, 0
@@ -38,7 +38,7 @@ class Graphed:
             return loss.clone()
 
     def _run_uncaptured(self, batch: Batch) -> Tensor:
-        """On the stream that will be captured, where libraries then set up what they need."""
+        """Run the step on the stream that will be captured, so that libraries set up what they need there."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             loss = self.step(batch)

@@ -1,4 +1,4 @@
-"""Training in several processes under torchrun. They meet in a folder, so that no store listens on the network."""
+"""Training in several processes under torchrun. They coordinate through a folder, so no store listens on a port."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.devices import check_devices
 from fmpipe.job import Train
-from fmpipe.runtime import progress
+from fmpipe.runtime import child_process, progress
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.storage.owner_locks import in_use, scratch_in
 from fmpipe.training.loop import ValidationPoint
@@ -25,7 +25,7 @@ _SECONDS_TO_MEET, _SECONDS_TO_STOP, _PAUSE = 600, 20, 0.2
 
 
 class WorkerMessage(BaseModel):
-    """A line from the processes to the flow that launched them. Only the first of them reports anything but errors."""
+    """A message from a training process to the one that launched it. Only rank 0 sends anything but errors."""
 
     point: ValidationPoint | None = None
     progress: tuple[str, int, int, str] | None = None
@@ -70,7 +70,7 @@ def join(rendezvous: Path) -> None:
 
 @contextmanager
 def _torchrun(folder: Path, train: Train) -> Iterator["subprocess.Popen[bytes]"]:
-    """The processes end when their stdin closes, which it does however this one ends."""
+    """Start this host's training processes. They end when this process does."""
     check_devices(train)
     options = {
         "nnodes": train.hosts,
@@ -81,19 +81,16 @@ def _torchrun(folder: Path, train: Train) -> Iterator["subprocess.Popen[bytes]"]
         "rdzv-conf": f"store_type=file,join_timeout={_SECONDS_TO_MEET}",
         "local-addr": "127.0.0.1",
     }
-    command = [sys.executable, "-m", "torch.distributed.run", *(f"--{key}={value}" for key, value in options.items())]
+    flags = [f"--{key}={value}" for key, value in options.items()]
     defaults = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // train.processes, 1))}
     defaults["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # or each process warns that it looks for unused weights
     if train.hosts == 1:
         defaults |= dict.fromkeys(
             ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"
         )
-    process = subprocess.Popen(
-        [*command, "--module", "fmpipe.training.worker", str(folder)],
-        stdin=subprocess.PIPE,
-        stdout=2,
-        env=defaults | dict(os.environ) | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
-    )
+    command = [sys.executable, "-m", "torch.distributed.run", *flags, "--module", "fmpipe.training.worker", str(folder)]
+    environment = {name: value for name, value in defaults.items() if name not in os.environ}
+    process = child_process.start(command, environment | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}, stdout=2)
     try:
         yield process
         process.wait(_SECONDS_TO_STOP)

@@ -1,4 +1,4 @@
-"""The training loop: validation inside an epoch, early stopping, the best checkpoint, and going on after a fault."""
+"""The training loop: validation within an epoch, early stopping, the best checkpoint, and resuming."""
 
 import copy
 import math
@@ -14,7 +14,6 @@ import torch
 from fmpipe.batches.arrays import Arrays
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
-from fmpipe.objectives.metrics import measure
 from fmpipe.results import Metrics
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
@@ -23,7 +22,7 @@ from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
 from fmpipe.training.stepper import Stepper
 
 MOST_VALIDATION_ROWS = 50_000
-"""Checks during training use a fixed sample of this size. Reported metrics use every row."""
+"""Validation during training uses a fixed sample of this size. Reported metrics use every row."""
 
 
 class Stopped(Exception):
@@ -39,13 +38,13 @@ class ValidationPoint:
     train_loss: float
     valid: Metrics
     loss: float
-    """What checkpoints are picked by; lower is better."""
+    """The number that checkpoints are chosen by. Lower is better."""
     curve: str
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """One network's training. With a `folder`, it is saved at each check, and goes on from what is there."""
+    """Where one network's training is saved after each validation, and resumed from. Without a `folder`, nowhere."""
 
     curve: str = "curve"
     folder: Path | None = None
@@ -77,7 +76,7 @@ def fit(
     on_validation: Callable[[ValidationPoint], None],
     checkpoints: Checkpoints,
 ) -> tuple[float, float]:
-    """Leave the best checkpoint in `model.network`. Returns the epochs run, and those up to that checkpoint."""
+    """Train, and leave the best weights in `model.network`. Return the epochs run, and those up to the best weights."""
     if part := model.network.first_stage():
         fit(replace(model, network=part), arrays, settings, on_validation, checkpoints.first_stage)
     stepper, valid = (
@@ -93,10 +92,15 @@ def fit(
         (epoch, train_loss), checkpoint = interval, stepper.checkpoint()
         predictions = checkpoints.process_group.predictions(partial(checkpoint.predict, arrays), valid)
         _refuse_divergence(epoch, train_loss + predictions.sum())
-        metrics = measure(model.objective, predictions, arrays.truth(valid))
+        metrics = model.objective.metrics(predictions, arrays.truth(valid))
         points.append(
             ValidationPoint(
-                stepper.steps, epoch, train_loss, metrics, selection_loss(metrics, settings), checkpoints.curve
+                stepper.steps,
+                epoch,
+                train_loss,
+                metrics,
+                selection_loss(metrics, settings, model.objective.criterion),
+                checkpoints.curve,
             )
         )
         if _points_since_best(points):
@@ -111,7 +115,7 @@ def fit(
 
 
 def fit_for(model: Predictor, arrays: Arrays, settings: Train, epochs: float, checkpoints: Checkpoints) -> None:
-    """Train without validation, up to the check nearest to `epochs`."""
+    """Train without validation, up to the checkpoint that is nearest to `epochs`."""
     if part := model.network.first_stage():
         fit_for(replace(model, network=part), arrays, settings, epochs, checkpoints.first_stage)
     stepper = Stepper(model, arrays, settings, checkpoints.process_group)
@@ -127,7 +131,7 @@ def fit_for(model: Predictor, arrays: Arrays, settings: Train, epochs: float, ch
 
 
 def _points_since_best(points: list[ValidationPoint]) -> int:
-    """How many checks have followed the best one."""
+    """Return how many validations have followed the best one."""
     return len(points) - 1 - int(np.argmin([point.loss for point in points])) if points else 0
 
 
@@ -136,14 +140,14 @@ def _refuse_divergence(epoch: float, number: float) -> None:
         raise UserError(f"Training diverged in epoch {math.ceil(epoch)}. Lower train.learning_rate.")
 
 
-def selection_loss(valid: Metrics, settings: Train) -> float:
+def selection_loss(valid: Metrics, settings: Train, criterion: str) -> float:
     if settings.select_by == "auc" and "auc" in valid:
         return 1 - valid["auc"]
-    return valid["rmse"] if "rmse" in valid else valid["log_loss"]
+    return valid[criterion]
 
 
 def _train_intervals(stepper: Stepper, done: float) -> Iterator[tuple[float, float]]:
-    """Train from one check to the next, after `done` epochs; yield the epochs done and the mean loss in between."""
+    """Train on from `done` epochs. Before each validation, yield the epochs done and the mean loss since the last."""
     settings = stepper.settings
     for number in range(int(done), settings.epochs):
         epoch, note = stepper.epoch(number), f"epoch {number + 1} of at most {settings.epochs}"

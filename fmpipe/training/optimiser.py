@@ -10,7 +10,7 @@ from fmpipe.job import Train
 from fmpipe.layers.fm import FieldEmbedding
 
 LARGE_TABLE = 2**20
-"""Numbers in a table. Up to here, a dense step costs little beside the network."""
+"""A table with more numbers is updated row by row. Up to here, a dense step costs little beside the network."""
 
 _LARGEST_GRADIENT = 1.0
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
@@ -18,13 +18,16 @@ _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 @dataclass(frozen=True)
 class LargeTable:
-    """A row has one second moment and no momentum. It moves at once as far as Adam would move it over many steps."""
+    """An embedding table that is updated row by row, with one second moment per row and no momentum.
+
+    A row moves at once as far as Adam's momentum would move it over many steps.
+    """
 
     weight: Tensor
     moment: Tensor  # (rows,)
 
     def gradient(self) -> tuple[Tensor, Tensor]:
-        """The rows that were used, and their gradients. Several processes exchange theirs as a dense table."""
+        """Return the rows that were used, and their gradients. With several processes the gradient arrives dense."""
         found = self.weight.grad
         assert found is not None
         found = found if found.is_sparse else found.to_sparse(1)
@@ -41,7 +44,10 @@ class LargeTable:
 
 
 class Optimiser:
-    """Decay reaches every row, so for large tables it is owed until `sweep`. `embedding_l2` keeps all tables dense."""
+    """AdamW. The weight decay of large tables is deferred to `sweep`, since it touches every row.
+
+    With `embedding_l2`, all tables stay dense.
+    """
 
     def __init__(self, network: nn.Module, settings: Train, *, sparse: bool = True) -> None:
         self.decay, self.steps, self._rate = settings.decay, 0, 0.0
@@ -65,12 +71,12 @@ class Optimiser:
 
     @property
     def sweep_is_due(self) -> bool:
-        """The larger the tables, the more steps share the cost of a pass over them."""
+        """Whether to sweep now. Larger tables are swept less often, since each pass costs more."""
         numbers = sum(table.weight.numel() for table in self.large)
         return self.steps - self._swept >= min(4 * numbers // LARGE_TABLE, 128)
 
     def begin(self, rate: float) -> None:
-        """The host's part of a step."""
+        """Count a step and set its learning rate. This runs on the host, outside any CUDA graph."""
         self.steps, self._rate, self._shrinkage = self.steps + 1, rate, self._shrinkage * (1 - rate * self.decay)
         self._device_rate.fill_(rate)
 
@@ -90,13 +96,14 @@ class Optimiser:
 
     @torch.no_grad()
     def sweep(self) -> None:
+        """Apply the deferred decay to every row of the large tables."""
         for table in self.large:
             table.moment.mul_(_BETAS[1] ** (self.steps - self._swept))
             table.weight.mul_(self._shrinkage)
         self._swept, self._shrinkage = self.steps, 1.0
 
     def state(self) -> dict[str, Any]:
-        """As it is after a sweep."""
+        """Return the state to save. Call `sweep` first."""
         moments = [table.moment for table in self.large]
         return {"steps": self.steps, "adam": self._adam.state_dict()["state"], "moments": moments}
 

@@ -14,20 +14,20 @@ from fmpipe.batches.plans import Plan
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """All plan the same batches and take a part of each. So all take equally many steps, however uneven the data."""
+    """The processes that train one network. Each takes a slice of every batch, so none runs out of batches first."""
 
     rank: int = 0
     size: int = 1
 
     def joined(self, network: nn.Module) -> nn.Module:
-        """The network, with gradients that are averaged over the team."""
+        """Wrap the network so that its gradients are averaged over the processes."""
         return network if self.size == 1 else DistributedDataParallel(network, find_unused_parameters=True)
 
     def parts(self, planned: Iterable[Plan]) -> Iterable[Plan]:
         return planned if self.size == 1 else (plan.part(self.rank, self.size) for plan in planned)
 
     def seed_dropout(self, seed: int, step: int) -> None:
-        """Give each its own dropout, from numbers that a checkpoint holds."""
+        """Give each process its own dropout masks, from a seed that is the same after resuming."""
         if self.rank:
             torch.manual_seed(int(np.random.default_rng([seed, step, self.rank]).integers(2**63)))
 
@@ -37,7 +37,10 @@ class ProcessGroup:
         return float(number) / self.size
 
     def predictions(self, predict: Callable[[Indices], Floats], rows: Indices) -> Floats:
-        """Each predicts some rows and gets all. They therefore stop at the same check, to the last digit."""
+        """Predict a share of the rows, and gather all shares.
+
+        Every process then sees the same metrics, and stops alike.
+        """
         own = predict(np.array_split(rows, self.size)[self.rank])
         found = [own] * self.size
         if self.size > 1:

@@ -1,4 +1,4 @@
-"""Optimiser steps."""
+"""Taking optimiser steps on batches."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -28,7 +28,7 @@ _BATCH_NORM_BATCHES = 16
 
 
 def default_batch_size(queries: int) -> int:
-    """About 100 steps per epoch on small data, and 2,000 or more on large data."""
+    """Return a size that gives about 100 steps per epoch on small data, and 2,000 or more on large data."""
     return max(min(max(queries // 100, 32), 1_024), min(queries // 2_000, 8_192))
 
 
@@ -59,7 +59,7 @@ class Stepper:
         return self._optimiser.steps
 
     def epoch(self, number: int) -> plans.Epoch:
-        """Shuffled batches that hold each training query once."""
+        """Plan shuffled batches that hold each training query once."""
         size = self.settings.batch_size or default_batch_size(len(self._rows))
         shares = self.model.network.shares_history and self.model.window and len(self.arrays.event_index)
         plan, random = plans.shared if shares else plans.alone, np.random.default_rng([self.settings.seed, number])
@@ -81,7 +81,7 @@ class Stepper:
             yield loss
 
     def checkpoint(self) -> Predictor:
-        """The model to validate, and to keep if it is the best so far."""
+        """Return the model to validate, and to keep if it is the best so far."""
         self._sweep()
         if not self._average:
             return self.model
@@ -89,7 +89,7 @@ class Stepper:
         return replace(self.model, network=self._average.network)
 
     def state(self) -> dict[str, Any]:
-        """All that the steps after a `checkpoint` depend on."""
+        """Return everything that the steps after a `checkpoint` depend on."""
         return {
             "network": self.model.network.state_dict(),
             "average": self._average and self._average.network.state_dict(),

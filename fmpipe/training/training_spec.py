@@ -1,4 +1,4 @@
-"""One training, described so that any process can carry it out."""
+"""One training, described as JSON so that any process can run it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,7 +28,7 @@ class TrainingSpec(BaseModel):
         on_validation: Callable[[ValidationPoint], None],
         process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> tuple[Bundle, float]:
-        """The bundle, and the number of epochs that a member ran. The caller's random state is left as it was."""
+        """Train, and return the bundle and the mean epochs per network. The caller's random state is left as it was."""
         manifest, train, arrays, runs = self.manifest, self.manifest.train, Arrays.open(self.arrays), []
         with explain_out_of_memory(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             torch.manual_seed(train.seed)

@@ -40,7 +40,7 @@ MODEL_CHOICES: dict[str, list[Any]] = {
 
 
 class Search:
-    """One study in a database, which a later search with the same name goes on with. Hold a lock around it."""
+    """An Optuna study in a database. A later search with the same name resumes it. Hold a lock around it."""
 
     def __init__(self, job: Job, storage: str, name: str) -> None:
         self.job = job
@@ -59,7 +59,10 @@ class Search:
         return len(self.study.get_trials(deepcopy=False, states=[TrialState[state]]))
 
     def attempt(self, fit: Callable[[Job, Callable[[ValidationPoint], None]], None], deadline: float) -> None:
-        """One trial. The first has the job's own settings, and the deadline ends none until one has completed."""
+        """Run one trial.
+
+        The first uses the job's own settings, and the deadline applies only once a trial has completed.
+        """
         first, trial, losses = not self.count("COMPLETE"), self.study.ask(), []
         own = first and not any("error" in earlier.user_attrs for earlier in self.study.trials)
         changes: Changes = {"model": {}, "train": {}} if own else self._suggest(trial)

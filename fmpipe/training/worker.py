@@ -1,4 +1,4 @@
-"""What torchrun starts: one process of a team, given the folder that the team meets in."""
+"""One training process, which torchrun starts with the folder that all of them share."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ from torch import distributed
 
 from fmpipe.inference.devices import choose_device
 from fmpipe.runtime import progress
+from fmpipe.runtime.child_process import on_parent_exit
 from fmpipe.runtime.errors import UserError
 from fmpipe.training.launch import BUNDLE, SPEC, WorkerMessage
 from fmpipe.training.process_group import ProcessGroup
@@ -47,13 +48,8 @@ def work(folder: Path) -> None:
     tell(WorkerMessage(epochs=epochs))
 
 
-def _end_with_stdin() -> None:
-    os.read(0, 1)
-    os._exit(1)
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_stdin, daemon=True).start()
+    on_parent_exit(lambda: os._exit(1))
     try:
         work(meeting := Path(sys.argv[1]))
     except (UserError, OSError) as error:

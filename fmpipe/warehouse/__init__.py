@@ -1,1 +1,1 @@
-"""Everything that DuckDB does: from the user's files to queries, encoded arrays and rows of scores."""
+"""Everything that DuckDB does. Data passes through `sources`, `events`, `queries` and `features`, in that order."""

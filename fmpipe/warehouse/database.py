@@ -16,10 +16,14 @@ from fmpipe.runtime.worker_pool import WorkerPool
 
 Connection = duckdb.DuckDBPyConnection
 
+_USER_FAULTS = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, duckdb.PermissionException)
+ROWS_AT_ONCE = 250_000
+"""The size of the batches in which results are streamed out of DuckDB."""
+
 
 @dataclass(frozen=True)
 class Warehouse:
-    """A scratch folder with a database and, once encoded, arrays. Stages hand this on in place of data."""
+    """A scratch folder with one run's DuckDB file and, once they are written, its arrays."""
 
     folder: Path
     timezone: str
@@ -28,7 +32,7 @@ class Warehouse:
 
     @classmethod
     def of(cls, job: Job, folder: Path, spec: DataSpec | None = None) -> Self:
-        """With the job's resources, and the days of `spec` if a trained model brings its own."""
+        """Return a warehouse with the job's memory limit, in the time zone of `spec` or else of the job."""
         return cls(folder, (spec or job).events.timezone, job.resources.memory_limit)
 
     @property
@@ -90,11 +94,20 @@ def identifier(name: str) -> str:
 
 
 def literal(text: str) -> str:
-    """For the places where DuckDB binds no parameter, such as views."""
+    """Quote text as an SQL string, for places where DuckDB binds no parameters, such as views."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def error_text(error: duckdb.Error) -> str:
-    """DuckDB's account of a fault on one line, without its echo of the query and its advice on reader options."""
+    """Return DuckDB's message on one line, without its echo of the query and its advice on reader options."""
     text = str(error).split("\nLINE ")[0].split("Possible fix")[0].split("Possible Solution")[0]
     return " ".join(text.split("The search space used")[0].split()).rstrip(".") + "."
+
+
+@contextmanager
+def as_user_error(place: str, advice: str = "") -> Iterator[None]:
+    """Turn DuckDB's errors about SQL or data into a `UserError` that names `place`."""
+    try:
+        yield
+    except _USER_FAULTS as error:
+        raise UserError(f"{place}: {error_text(error)} {advice}".rstrip()) from None

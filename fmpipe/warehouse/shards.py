@@ -1,6 +1,6 @@
-"""SQL on workers: tables are dealt into shards by a key, each shard is worked on alone, and the results are read back.
+"""Running SQL on workers: tables are split into shards by a key, and the shards' results are read back.
 
-Tables travel as DuckDB files in the run's scratch folder, so every type arrives as it left.
+Tables travel as DuckDB files in the run's scratch folder, so that all types are kept.
 """
 
 import shutil
@@ -20,7 +20,7 @@ Work = Callable[[Connection], None]
 def run_in_shards(
     db: Connection, warehouse: Warehouse, tables: dict[str, str], key: str, work: Work, made: list[str]
 ) -> Iterator[None]:
-    """`tables` has a query for each table that `work` reads. The hash of the column `key` picks a row's shard.
+    """Run `work` on each shard of `tables`, which maps names to queries. The hash of the column `key` picks the shard.
 
     Inside the block, `gathered_<name>` has the rows of all shards for each table in `made`, with their `shard`.
     """
@@ -47,7 +47,7 @@ def run_in_shards(
 
 
 def _work_on(whole: Warehouse, dealt: Path, tables: list[str], work: Work, shard: int) -> Path:
-    """Each attempt has a folder of its own, so a worker that died leaves nothing in the next one's way."""
+    """Run one shard, and return its database. Each attempt has its own folder, so a dead worker's files do no harm."""
     own = replace(whole, folder=Path(tempfile.mkdtemp(dir=whole.shards)))
     with own.connect() as db:
         run(db, "macros")

@@ -6,7 +6,7 @@ WITH visible_until AS NOT MATERIALIZED (
         entity, revision, known, time, COLUMNS('^(label$|field_)'), sole, row_number() OVER log AS place,
         least(replaced, lead(if(replaced IS NULL, known, NULL), $window IGNORE NULLS) OVER log, 'infinity') AS until
     FROM revisions JOIN (SELECT DISTINCT entity, sole FROM histories) USING (entity)
-    WHERE $has_entities AND known IS NOT NULL
+    WHERE $has_history AND known IS NOT NULL
     WINDOW log AS (PARTITION BY sole, entity ORDER BY known, time, length(id), id, content)
 ),
 

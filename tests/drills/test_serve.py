@@ -56,7 +56,9 @@ def test_a_scheduled_run_writes_its_day_and_a_restart_fills_the_gap(site):
         assert (run["name"], site.prefect.artifacts(run)["progress"]) == ("daily shop", 100)
         assert f"http://127.0.0.1:{site.ports[1]}/#/experiments/" in site.prefect.artifacts(run)["markdown"]
         assert site.command("score", "--date", week[0]) == 0
-        assert site.prefect.call("POST", "flow_runs/filter", flow_runs={"name": {"any_": ["score shop"]}})[1:]
+        assert site.prefect.call("POST", "flow_runs/filter", flow_runs={"name": {"any_": ["score shop"]}})
+        # Runs from before the server started are in its database too.
+        assert site.prefect.call("POST", "flow_runs/filter", flow_runs={"name": {"any_": ["run shop"]}})
     assert process.returncode == 0
     for day in week[1:]:
         day_file(site.table, day).unlink(missing_ok=True)

@@ -1,25 +1,16 @@
 """Attentional Factorization Machines (Xiao et al. 2017)."""
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from fmpipe.layers.dense import Dropout
 from fmpipe.layers.flat import Fields, FirstOrder
-from fmpipe.layers.mlp import EmbeddingSettings
 from fmpipe.layers.pairs import PairAttention, pair_count
-from fmpipe.layers.settings import Rate
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class AFMSettings(EmbeddingSettings):
-    attention_size: PositiveInt = 16
-    dropout: Rate = 0.1
+from fmpipe.models.settings import AFMSettings
 
 
 class AFM(FlatNetwork):
     """Pairwise products, pooled by attention over the pairs and projected by p."""
-
-    settings_class = AFMSettings
 
     def build(self, s: AFMSettings, outputs: int) -> None:
         self.linear, self.embed = FirstOrder(self.sizes), self.embeddings(s)

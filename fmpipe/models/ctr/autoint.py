@@ -1,26 +1,16 @@
 """AutoInt (Song et al. 2019)."""
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from fmpipe.layers.crossing import FieldAttention
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, MLPSettings
-from fmpipe.layers.settings import HeadSettings
+from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class AutoIntSettings(HeadSettings, MLPSettings):
-    attention_size: PositiveInt = 32
-    attention_num_heads: PositiveInt = 2
-    attention_num_layers: PositiveInt = 2
-    deep_sizes: tuple[PositiveInt, ...] = ()
+from fmpipe.models.settings import AutoIntSettings
 
 
 class AutoInt(FlatNetwork):
     """Multi-head self-attention over fields. With `deep_sizes` it is the paper's AutoInt+, beside an MLP."""
-
-    settings_class = AutoIntSettings
 
     def build(self, s: AutoIntSettings, outputs: int) -> None:
         inputs = [s.embedding_size] + [s.attention_size] * (s.attention_num_layers - 1)

@@ -7,8 +7,7 @@ from torch import Tensor
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.encoding import Sizes
 from fmpipe.layers.flat import Embeddings, Fields, Flatten
-from fmpipe.layers.mlp import EmbeddingSettings
-from fmpipe.layers.settings import Settings
+from fmpipe.layers.settings import EmbeddingSettings, Settings
 from fmpipe.models.network import Network
 
 
@@ -31,7 +30,7 @@ class FlatNetwork(Network):
         raise NotImplementedError
 
     def embeddings(self, s: EmbeddingSettings, vectors: int = 1) -> Embeddings:
-        """A table with that many vectors per feature value, side by side."""
+        """Return a table with that many vectors per feature value, side by side."""
         return Embeddings(self.sizes, vectors * s.embedding_size, s.embedding_deviation)
 
     def forward(self, batch: Batch) -> Tensor:

@@ -1,26 +1,18 @@
 """Deep & Cross Network (Wang et al. 2017) and DCN V2 (Wang et al. 2021)."""
 
-from typing import Literal
-
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from fmpipe.layers.crossing import CrossNetwork
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class DCNSettings(MLPSettings):
-    cross_num_layers: PositiveInt = 3
-    cross_structure: Literal["parallel", "stacked"] = "parallel"
+from fmpipe.models.settings import DCNSettings
 
 
 class DCN(FlatNetwork):
     """Cross layers with a weight vector each, beside an MLP or under it."""
 
-    settings_class = DCNSettings
     matrix = False
 
     def build(self, s: DCNSettings, outputs: int) -> None:

@@ -3,14 +3,13 @@
 from torch import Tensor
 
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
+from fmpipe.layers.settings import MLPSettings
 from fmpipe.models.ctr.fm import FM
 
 
 class DeepFM(FM):
     """A factorization machine and an MLP on one embedding table."""
-
-    settings_class = MLPSettings
 
     def build(self, s: MLPSettings, outputs: int) -> None:  # type: ignore[override]
         super().build(s, outputs)

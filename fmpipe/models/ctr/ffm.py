@@ -1,22 +1,15 @@
 """Field-aware Factorization Machines (Juan et al. 2016)."""
 
-from pydantic import PositiveInt
 from torch import Tensor
 
 from fmpipe.layers.flat import Fields, FirstOrder
-from fmpipe.layers.mlp import EmbeddingSettings
 from fmpipe.layers.pairs import SumOrProject, field_aware_products
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class FFMSettings(EmbeddingSettings):
-    embedding_size: PositiveInt = 4
+from fmpipe.models.settings import FFMSettings
 
 
 class FFM(FlatNetwork):
     """A factorization machine in which a value has a vector for each other field."""
-
-    settings_class = FFMSettings
 
     def build(self, s: FFMSettings, outputs: int) -> None:
         self.shape = (self.fields - 1, s.embedding_size)

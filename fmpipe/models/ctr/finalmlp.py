@@ -1,34 +1,17 @@
 """FinalMLP (Mao et al. 2023)."""
 
-from typing import Self
-
 import torch
-from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from fmpipe.layers.crossing import BilinearFusion
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class FinalMLPSettings(MLPSettings):
-    deep_sizes: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1)
-    second_deep_sizes: tuple[PositiveInt, ...] = Field(default=(64,), min_length=1)
-    gate_size: PositiveInt = 32
-    fusion_heads: PositiveInt = 2
-
-    @model_validator(mode="after")
-    def _whole_heads(self) -> Self:
-        if self.deep_sizes[-1] % self.fusion_heads or self.second_deep_sizes[-1] % self.fusion_heads:
-            raise ValueError("the last of deep_sizes and of second_deep_sizes must be multiples of fusion_heads")
-        return self
+from fmpipe.models.settings import FinalMLPSettings
 
 
 class FinalMLP(FlatNetwork):
     """Two MLPs, each behind a gate that reads one of the first two `features.groups`, fused bilinearly."""
-
-    settings_class = FinalMLPSettings
 
     def build(self, s: FinalMLPSettings, outputs: int) -> None:
         width = self.fields * s.embedding_size

@@ -5,20 +5,14 @@ from torch import Tensor, nn
 
 from fmpipe.layers.dense import xavier_linear
 from fmpipe.layers.flat import Fields, FirstOrder
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
 from fmpipe.layers.pairs import FieldWiseInteraction
-from fmpipe.layers.settings import Rate
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class FLENSettings(MLPSettings):
-    dice_dropout: Rate = 0.3
+from fmpipe.models.settings import FLENSettings
 
 
 class FLEN(FlatNetwork):
     """Field-wise bi-interaction between and within `features.groups`, with DiceFactor, beside an MLP."""
-
-    settings_class = FLENSettings
 
     def build(self, s: FLENSettings, outputs: int) -> None:
         self.linear, self.embed = FirstOrder(self.sizes), self.embeddings(s)

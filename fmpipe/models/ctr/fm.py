@@ -4,15 +4,13 @@ from torch import Tensor
 
 from fmpipe.layers.flat import Fields, FirstOrder
 from fmpipe.layers.fm import pair_interactions
-from fmpipe.layers.mlp import EmbeddingSettings
 from fmpipe.layers.pairs import SumOrProject
+from fmpipe.layers.settings import EmbeddingSettings
 from fmpipe.models.ctr.base import FlatNetwork
 
 
 class FM(FlatNetwork):
     """Inner products of all pairs of fields, in linear time."""
-
-    settings_class = EmbeddingSettings
 
     def build(self, s: EmbeddingSettings, outputs: int) -> None:
         self.linear, self.embed = FirstOrder(self.sizes), self.embeddings(s)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
+from fmpipe.layers.settings import MLPSettings
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.ctr.fm import FM
 from fmpipe.models.network import Network
@@ -12,8 +13,6 @@ from fmpipe.models.network import Network
 
 class FNN(FlatNetwork):
     """An MLP over the weights and vectors of a factorization machine that is trained first, then fine-tuned."""
-
-    settings_class = MLPSettings
 
     def build(self, s: MLPSettings, outputs: int) -> None:
         self.fm = FM(s, self.sizes)

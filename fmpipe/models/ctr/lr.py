@@ -10,8 +10,6 @@ from fmpipe.models.ctr.base import FlatNetwork
 class LR(FlatNetwork):
     """One weight per feature value."""
 
-    settings_class = Settings
-
     def build(self, s: Settings, outputs: int) -> None:
         self.linear = FirstOrder(self.sizes)
 

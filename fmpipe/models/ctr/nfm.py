@@ -5,18 +5,13 @@ from torch import Tensor, nn
 from fmpipe.layers.dense import Dropout
 from fmpipe.layers.flat import Fields, FirstOrder
 from fmpipe.layers.fm import pair_interactions
-from fmpipe.layers.mlp import MLP, BatchNorm, MLPSettings
+from fmpipe.layers.mlp import MLP, BatchNorm
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class NFMSettings(MLPSettings):
-    batch_norm: bool = True
+from fmpipe.models.settings import NFMSettings
 
 
 class NFM(FlatNetwork):
     """An MLP over the whole bi-interaction vector, plus the linear term."""
-
-    settings_class = NFMSettings
 
     def build(self, s: NFMSettings, outputs: int) -> None:
         self.linear, self.embed = FirstOrder(self.sizes), self.embeddings(s)

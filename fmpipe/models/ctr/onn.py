@@ -1,24 +1,17 @@
 """Operation-aware Neural Networks (Yang et al. 2020)."""
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, BatchNorm, MLPSettings
+from fmpipe.layers.mlp import MLP, BatchNorm
 from fmpipe.layers.pairs import field_aware_products, pair_count
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class ONNSettings(MLPSettings):
-    embedding_size: PositiveInt = 8
-    batch_norm: bool = True
+from fmpipe.models.settings import ONNSettings
 
 
 class ONN(FlatNetwork):
     """An MLP over a copy embedding of each field and the field-aware inner products."""
-
-    settings_class = ONNSettings
 
     def build(self, s: ONNSettings, outputs: int) -> None:
         self.embed = self.embeddings(s, self.fields)  # one vector to copy, and one for each other field

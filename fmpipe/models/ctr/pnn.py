@@ -4,15 +4,14 @@ import torch
 from torch import Tensor
 
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
 from fmpipe.layers.pairs import inner_products, outer_superposition
+from fmpipe.layers.settings import MLPSettings
 from fmpipe.models.ctr.base import FlatNetwork
 
 
 class IPNN(FlatNetwork):
     """An MLP over the embeddings and the inner product of each pair of them."""
-
-    settings_class = MLPSettings
 
     def build(self, s: MLPSettings, outputs: int) -> None:
         self.embed = self.embeddings(s)

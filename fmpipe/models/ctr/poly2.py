@@ -2,22 +2,15 @@
 
 from itertools import combinations
 
-from pydantic import PositiveInt
 from torch import Tensor
 
 from fmpipe.layers.flat import Fields, FirstOrder, HashedCrosses
-from fmpipe.layers.settings import Settings
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class Poly2Settings(Settings):
-    cross_buckets: PositiveInt = 2**18
+from fmpipe.models.settings import Poly2Settings
 
 
 class Poly2(FlatNetwork):
     """One hashed weight per pair of feature values."""
-
-    settings_class = Poly2Settings
 
     def build(self, s: Poly2Settings, outputs: int) -> None:
         pairs: list[tuple[int, ...]] = list(combinations(range(sum(self.sizes.flat_slots)), 2))

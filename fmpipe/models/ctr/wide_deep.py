@@ -5,19 +5,13 @@ from itertools import product
 from torch import Tensor
 
 from fmpipe.layers.flat import Fields, FirstOrder, HashedCrosses
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
-from fmpipe.models.ctr.poly2 import Poly2Settings
-
-
-class WideDeepSettings(Poly2Settings, MLPSettings):
-    pass
+from fmpipe.models.settings import WideDeepSettings
 
 
 class WideDeep(FlatNetwork):
     """A linear model over fields and `features.crosses`, beside an MLP."""
-
-    settings_class = WideDeepSettings
 
     def build(self, s: WideDeepSettings, outputs: int) -> None:
         slots = self.sizes.flat_places

@@ -1,22 +1,16 @@
 """xDeepFM (Lian et al. 2018)."""
 
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from fmpipe.layers.crossing import CompressedInteraction
 from fmpipe.layers.flat import Fields, FirstOrder
-from fmpipe.layers.mlp import MLP, MLPSettings
+from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
-
-
-class XDeepFMSettings(MLPSettings):
-    cin_sizes: tuple[PositiveInt, ...] = Field(default=(16, 16), min_length=1)
+from fmpipe.models.settings import XDeepFMSettings
 
 
 class XDeepFM(FlatNetwork):
     """A linear term, a compressed interaction network and an MLP."""
-
-    settings_class = XDeepFMSettings
 
     def build(self, s: XDeepFMSettings, outputs: int) -> None:
         self.linear, self.embed = FirstOrder(self.sizes), self.embeddings(s)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.job.values import fold as fold
+from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.warehouse.database import Connection, identifier, literal
+from fmpipe.warehouse.query_kind import Feature
 from fmpipe.warehouse.sources.source import RawRows
 
 OUTPUT_COLUMNS = ("score", "prediction", "probabilities", "rank", "reasons", "model_version", "score_date")
@@ -17,45 +18,22 @@ _NUMBER_MACROS = {None: "as_written_number", ".": "as_point_number", ",": "as_co
 
 
 @dataclass(frozen=True)
-class Feature:
-    name: str
-    column: str
-    role: str
-    """The key of `[features]` that lists it."""
-    outcome: bool
-
-
-@dataclass(frozen=True)
 class Cast:
-    """An expression that gives NULL for a cell it cannot read, and what to say then."""
+    """An SQL expression that gives NULL for a cell it cannot read, and the words for the error message."""
 
     sql: str
     key: str = ""
     column: str = ""
     fault: str = ""
-    """Empty if every cell can be read."""
+    """What is wrong with a cell that cannot be read. Empty if every cell can be."""
     advice: str = ""
     sign: str = ""
-    """The macro that tells how a cell is written, if the job does not."""
+    """The macro that infers a cell's format, if the job does not state it."""
     parts: tuple["Cast", ...] = ()
 
 
-def features_of(spec: DataSpec) -> list[Feature]:
-    """The job's features, without the target, which is a field of the history in any case.
-
-    A plain table has no history, so it has no use for outcomes. A forecast's query has only what is already known.
-    """
-    settings, target = spec.features, spec.target
-    roles = {name: role for role in ("categorical", "numeric", "multi_valued") for name in getattr(settings, role)}
-    unused = {fold(target.column or ""), *([] if spec.events.entity else map(fold, settings.outcomes))}
-    return [
-        Feature(name, f"field_{n}", roles[name], name in settings.outcomes and not target.aggregate)
-        for n, name in enumerate(name for name in roles if fold(name) not in unused)
-    ]
-
-
 def is_number(kind: str) -> bool:
-    """For a type as DuckDB names it."""
+    """Whether the DuckDB type of this name is numeric."""
     return kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or (kind.startswith("DECIMAL") and kind.endswith(")"))
 
 
@@ -72,7 +50,7 @@ class RawColumns:
         return fold(name) in map(fold, self.types)
 
     def find(self, name: str, key: str) -> Cast:
-        """The cell as it is."""
+        """Return the column without a cast, or refuse a name that is missing or ambiguous."""
         matches = [name] if name in self.types else [column for column in self.types if fold(column) == fold(name)]
         if len(matches) > 1:
             raise UserError(f"{key}: '{name}' could be any of the columns {matches}. Give its exact name.")
@@ -86,7 +64,7 @@ class RawColumns:
         return Cast(identifier(matches[0]), key, matches[0])
 
     def key_cells(self, names: list[str], key: str) -> list[str]:
-        """Key cells, for the output."""
+        """Return the SQL names of key columns, which go into the scores unchanged."""
         if taken := next((name for name in names if fold(name) in OUTPUT_COLUMNS), None):
             raise UserError(
                 f"{key}: the column '{taken}' of {self.raw.place} names a row, so it goes into the score table, which "
@@ -95,7 +73,10 @@ class RawColumns:
         return [self.find(name, key).sql for name in names]
 
     def joined(self, names: list[str], key: str) -> Cast:
-        """Each part follows its length, so that ('a', 'bc') is not ('ab', 'c'). A null part nulls the whole."""
+        """Join several columns into one text key, which is null if any of them is.
+
+        Each part follows its length, so that ('a', 'bc') differs from ('ab', 'c').
+        """
         parts = tuple(self.text(name, key) for name in names)
         return Cast(" || ".join(f"length({part.sql}) || ':' || {part.sql}" for part in parts) or "''", parts=parts)
 
@@ -153,7 +134,7 @@ class RawColumns:
 
 
 def time_sql(cell: str, kind: str, form: str | None) -> tuple[str, str]:
-    """The instant in a cell of this type, and the macro for its sign."""
+    """Return the SQL that reads a time from a cell of this type, and the macro that infers its format."""
     if kind.startswith(_TIME_TYPES):
         return f"{cell}::TIMESTAMPTZ" if "ZONE" in kind else f"{cell}::TIMESTAMP::TIMESTAMPTZ", ""
     if form in _PER_SECOND:

@@ -1,4 +1,7 @@
-"""Casting `raw` in one pass, and refusing the cells that cannot be read or could be read in two ways."""
+"""Casting `raw` in one pass, and refusing the cells that cannot be read or could be read in two ways.
+
+A cell's sign is the format that it proves, such as 'comma' for 12,5. `sql/events/cell_formats.sql` defines the signs.
+"""
 
 from dataclasses import dataclass
 
@@ -21,7 +24,7 @@ _DOUBTS = {
 
 @dataclass(frozen=True)
 class _Finding:
-    """The cells of one cast that have one sign. `sql/events/cell_formats.sql` gives the signs."""
+    """The cells of one cast that have one sign."""
 
     cast: Cast
     sign: str
@@ -30,7 +33,7 @@ class _Finding:
 
 
 def cast_all(db: Connection, cells: RawColumns, casts: dict[str, Cast], view: str) -> list[str]:
-    """Create the temporary `view` of the casts. Returns the signs of how the data is written."""
+    """Create the temporary `view` with the casts as columns. Return the signs that the cells showed."""
     learned = set(cells.spec.cell_formats.signs if cells.spec.cell_formats else [])
     findings = _cast(db, casts, day_first="day" in learned)
     found = {finding.sign for finding in findings}
@@ -69,7 +72,10 @@ def _findings(db: Connection, notes: str, cast: Cast) -> list[_Finding]:
 
 
 def _doubts(signs: set[str], semicolons: bool) -> set[str]:
-    """Those that the signs leave open. With no sign, 1.234 is a fraction, unless semicolons suggest decimal commas."""
+    """Return the ambiguities that the signs do not settle.
+
+    With no sign, 1.234 has a decimal point, unless semicolons suggest decimal commas.
+    """
     marks = signs & _MARKS or (set() if semicolons else {"point"})
     settled = {
         "?point": marks == {"point"},

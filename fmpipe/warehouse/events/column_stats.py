@@ -1,4 +1,4 @@
-"""What a table's columns hold and how they relate, before any of them has a role."""
+"""Statistics of a table's columns, from which `fmpipe init` proposes their roles."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.warehouse.database import Connection, Warehouse, identifier, only_row, run
 from fmpipe.warehouse.events.casting import time_sql
 from fmpipe.warehouse.events.loading import create_macros
-from fmpipe.warehouse.sources.source import open_raw
+from fmpipe.warehouse.sources.file_source import FileSource
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ColumnStats:
 
 
 class TableStats:
-    """Valid inside `table_stats`."""
+    """The statistics of all columns, and questions about several. It is valid only inside `table_stats`."""
 
     def __init__(self, db: Connection, events: Events) -> None:
         self._db, self._form = db, events.time_format
@@ -57,7 +57,7 @@ class TableStats:
         return int(only_row(self._db.execute(f"SELECT count(*) FROM (SELECT DISTINCT {cells} FROM source_rows)"))[0])
 
     def days(self, time: ColumnStats) -> int:
-        """From the first to the last."""
+        """Return the number of days from the column's first time to its last."""
         return int(self._ask(f"max({self._time(time)})::DATE - min({self._time(time)})::DATE")[0] or 0)
 
     def follows(self, later: ColumnStats, time: ColumnStats) -> bool:
@@ -66,7 +66,7 @@ class TableStats:
         return bool(self._ask(f"bool_and({ours} >= {theirs}) AND bool_or({ours} > {theirs})")[0])
 
     def missing_with(self, column: ColumnStats, other: ColumnStats) -> float:
-        """Of the rows that lack `column`, the share that lack `other` too."""
+        """Return the share of the rows without `column` that also lack `other`."""
         ours, theirs = (f"is_blank({identifier(one.name)})" for one in (column, other))
         return float(self._ask(f"avg({theirs}::INTEGER) FILTER ({ours})")[0] or 0)
 
@@ -89,7 +89,7 @@ class TableStats:
 
 @contextmanager
 def table_stats(warehouse: Warehouse, events: Events, sql: str | None) -> Iterator[TableStats]:
-    with warehouse.connect() as db, open_raw(db, events, sql, warehouse.folder):
+    with warehouse.connect() as db, FileSource(events, sql).open(db, warehouse.folder):
         create_macros(db)
         db.execute("CREATE TABLE source_rows AS FROM raw")
         yield TableStats(db, events)

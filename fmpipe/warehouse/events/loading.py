@@ -1,28 +1,27 @@
-"""The first stage: from the user's rows to the versions of each event."""
+"""Loading events: from the rows of a source to the revisions of each event."""
 
 from dataclasses import dataclass
 from datetime import date, datetime
 
-import pyarrow as pa
-
 from fmpipe.job import Events
-from fmpipe.job.data_spec import CellFormats, DataSpec
+from fmpipe.job.data_spec import CellFormats
+from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.casting import RawColumns
 from fmpipe.warehouse.events.needed_rows import NeededRows, create_needed_rows
 from fmpipe.warehouse.events.typed import cast_events, create_typed, event_casts
-from fmpipe.warehouse.queries.candidates import check_candidates
-from fmpipe.warehouse.queries.forecasts import parsed_aggregate
+from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.sources.file_source import FileSource
 from fmpipe.warehouse.sources.missing_columns import check_missing_columns
-from fmpipe.warehouse.sources.source import RawRows, as_user_error, open_raw
+from fmpipe.warehouse.sources.source import RawRows, Source
 
 FIRST_YEAR, LAST_YEAR = 1900, 2199
 
 
 @dataclass(frozen=True)
 class EventLog:
-    """What the event log holds. Under a `NeededRows`, the counts and the fingerprint are those of the rows kept."""
+    """The size and span of the loaded events. With `NeededRows`, the counts and the fingerprint cover only those."""
 
     events: int
     pending: int
@@ -33,45 +32,45 @@ class EventLog:
     newest: datetime
     fingerprint: str
     warnings: list[str]
-    spec: DataSpec
-    """The one that it was read by, with the habits that it showed. A model is trained with this one."""
+    cell_formats: CellFormats
+    """A model that is trained on this log stores them, and later data may not contradict them."""
 
 
-def check_columns(warehouse: Warehouse, spec: DataSpec) -> None:
-    """Refuse missing files and columns, from the headers alone."""
-    with (
-        warehouse.connect() as db,
-        open_raw(db, spec.events, spec.sql, warehouse.folder, rows=False) as raw,
-    ):
+def check_columns(warehouse: Warehouse, kind: QueryKind) -> None:
+    """Refuse missing files and columns of the events. This reads only headers."""
+    spec = kind.spec
+    with warehouse.connect() as db, FileSource(spec.events, spec.sql).open(db, warehouse.folder, rows=False) as raw:
         cells = RawColumns(db, spec, raw)
-        event_casts(cells)
+        event_casts(cells, kind)
         check_missing_columns(raw, cells.used, spec)
-        if spec.target.aggregate:
-            parsed_aggregate(db, spec.target)
-    if spec.candidates:
-        with warehouse.connect() as db:
-            check_candidates(db, spec, warehouse.folder)
 
 
 def load_events(
-    warehouse: Warehouse, spec: DataSpec, as_of: date | None = None, needed: NeededRows | None = None
+    warehouse: Warehouse,
+    kind: QueryKind,
+    as_of: date | None = None,
+    needed: NeededRows | None = None,
+    source: Source | None = None,
 ) -> EventLog:
-    if as_of and not spec.events.time:
+    """Create the views `revisions` and `events` from `source`, by default the files that the job names."""
+    spec = kind.spec
+    if as_of and not kind.has_days:
         raise UserError("--as-of needs events.time, and this table has none.")
-    with warehouse.connect() as db:
-        with open_raw(db, spec.events, spec.sql, warehouse.folder) as raw:
-            spec, warnings = _cast(db, spec, raw)
-        return _load(db, spec, as_of, needed, raw.place, warnings)
-
-
-def load_frame(warehouse: Warehouse, spec: DataSpec, frame: pa.Table) -> EventLog:
-    """Load events that are already as the user's SQL would leave them."""
-    raw = RawRows("the events given")
-    with warehouse.connect() as db:
-        db.register("raw", frame)
-        with as_user_error(f"Cannot read {raw.place}"):
-            spec, warnings = _cast(db, spec, raw)
-        return _load(db, spec, None, None, raw.place, warnings)
+    with progress.stage("Reading events"), warehouse.connect() as db:
+        with (source or FileSource(spec.events, spec.sql)).open(db, warehouse.folder) as raw:
+            formats, warnings = _cast(db, kind, raw)
+        warnings += _inspect_rows(db, spec.events, raw.place)
+        create_needed_rows(db, kind, needed, as_of)
+        create_typed(db, kind)
+        run(db, "events/revisions", as_of=as_of)
+        run(db, "events/events")
+        _refuse_conflicts(db, spec.events, raw.place)
+        log = EventLog(*only_row(run(db, "events/overview")), warnings=warnings, cell_formats=formats)  # type: ignore[misc]
+    if not log.events:
+        raise UserError(
+            " ".join([f"There are no events in {raw.place}{f' as of {as_of}' if as_of else ''}.", *warnings])
+        )
+    return log
 
 
 def create_macros(db: Connection) -> None:
@@ -79,29 +78,14 @@ def create_macros(db: Connection) -> None:
     run(db, "events/cell_formats")
 
 
-def _cast(db: Connection, spec: DataSpec, raw: RawRows) -> tuple[DataSpec, list[str]]:
-    """Create `cast_events`. Returns the definition with the data's habits, and warnings."""
-    cells = RawColumns(db, spec, raw)
-    casts = event_casts(cells)
-    added = check_missing_columns(raw, cells.used, spec)
+def _cast(db: Connection, kind: QueryKind, raw: RawRows) -> tuple[CellFormats, list[str]]:
+    """Create `cast_events`. Return the formats that the cells showed, and warnings."""
+    cells = RawColumns(db, kind.spec, raw)
+    casts = event_casts(cells, kind)
+    added = check_missing_columns(raw, cells.used, kind.spec)
     create_macros(db)
-    cell_formats = CellFormats(signs=cast_events(db, cells, casts), gained=[column.name for column in added])
-    return spec.model_copy(update={"cell_formats": cell_formats}), [column.warning for column in added]
-
-
-def _load(
-    db: Connection, spec: DataSpec, as_of: date | None, needed: NeededRows | None, place: str, warnings: list[str]
-) -> EventLog:
-    warnings = warnings + _inspect_rows(db, spec.events, place)
-    create_needed_rows(db, spec, needed, as_of)
-    create_typed(db, spec)
-    run(db, "events/revisions", as_of=as_of)
-    run(db, "events/events")
-    _refuse_conflicts(db, spec.events, place)
-    log = EventLog(*only_row(run(db, "events/overview")), warnings=warnings, spec=spec)  # type: ignore[misc]
-    if not log.events:
-        raise UserError(" ".join([f"There are no events in {place}{f' as of {as_of}' if as_of else ''}.", *warnings]))
-    return log
+    formats = CellFormats(signs=cast_events(db, cells, casts), gained=[column.name for column in added])
+    return formats, [column.warning for column in added]
 
 
 def _inspect_rows(db: Connection, events: Events, place: str) -> list[str]:

@@ -10,7 +10,10 @@ from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Bins, Categories, Fi
 
 
 def encode(field: Field, cells: pa.Array, buckets: pa.Array | None = None) -> tuple[Indices, Floats]:
-    """(N,) -> positions and values, (N, slots) each. An empty slot has position -1. `buckets` are the cells' hashes."""
+    """Return the positions and values (N, slots) of N cells. An empty slot has position -1.
+
+    `buckets` holds the cells' hashes, if the field has hash buckets.
+    """
     if isinstance(field, Categories) and field.kind == "multi_valued":
         return _items(field, cells, buckets)
     null = cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
@@ -27,7 +30,7 @@ def encode(field: Field, cells: pa.Array, buckets: pa.Array | None = None) -> tu
 
 
 def label_numbers(cells: pa.Array, classes: list[str]) -> Floats:
-    """A class that training never saw takes the position after the last."""
+    """Return labels as numbers, or as positions in `classes`. An unseen class gets the position after the last."""
     if not classes:
         return cells.to_numpy(zero_copy_only=False)
     return np.where(cells.is_null().to_numpy(zero_copy_only=False), np.nan, positions(cells, classes, len(classes)))
@@ -44,7 +47,7 @@ def _categories(field: Categories, cells: pa.Array, buckets: pa.Array | None) ->
 
 
 def _items(field: Categories, cells: pa.Array, buckets: pa.Array | None) -> tuple[Indices, Floats]:
-    """The mean of a set's embeddings. A set with more items than slots keeps those most frequent in training."""
+    """Encode sets, with values that average their items. A set with too many items keeps the most frequent."""
     row = pc.list_parent_indices(cells).to_numpy()
     item = _categories(field, cells.flatten(), None if buckets is None else buckets.flatten())
     order = np.lexsort((item, item == UNSEEN, row))

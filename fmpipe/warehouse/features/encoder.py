@@ -1,4 +1,4 @@
-"""The last stage: steps, queries and summaries stream through the schema into memory-mapped arrays."""
+"""Streaming history events, queries and summaries through the encoding into memory-mapped arrays."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,17 +9,16 @@ from numpy.typing import NDArray
 
 from fmpipe.batches.arrays import SPLITS, Arrays, Indices
 from fmpipe.batches.encoding import PADDING, UNSEEN, Categories, Encoding, Field, Level
-from fmpipe.warehouse.database import Connection, Warehouse, only_row
+from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse, only_row
 from fmpipe.warehouse.features.coding import encode, label_numbers, positions
 from fmpipe.warehouse.features.summaries import summarise
 
-_ROWS_AT_ONCE = 250_000
 _FARTHEST = 5.0
 """How many training deviations a summary may lie from its training mean."""
 
 
 def write_arrays(warehouse: Warehouse, encoding: Encoding, folder: Path | None = None) -> Arrays:
-    """A field that a row may not see is never selected for it, and stays padding."""
+    """Write the arrays to `folder`, by default the warehouse's own. A field that a row may not see stays padding."""
     folder = folder or warehouse.arrays
     with warehouse.connect() as db:
         counts = "SELECT (SELECT count(*) FROM history_events), coalesce(max(history) + 1, 0), count(*) FROM queries"
@@ -65,7 +64,7 @@ def _write_queries(db: Connection, encoding: Encoding, arrays: Arrays) -> None:
 
 
 def _write_summaries(db: Connection, warehouse: Warehouse, encoding: Encoding, arrays: Arrays) -> None:
-    """Fitting the schema leaves the tables behind. They are dropped here, so they never outlive their queries."""
+    """Write the summaries, reusing any tables left by fitting. They are then dropped, so no later queries get them."""
     if encoding.summaries and ("summary_0",) not in db.execute("SHOW TABLES").fetchall():
         summarise(db, warehouse, encoding.summaries)
     start = 0
@@ -110,7 +109,7 @@ def _encoded(
 
 
 def _stream(db: Connection, table: str, number: str, columns: list[str]) -> Iterator[tuple[Indices, pa.RecordBatch]]:
-    """Rows with their numbers. They are stored about in that order, so sorting them again would gain nothing."""
+    """Yield batches of rows with their numbers. They are stored in about that order, so they are not sorted."""
     query = f"SELECT {', '.join(dict.fromkeys([number, *columns]))} FROM {table}"
-    for cells in db.sql(query).to_arrow_reader(_ROWS_AT_ONCE):
+    for cells in db.sql(query).to_arrow_reader(ROWS_AT_ONCE):
         yield cells[number].to_numpy(), cells

@@ -14,7 +14,7 @@ def with_layout(encoding: Encoding, spec: DataSpec) -> Encoding:
 
 
 def _groups(encoding: Encoding, spec: DataSpec) -> list[list[int]]:
-    """The job's groups, then the entity, the query's other columns and the context, as far as any field is left."""
+    """Return the job's groups, then groups of the other fields: the entity's, the query's own, and the context."""
     named = {fold(name): group for group, names in spec.features.groups.items() for name in names}
     entity = set(map(fold, spec.events.entity))
     homes = [
@@ -29,7 +29,7 @@ def _groups(encoding: Encoding, spec: DataSpec) -> list[list[int]]:
 
 
 def _crosses(encoding: Encoding, spec: DataSpec) -> list[list[int]]:
-    """By default, the pairs among the first few fields that have one value: the user's before the derived ones."""
+    """Return the job's crosses or, by default, all pairs of the first few single-valued fields, the user's first."""
     discrete = {n: field for n, field in enumerate(encoding.own_fields) if not isinstance(field, Level)}
     if crosses := spec.features.crosses:
         position = {fold(field.name): n for n, field in discrete.items()}

@@ -1,4 +1,4 @@
-"""Computing point-in-time summaries: the table `summary_<n>` has one row per query for the schema's n-th subject."""
+"""Computing point-in-time summaries. The table `summary_<n>` has one row per query for the encoding's n-th subject."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +16,12 @@ _PRIOR_EVENTS = {False: 1, True: 10}
 
 
 def key_of(by: list[str]) -> str:
-    """Entities carry their own length, so one more part can follow without a separator."""
+    """Return the SQL key of these columns. An entity starts with its length, so another part needs no separator."""
     return " || ".join(by) or "''"
 
 
 def share_of(signal: Signal) -> str:
-    """The signal as a number from 0 to 1, or NULL."""
+    """Return the SQL for a signal's value from 0 to 1, or NULL."""
     if signal.equals is not None:
         return f"({signal.column} = {literal(signal.equals)})::INTEGER"
     low, high = f"'{signal.low!r}'::DOUBLE", f"'{signal.high!r}'::DOUBLE"
@@ -31,7 +31,7 @@ def share_of(signal: Signal) -> str:
 
 @dataclass(frozen=True)
 class CutoffRange:
-    """The first and last cutoff, and a unit that all of them are apart by, in microseconds."""
+    """The first and last cutoff, and a unit that divides the distance between any two cutoffs, in microseconds."""
 
     first: int
     last: int
@@ -66,7 +66,7 @@ def summarise(db: Connection, warehouse: Warehouse, summaries: list[Summary]) ->
 
 
 def _signals(subject: list[Summary], cutoffs: CutoffRange, summary_queries: str) -> str:
-    """The versions that some query's span holds. Their times count back from the last cutoff."""
+    """Return a SELECT of the revisions that fall into some query's span, with times counted back from the last cutoff."""
     whole = ["1 AS signal_0"]
     # A signal counts from its prior, so that an event in which it is null says nothing.
     whole += [

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from fmpipe.batches.encoding import Categories, Field, Level, Signal, Summary, by_subject
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import DAY, fold
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.features.summaries import key_of, share_of, summarise
+from fmpipe.warehouse.query_kind import QueryKind
 
 SPANS = (300, 1_800, 10_800, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 MOST_SPANS, MOST_COLUMNS, MOST_SIGNALS, MOST_CLASSES = 4, 12, 16, 6
@@ -19,30 +19,30 @@ _EVENTS_ACROSS_ENTITIES = 5
 """A span across entities should usually hold this many events."""
 
 
-def fit_summaries(db: Connection, warehouse: Warehouse, spec: DataSpec, fields: list[Field]) -> list[Summary]:
+def fit_summaries(db: Connection, warehouse: Warehouse, kind: QueryKind, fields: list[Field]) -> list[Summary]:
     since, until = only_row(db.execute("SELECT epoch_us(min(known)), epoch_us(max(known)) FROM training_events"))
     spans = list(SPANS[: bisect_left(SPANS, (until - since) / 1e6) + 1])
-    if spec.target.as_of == "day":
+    if kind.spec.target.as_of == "day":
         spans = [span for span in spans if span >= _SHORTEST_OVERNIGHT] or spans[-1:]
     summaries = [
         Summary(name=name, by=by, seconds=seconds, signals=signals, since=since)
-        for name, by, signals in _subjects(db, spec, fields)
+        for name, by, signals in _subjects(db, kind, fields)
         for seconds in _spans_for(db, by, spans)
     ]
     summarise(db, warehouse, summaries)
     return [each for n, subject in enumerate(by_subject(summaries)) for each in _scaled(db, subject, f"summary_{n}")]
 
 
-def _subjects(db: Connection, spec: DataSpec, fields: list[Field]) -> Iterator[tuple[str, list[str], list[Signal]]]:
-    """Each summary's name, key and signals. A forecast's query has no values of its own to summarise by."""
+def _subjects(db: Connection, kind: QueryKind, fields: list[Field]) -> Iterator[tuple[str, list[str], list[Signal]]]:
+    """Yield the name, key columns and signals of each subject to summarise."""
     label = [signal for field in fields if field.column == "label" for signal in _signals(db, field)]
     numbers = [field for field in fields if isinstance(field, Level) and field.column != "label"]
     yield "(frequency)", ["entity"], [*label, *(s for field in numbers for s in _signals(db, field))][:MOST_SIGNALS]
-    if spec.target.aggregate:
+    if not kind.has_own_values:
         return
     own = [field for field in fields if field.in_query and field.from_user]
     keys = [field for field in own if field.kind == "categorical"]
-    entity = [fold(name) for name in spec.events.entity]
+    entity = [fold(name) for name in kind.spec.events.entity]
     for field in keys[:MOST_COLUMNS]:
         if fold(field.name) not in entity:
             yield field.name, ["entity", field.column], label
@@ -66,7 +66,10 @@ def _signals(db: Connection, field: Field) -> list[Signal]:
 
 
 def _spans_for(db: Connection, by: list[str], spans: list[int]) -> list[int]:
-    """From the shortest span that usually holds events of one key to the longest. An entity and value get that one."""
+    """Choose spans from the shortest that usually holds events of one key to the longest.
+
+    A key of both an entity and a value gets only the longest.
+    """
     if len(by) > 1:
         return spans[-1:]
     db.execute(f"CREATE OR REPLACE TEMP VIEW keyed AS SELECT {key_of(by)} AS key, known FROM training_events")
@@ -81,7 +84,9 @@ def _spans_for(db: Connection, by: list[str], spans: list[int]) -> list[int]:
 
 
 def _scaled(db: Connection, subject: list[Summary], table: str) -> Iterator[Summary]:
-    """Rounded, since the last digits of a parallel sum differ from run to run."""
+    """Yield the summaries with their training means and deviations, rounded since parallel sums vary in the last
+    digits.
+    """
     centres = iter(only_row(db.execute(f"SELECT round(avg(COLUMNS('^value_')), 4) FROM {table} WHERE learned")))
     scales = iter(only_row(db.execute(f"SELECT round(stddev_pop(COLUMNS('^value_')), 4) FROM {table} WHERE learned")))
     for summary in subject:

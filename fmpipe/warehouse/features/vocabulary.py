@@ -1,4 +1,4 @@
-"""The third stage: vocabularies and scalers, fitted on the training period alone."""
+"""Fitting the encoding: vocabularies and scalers, from the training period alone."""
 
 from itertools import pairwise
 from statistics import NormalDist
@@ -6,11 +6,11 @@ from typing import Any
 
 from fmpipe.batches.encoding import Bins, Categories, Encoding, Field, Level
 from fmpipe.job import Features
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
-from fmpipe.warehouse.events.casting import Feature, features_of
+from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.features.layout import with_layout
 from fmpipe.warehouse.features.summary_plan import fit_summaries
+from fmpipe.warehouse.query_kind import Feature, QueryKind
 
 MOST_BINS = 32
 ROWS_PER_BIN = 200
@@ -21,27 +21,25 @@ _KNOT_SHARES = [_NORMAL.cdf(score / 8) for score in range(-24, 25)]
 _EVERY_VALUE = Features(min_count=1)
 
 
-def fit_encoding(warehouse: Warehouse, spec: DataSpec) -> Encoding:
-    target, has_history = spec.target, bool(spec.events.entity)
-    features = features_of(spec)
-    if target.column and has_history:
-        features.append(
-            Feature(target.column, "label", "numeric" if target.kind == "regression" else "categorical", True)
-        )
+def fit_encoding(warehouse: Warehouse, kind: QueryKind) -> Encoding:
+    spec, features, has_history = kind.spec, kind.features, kind.has_history
+    label_kind = LABEL_KINDS[spec.target.kind]
+    if spec.target.column and has_history:
+        features.append(Feature(spec.target.column, "label", label_kind.role, outcome=True))
     with warehouse.connect() as db:
-        fields = _time_fields(db, spec)
+        fields = _time_fields(db, kind)
         for feature in sorted(features, key=lambda feature: feature.role == "multi_valued"):
             fields += _encodings(db, feature, spec.features, has_history)
         learned = "(FROM training_queries WHERE weight > 0)"
-        classes = [] if target.kind == "regression" else sorted(_vocabulary(db, learned, "label", _EVERY_VALUE))
+        classes = sorted(_vocabulary(db, learned, "label", _EVERY_VALUE)) if label_kind.has_classes else []
         wanted = has_history and spec.features.summaries
-        summaries = fit_summaries(db, warehouse, spec, fields) if wanted else []
+        summaries = fit_summaries(db, warehouse, kind, fields) if wanted else []
     return with_layout(Encoding(fields=fields, summaries=summaries, classes=classes), spec)
 
 
-def _time_fields(db: Connection, spec: DataSpec) -> list[Field]:
-    """A query without a time of its own is asked at midnight, so its hour and its gap would say nothing."""
-    has_history, timed = bool(spec.events.entity), not (spec.target.aggregate or spec.candidates)
+def _time_fields(db: Connection, kind: QueryKind) -> list[Field]:
+    """Fit the fields that are derived from times: the gaps, the hour and the weekday."""
+    has_history, timed = kind.has_history, kind.uses_own_time
     table = "training_queries" if timed else "training_history_events"
 
     def role(column: str, in_query: bool, in_history: bool = has_history) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def _time_fields(db: Connection, spec: DataSpec) -> list[Field]:
             _bins(db, table, **role("gap", timed)),
             _bins(db, "training_queries", **role("since_last", True, False)),
         ]
-    if spec.events.time:
+    if kind.has_days:
         fields += [
             _categories(db, table, _EVERY_VALUE, **role("hour", timed)),
             _categories(db, "training_queries", _EVERY_VALUE, **role("weekday", True)),
@@ -86,7 +84,7 @@ def _categories(db: Connection, table: str, settings: Features, **role: Any) -> 
 
 
 def _vocabulary(db: Connection, table: str, column: str, settings: Features) -> list[str]:
-    """Up to one value more than there is room for."""
+    """Return a column's most frequent values, with one more than `max_values` if there are too many."""
     db.execute(f"CREATE OR REPLACE TEMP VIEW categories AS SELECT {column} AS category FROM {table}")
     return [
         value
@@ -97,7 +95,10 @@ def _vocabulary(db: Connection, table: str, column: str, settings: Features) -> 
 
 
 def _bins(db: Connection, table: str, **role: Any) -> Bins:
-    """About equal shares of the rows. Edges lie midway between values seen, so rounding moves none across."""
+    """Fit bins with about equal shares of the rows.
+
+    Edges lie midway between seen values, so rounding moves none across.
+    """
     (rows,) = only_row(db.execute("SELECT count(*) FROM query_table(?)", [table]))
     count = min(max(rows // ROWS_PER_BIN, 4), MOST_BINS)
     shares = [(n + 0.5) / count for n in range(count)]

@@ -2,36 +2,36 @@
 
 from functools import partial
 
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.warehouse.database import Connection, Warehouse, run
-from fmpipe.warehouse.events.casting import features_of
+from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.shards import run_in_shards
 
 
-def attach_histories(db: Connection, warehouse: Warehouse, spec: DataSpec) -> None:
-    if warehouse.workers and spec.events.entity:
+def attach_histories(db: Connection, warehouse: Warehouse, kind: QueryKind) -> None:
+    if warehouse.workers and kind.has_history:
         tables = {"new_queries": "FROM new_queries", "revisions": "FROM revisions SEMI JOIN new_queries USING (entity)"}
-        work = partial(_attach, spec=spec)
+        work = partial(_attach, kind=kind)
         with run_in_shards(db, warehouse, tables, "entity", work, ["histories", "history_events", "queries"]):
             run(db, "queries/renumbered")
     else:
-        _attach(db, spec)
+        _attach(db, kind)
     db.execute("DROP TABLE new_queries")
 
 
-def _attach(db: Connection, spec: DataSpec) -> None:
+def _attach(db: Connection, kind: QueryKind) -> None:
     run(db, "queries/histories")
-    run(db, "queries/history_events", window=spec.window, has_entities=bool(spec.events.entity))
+    run(db, "queries/history_events", window=kind.spec.window, has_history=kind.has_history)
     run(db, "queries/queries")
-    if spec.per_entity:
-        _carry_last_event(db, spec)
+    if not kind.is_event:
+        _carry_last_event(db, kind)
 
 
-def _carry_last_event(db: Connection, spec: DataSpec) -> None:
-    """A query that is no event takes the keys and fields that it lacks from the last event that it sees."""
+def _carry_last_event(db: Connection, kind: QueryKind) -> None:
+    """Fill the keys and fields that the queries lack from the last event that each one sees."""
     own = {row[0] for row in db.execute("DESCRIBE queries").fetchall()}
-    needed = ["keys", *(feature.column for feature in features_of(spec))]
+    needed = ["keys", *(feature.column for feature in kind.features)]
     carried = "".join(f", revisions.{column}" for column in needed if column not in own)
     db.execute(f"""
         CREATE OR REPLACE TABLE queries AS
-        SELECT queries.*{carried} FROM queries LEFT JOIN revisions ON last_revision = revisions.revision ORDER BY query""")
+        SELECT queries.*{carried} FROM queries
+        LEFT JOIN revisions ON last_revision = revisions.revision ORDER BY query""")

@@ -5,34 +5,29 @@ from datetime import UTC, timedelta
 from fmpipe.batches.arrays import SPLITS
 from fmpipe.job import Split, Target
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.job.values import DAY, seconds
 from fmpipe.results import Rows
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, only_row, run
+from fmpipe.warehouse.events.labels import LABEL_KINDS
+from fmpipe.warehouse.query_kind import QueryKind
 
 MOST_CLASSES = 1_000
 
 
-def resolve(db: Connection, spec: DataSpec) -> Split:
-    """A split by a column or at random as it is; any other as two instants."""
-    split, target = spec.split, spec.target
+def resolve(db: Connection, kind: QueryKind) -> Split:
+    """Return a split by time as two fixed times. A split by column or at random is returned as it is."""
+    split, target = kind.spec.split, kind.spec.target
     if target.column and not only_row(db.execute("SELECT count(label) FROM events"))[0]:
         raise UserError(f"{target.place} has no value in any known event.")
     if split.column or split.at_random:
         return split
     if split.valid_from:
-        moments = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
+        times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:
-        moments = run(
-            db,
-            "queries/split_times",
-            valid_days=split.valid_days,
-            test_days=split.test_days,
-            forecast=bool(target.aggregate),
-            wait=f"{target.horizon or ''} {target.label_delay}",
-            least=seconds(target.grid) // DAY if target.aggregate else 1,
+        times = run(
+            db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, **kind.split_timing
         )
-    valid_from, test_from = only_row(moments)
+    valid_from, test_from = only_row(times)
     if valid_from.astimezone(UTC) >= test_from.astimezone(UTC):
         raise UserError("split: all labelled events have the same time, so time cannot split them. Use split.column.")
     return Split(valid_from=valid_from.isoformat(), test_from=test_from.isoformat())
@@ -44,7 +39,7 @@ def after_everything(db: Connection) -> Split:
 
 
 def count_rows(db: Connection, spec: DataSpec, needed: tuple[str, ...]) -> Rows:
-    """The size of each split in `queries`, after refusing splits or labels that nothing can be learned from."""
+    """Return the size of each split in `queries`, or refuse splits and labels that nothing can be learned from."""
     counts = dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall())
     if empty := next((split for split in needed if split not in counts), None):
         raise UserError(_explain_empty(db, empty, spec))
@@ -59,8 +54,8 @@ def _explain_empty(db: Connection, name: str, spec: DataSpec) -> str:
     if split.at_random:
         return f"split: no labelled row was drawn for the {name} split. The table needs more rows."
     span = "SELECT min(time)::DATE, max(time)::DATE FROM events WHERE label IS NOT NULL OR ?"
-    first, last = only_row(db.execute(span, [bool(target.aggregate)]))
-    horizon = f" A forecast's label is known after its horizon of {target.horizon}." if target.aggregate else ""
+    first, last = only_row(db.execute(span, [bool(target.horizon)]))
+    horizon = f" A forecast's label is known after its horizon of {target.horizon}." if target.horizon else ""
     return (
         f"split: the {name} split has no labelled rows. The data runs from {first} to {last}; valid begins at "
         f"{split.valid_from} and test at {split.test_from}. Move them inside that span. A label counts for train or "
@@ -76,12 +71,13 @@ def _check_labels(db: Connection, target: Target) -> None:
         raise UserError(f"target.weight: '{target.weight}' is 0 in every row of the {name} split.")
     labels = "SELECT count(DISTINCT label), min(label) FROM queries WHERE split = 'train' AND weight > 0"
     distinct, example = only_row(db.execute(labels))
+    has_classes = LABEL_KINDS[target.kind].has_classes
     if distinct == 1:
         raise UserError(
-            f"{target.place} has only one {'value' if target.kind == 'regression' else 'class'} in the train "
+            f"{target.place} has only one {'class' if has_classes else 'value'} in the train "
             f"split ({example}), so there is nothing to learn. Check it, or move the split."
         )
-    if target.kind == "multiclass" and distinct > MOST_CLASSES:
+    if has_classes and distinct > MOST_CLASSES:
         raise UserError(
             f"{target.place} has {distinct:,} classes, and the limit is {MOST_CLASSES:,}. "
             "Group them in events.sql, or set target.kind = 'regression' for a number."

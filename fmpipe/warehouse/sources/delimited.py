@@ -1,7 +1,7 @@
-"""CSV and TSV as people save them: finding the header, and copying the rows below it into a file that is strict CSV.
+"""CSV and TSV as people save them: finding the header, and making a strict copy of a file that DuckDB would misread.
 
-DuckDB's own sniffer takes a padded title for the header and a ragged file for one column, and its strict reader, which
-alone notices a file that is cut off, refuses mixed line ends and lines of spaces.
+DuckDB's own sniffer takes a padded title for the header, and a ragged file for one column. Only its strict reader
+notices a file that is cut off, but that refuses mixed line ends and lines of spaces.
 """
 
 import csv
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fmpipe.job import Events
+from fmpipe.warehouse.sources.text import TextFile
 
 _DELIMITERS = ",;\t|"
 _LINES_LOOKED_AT = 100
@@ -34,7 +35,7 @@ class Row:
 
 
 def find_header(top: str, events: Events) -> Row | None:
-    """The first row that is mostly filled, under the delimiter that gives the most rows of one width."""
+    """Return the first row that is mostly filled, under the delimiter that gives the most rows of one width."""
     skipped = events.skip_rows or 0
     lines = top.split("\n", skipped + _LINES_LOOKED_AT)[skipped : skipped + _LINES_LOOKED_AT]
     delimiters = [events.delimiter] if events.delimiter else _DELIMITERS
@@ -48,14 +49,33 @@ def find_header(top: str, events: Events) -> Row | None:
     return full[0] if len(full[0].cells) >= width else next(names, full[0])
 
 
+def strict_line_end(text: TextFile, header: Row) -> str | None:
+    """Return the line end of a file that DuckDB can read as it is, or None if it needs `copy_rows`."""
+    if header.last_line > 1 or text.encoding not in (None, "utf-8", "utf-8-sig"):
+        return None
+    padding, quoted = _padding(header), False
+    for block in text.blocks():
+        quoted = quoted or '"' in block
+        # A quoted cell may span lines, and would keep its CRs.
+        allowed = [{"\n"}] if quoted else [{"\n"}, {"\r\n"}]
+        if text.line_ends not in allowed or _BLANK_LINE.search("\n" + block) or (quoted and padding.search(block)):
+            return None
+    return min(text.line_ends)
+
+
 def copy_rows(blocks: Iterable[str], header: Row, copy: Path) -> None:
-    """The header, the lines above it and blank rows become empty lines, so that each line keeps its number."""
-    padding = re.compile(re.escape(header.delimiter) + '  +"')  # DuckDB allows one space before a quote
+    """Write a strict copy. The header, the lines above it and blank rows become empty lines, so line numbers stay."""
+    padding = _padding(header)
     with copy.open("w", encoding="utf-8", newline="") as out:
         for n, block in enumerate(blocks):
             if not n:
                 block = "\n" * header.last_line + "".join(block.split("\n", header.last_line)[header.last_line :])
             out.write(padding.sub(lambda _: header.delimiter + ' "', _BLANK_LINE.sub("\n", "\n" + block)[1:]))
+
+
+def _padding(header: Row) -> re.Pattern[str]:
+    """Match several spaces before a quote, where DuckDB allows only one."""
+    return re.compile(re.escape(header.delimiter) + '  +"')
 
 
 def _split(lines: list[str], delimiter: str, skipped: int) -> list[Row]:
@@ -71,6 +91,9 @@ def _split(lines: list[str], delimiter: str, skipped: int) -> list[Row]:
 
 
 def _usual_width(rows: list[Row]) -> tuple[float, int]:
-    """The share of rows that have it, and the width. A title has one cell, as has any row under a wrong delimiter."""
+    """Return the share of rows that have the most common width, and that width.
+
+    Rows of one cell do not count: a title has one, and so has every row under a wrong delimiter.
+    """
     widths = Counter(len(row.cells) for row in rows if row.cells[1:])
     return max(((count / len(rows), width) for width, count in widths.items()), default=(0, 1))

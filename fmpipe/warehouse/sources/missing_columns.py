@@ -1,4 +1,4 @@
-"""Files that lack a column which others have. Matching by name would fill it with nulls, and say nothing."""
+"""Finding files that lack a column which others have. DuckDB would silently fill it with nulls."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -50,7 +50,10 @@ def _check_table(parts: list[SourceFile], needed: dict[str, str], spec: DataSpec
 
 
 def _lacking(needed: dict[str, str], present: set[str], spec: DataSpec) -> list[str]:
-    """A file with no known_at, label or outcome at all holds pending rows, and needs none of them."""
+    """Return the needed columns that a file lacks.
+
+    One with no known_at, label or outcome is pending, and needs none.
+    """
     known_at = spec.events.known_at
     later = {fold(name) for name in (known_at, spec.target.column, *spec.features.outcomes) if name}
     pending = known_at and later.isdisjoint(present)
@@ -58,7 +61,7 @@ def _lacking(needed: dict[str, str], present: set[str], spec: DataSpec) -> list[
 
 
 def _may_be_gained(key: str, spec: DataSpec) -> bool:
-    """A model that was trained with the column in every file needs it in every file."""
+    """Whether early files may lack this column. They may not if the model was trained with it in every file."""
     events, cell_formats = spec.events, spec.cell_formats
     vital = {fold(name) for name in (*events.entity, events.time, events.known_at) if name}
     return key not in vital and (cell_formats is None or key in cell_formats.gained)

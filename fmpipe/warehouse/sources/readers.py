@@ -2,11 +2,10 @@
 
 import glob
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import duckdb
 import pyarrow as pa
@@ -15,13 +14,12 @@ import pyarrow.parquet as pq
 from fmpipe.job import Events
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
-from fmpipe.storage.locations import Location, Url, map_in_threads
+from fmpipe.storage import files
+from fmpipe.storage.locations import Location
 from fmpipe.warehouse.database import Connection, error_text, identifier, literal
-from fmpipe.warehouse.sources.delimited import copy_rows, find_header
+from fmpipe.warehouse.sources.delimited import copy_rows, find_header, strict_line_end
 from fmpipe.warehouse.sources.finding import format_of
-from fmpipe.warehouse.sources.text import blocks_of
-
-R = TypeVar("R")
+from fmpipe.warehouse.sources.text import TextFile
 
 _TRIMMED = """CASE WHEN COLUMNS(*) > '!' AND NOT suffix(COLUMNS(*), ' ') THEN COLUMNS(*)
                    WHEN trim(COLUMNS(*)) <> '' THEN trim(COLUMNS(*)) END"""
@@ -36,54 +34,53 @@ class SourceFile:
     """The file itself, or a copy in the form that DuckDB reads."""
     names: list[str]
     delimiter: str = ""
+    """Empty unless it is a CSV file."""
+    options: str = ""
+    """Further arguments of DuckDB's `read_csv`."""
 
 
-def open_files(db: Connection, files: list[Location], events: Events, scratch: Path, rows: bool) -> list[SourceFile]:
-    """Without `rows`, a CSV file or a Parquet file in S3 is read only for its header, and seems to end there."""
-
-    def each(function: Callable[[Location], R]) -> list[R]:
-        return map_in_threads(function, files) if isinstance(files[0], Url) else list(map(function, files))
-
-    match format_of(files[0]):
+def open_files(db: Connection, found: list[Location], events: Events, scratch: Path, rows: bool) -> list[SourceFile]:
+    """Make each file readable for DuckDB. Without `rows`, a copy may hold only the header."""
+    match format_of(found[0]):
         case "parquet":
-            return each(lambda file: _parquet(file, scratch, rows))
+            return files.map_in_threads(lambda file: _parquet(file, scratch, rows), found)
         case "json":
-            copies = each(lambda file: _decoded_copy(file, events.encoding, scratch))
-            return [_json(db, file, copy) for file, copy in zip(files, copies, strict=True)]
+            copies = files.map_in_threads(lambda file: _decoded_copy(file, events.encoding, scratch), found)
+            return [_json(db, file, copy) for file, copy in zip(found, copies, strict=True)]
         case _:
-            return each(lambda file: _csv(file, events, scratch, rows))
+            return files.map_in_threads(lambda file: _csv(file, events, scratch, rows), found)
 
 
 def select(parts: list[SourceFile]) -> str:
-    """A column is spelled as in the first file that has it. Rows keep the order of the files."""
+    """Return a SELECT over all files, in their order. A column is spelled as in the first file that has it."""
     spelled = {fold(name): name for part in reversed(parts) for name in reversed(part.names)}
-    runs = (list(run) for _, run in groupby(parts, key=lambda part: (part.names, part.delimiter)))
+    runs = (list(run) for _, run in groupby(parts, key=lambda part: (part.names, part.delimiter, part.options)))
     return " UNION ALL BY NAME ".join(f"({_select_alike(run, spelled)})" for run in runs)
 
 
 def _select_alike(parts: list[SourceFile], spelled: dict[str, str]) -> str:
     # Folders such as store=007 add a column, which is text like the rest.
-    files, first = f"{_paths([part.readable for part in parts])}, hive_types_autocast = false", parts[0]
+    paths, first = f"{_paths([part.readable for part in parts])}, hive_types_autocast = false", parts[0]
     places = {fold(name): n for n, name in reversed(list(enumerate(first.names))) if fold(name)}
     if first.delimiter:
         names = [
             spelled[fold(name)] if places.get(fold(name)) == n else f"(column {n + 1})"
             for n, name in enumerate(first.names)
         ]
-        return _select_csv(files, names, first.delimiter)
+        return _select_csv(f"{paths}, {first.options}", names, first.delimiter)
     names = [first.names[n] for n in sorted(places.values())]
     changed = [
         f"{identifier(name)} AS {identifier(spelled[fold(name)])}" for name in names if name != spelled[fold(name)]
     ]
     columns = f"* RENAME ({', '.join(changed)})" if changed else "*"
     if format_of(first.file) == "parquet":
-        return f"SELECT {columns} FROM read_parquet({files}, union_by_name = true)"
-    return f"SELECT {columns} FROM read_json({files}, format = 'newline_delimited', columns = {_as_text(names)})"
+        return f"SELECT {columns} FROM read_parquet({paths}, union_by_name = true)"
+    return f"SELECT {columns} FROM read_json({paths}, format = 'newline_delimited', columns = {_as_text(names)})"
 
 
-def _select_csv(files: str, names: list[str], delimiter: str) -> str:
-    dialect = f"""delim = {literal(delimiter)}, quote = '"', escape = '"', new_line = '\\n', header = false"""
-    cells = f"read_csv({files}, auto_detect = false, {dialect}, columns = {_as_text(names)})"
+def _select_csv(paths: str, names: list[str], delimiter: str) -> str:
+    dialect = f"""delim = {literal(delimiter)}, quote = '"', escape = '"'"""
+    cells = f"read_csv({paths}, auto_detect = false, {dialect}, columns = {_as_text(names)})"
     # With one column, DuckDB takes an empty line for a row.
     return f"SELECT {_TRIMMED} FROM {cells}" + ("" if names[1:] else f" WHERE {identifier(names[0])} IS NOT NULL")
 
@@ -93,9 +90,9 @@ def _parquet(file: Location, scratch: Path, rows: bool) -> SourceFile:
         return SourceFile(file, file, _schema(file, file).names)
     copy = _place_for_copy(file, scratch)
     if rows:
-        file.download(copy)
+        files.local_file(file, copy)
     else:
-        with file.open("rb") as stored:
+        with files.open_binary(file) as stored:
             pq.write_table(_schema(file, stored).empty_table(), copy)
     return SourceFile(file, copy, _schema(file, copy).names)
 
@@ -109,23 +106,27 @@ def _schema(file: Location, content: Path | BinaryIO) -> pa.Schema:
 
 
 def _csv(file: Location, events: Events, scratch: Path, rows: bool) -> SourceFile:
-    blocks, copy = blocks_of(file, events.encoding), _place_for_copy(file, scratch)
-    top = next(blocks)
-    if not (header := find_header(top, events)):
+    """Find the header. DuckDB then reads a local file in place if it is strict CSV, and otherwise a strict copy."""
+    text = TextFile(file, events.encoding)
+    if not (header := find_header(next(text.blocks()), events)):
         raise UserError(f"{file} has no header line. Give it one, or check events.skip_rows.")
-    copy_rows(chain([top], blocks) if rows else [], header, copy)
-    return SourceFile(file, copy, header.cells, header.delimiter)
+    if rows and isinstance(file, Path) and (line_end := strict_line_end(text, header)):
+        options = f"header = true, new_line = {line_end!r}, compression = '{'gzip' if text.zipped else 'none'}'"
+        return SourceFile(file, file, header.cells, header.delimiter, options)
+    copy = _place_for_copy(file, scratch)
+    copy_rows(text.blocks() if rows else [], header, copy)
+    return SourceFile(file, copy, header.cells, header.delimiter, "header = false, new_line = '\\n'")
 
 
 def _decoded_copy(file: Location, encoding: str | None, scratch: Path) -> Path:
     copy = _place_for_copy(file, scratch)
     with copy.open("w", encoding="utf-8") as out:
-        out.writelines(blocks_of(file, encoding))
+        out.writelines(TextFile(file, encoding).blocks())
     return copy
 
 
 def _json(db: Connection, file: Location, copy: Path) -> SourceFile:
-    """A file's columns are the keys of any of its objects."""
+    """Find a file's columns, which are the keys of any of its objects."""
     keys = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_ndjson_objects({_paths([copy])}) ORDER BY 1"
     advice = "Write one whole object on each line. If the file is cut off, export it again."
     try:
@@ -143,8 +144,8 @@ def _place_for_copy(file: Location, scratch: Path) -> Path:
     return folder / "rows"
 
 
-def _paths(files: list[Path]) -> str:
-    return "[" + ", ".join(literal(glob.escape(str(file))) for file in files) + "]"
+def _paths(paths: list[Path]) -> str:
+    return "[" + ", ".join(literal(glob.escape(str(file))) for file in paths) + "]"
 
 
 def _as_text(names: list[str]) -> str:

@@ -4,33 +4,52 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from fmpipe.runtime.errors import UserError
+from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 
 _CHARACTERS_AT_ONCE = 1 << 20
 _ENCODING_ADVICE = "Name its encoding in events.encoding, such as 'cp1252' or 'utf-16'."
 
 
-def blocks_of(file: Location, encoding: str | None) -> Iterator[str]:
-    """Blocks of whole lines, without a byte-order mark. There is at least one."""
-    blocks = _decoded(file, encoding or "UTF-8")
-    first = next(blocks, "").removeprefix("\ufeff")
-    if "\0" in first[:20]:
-        raise UserError(f"{file} is not {encoding or 'UTF-8'} text: it begins {first[:20]!r}. {_ENCODING_ADVICE}")
-    if not first.strip():
-        raise UserError(f"{file} is empty, as a failed export leaves a file. Export it again, or remove it.")
-    yield first
-    yield from blocks
+@dataclass
+class TextFile:
+    file: Location
+    encoding: str | None
+    line_ends: set[str] = field(default_factory=set)
+    """The kinds of line end in the blocks that have been read so far."""
+
+    @property
+    def zipped(self) -> bool:
+        return self.file.name.lower().endswith(".gz")
+
+    def blocks(self) -> Iterator[str]:
+        """Yield one or more blocks of whole lines that end in LF, without a byte-order mark."""
+        file, encoding = self.file, self.encoding or "UTF-8"
+        blocks = self._decoded(encoding)
+        first = next(blocks, "").removeprefix("\ufeff")
+        if "\0" in first[:20]:
+            raise UserError(f"{file} is not {encoding} text: it begins {first[:20]!r}. {_ENCODING_ADVICE}")
+        if not first.strip():
+            raise UserError(f"{file} is empty, as a failed export leaves a file. Export it again, or remove it.")
+        yield first
+        yield from blocks
+
+    def _decoded(self, encoding: str) -> Iterator[str]:
+        with _explain_errors(self.file, encoding), files.open_binary(self.file) as stored:
+            text = io.TextIOWrapper(gzip.GzipFile(fileobj=stored) if self.zipped else stored, encoding)
+            while block := text.read(_CHARACTERS_AT_ONCE) + text.readline():
+                self.line_ends = {text.newlines} if isinstance(text.newlines, str) else set(text.newlines or ())
+                yield block
 
 
-def _decoded(file: Location, encoding: str) -> Iterator[str]:
-    zipped = file.name.lower().endswith(".gz")
+@contextmanager
+def _explain_errors(file: Location, encoding: str) -> Iterator[None]:
     try:
-        with file.open("rb") as stored:
-            text = io.TextIOWrapper(gzip.GzipFile(fileobj=stored) if zipped else stored, encoding)
-            while block := text.read(_CHARACTERS_AT_ONCE):
-                yield block + text.readline()
+        yield
     except UnicodeError as error:
         near = error.object[max(error.start - 15, 0) : error.end + 15] if isinstance(error, UnicodeDecodeError) else b""
         example = f": it holds {repr(near)[1:]}" if near else ""

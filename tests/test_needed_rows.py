@@ -1,16 +1,14 @@
 """Scoring keeps only the rows that its days need, and gives what the whole log gives."""
 
 from dataclasses import replace
+from datetime import date
 
 import pandas as pd
 import pytest
 
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.loading import load_events
-from fmpipe.warehouse.events.needed_rows import NeededRows
 from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
 from tests.logs import DAY, FORECAST, job_over, shop
-from tests.stages import assert_same, prepare, scores
+from tests.stages import assert_same, prepare, scorer_for
 
 
 def long_log(seed):
@@ -24,17 +22,17 @@ def long_log(seed):
     return pd.concat([*years, moved])
 
 
-@pytest.mark.parametrize("task", [{}, FORECAST], ids=["events", "forecast"])
-def test_a_day_needs_a_part_of_a_long_log_and_scores_as_from_all_of_it(tmp_path, task):
-    bundle = prepare(job_over(tmp_path, shop(), task | {"model.window": 20})).train()
+@pytest.mark.parametrize("kind", [{}, FORECAST], ids=["events", "forecast"])
+def test_a_day_needs_a_part_of_a_long_log_and_scores_as_from_all_of_it(tmp_path, kind):
+    bundle = prepare(job_over(tmp_path, shop(), kind | {"model.window": 20})).train()
     for seed in (1, 2):
-        job = job_over(tmp_path, long_log(seed), task)
-        assert_same(scores(bundle, job, DAY), scores(bundle, job, DAY, whole_log=True))
-    spec, found = bundle.manifest.spec.for_scoring(), []
-    for needed in (None, NeededRows.of(bundle.manifest.encoding, DAY)):
-        warehouse = Warehouse.of(job, tmp_path / str(len(found)))
-        found.append((load_events(warehouse, spec, None, needed), day_fingerprints(warehouse, spec, [DAY])))
-    (whole, prints), (part, same_prints) = found
+        job = job_over(tmp_path, long_log(seed), kind)
+        # A run that may be asked about the log's first day needs every row.
+        scorers = [scorer_for(bundle, job, first) for first in (date(2017, 1, 1), DAY)]
+        assert_same(*(scorer.table(DAY).to_pandas() for scorer in scorers))
+    whole, part = (scorer.log for scorer in scorers)
+    prints, same_prints = (day_fingerprints(scorer.warehouse, scorer.kind, [DAY]) for scorer in scorers)
+    assert whole.events == long_log(seed)["id"].nunique()
     assert part.events < 0.6 * whole.events
     counts = {name: getattr(whole, name) for name in ("events", "pending", "entities", "fingerprint")}
     assert (replace(part, **counts), same_prints) == (whole, prints)

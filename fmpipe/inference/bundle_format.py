@@ -1,0 +1,51 @@
+"""The files of a bundle: their format version and their checksums."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fmpipe.runtime.errors import Damaged, UserError
+
+FORMAT_VERSION = 1
+VERSION_FILE = "version.txt"
+"""Added to a bundle once the registry has given it a number."""
+
+
+_FILES, _CHECKSUMS = ("bundle.json", "weights.safetensors", "profile.json"), "SHA256SUMS"
+
+
+def seal(folder: Path) -> None:
+    """Write the checksums of a bundle's files."""
+    (folder / _CHECKSUMS).write_bytes(b"".join(_checksum(folder / name) for name in _FILES))
+
+
+def verify(folder: Path, name: str) -> None:
+    """Refuse a bundle whose files are missing, changed, or of a newer format. `name` is for the message."""
+    with suppress(OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        stored_manifest(folder)
+    sums = folder / _CHECKSUMS
+    for file in (folder / each for each in _FILES):
+        if not file.is_file() or (sums.exists() and _checksum(file) not in sums.read_bytes()):
+            raise Damaged(
+                f"{name} is damaged: {file.name} is {'not as it was registered' if file.exists() else 'missing'}. "
+                "Restore its artifacts from a backup, or use another version: `fmpipe rollback` goes back to an "
+                "earlier one, and `fmpipe train` with `fmpipe promote --force` makes a new one."
+            )
+
+
+def stored_manifest(folder: Path) -> dict[str, Any]:
+    stored = json.loads((folder / "bundle.json").read_bytes())
+    if stored["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"The model has format {stored['format_version']}, and this fmpipe reads up to {FORMAT_VERSION}. "
+            "Upgrade fmpipe."
+        )
+    return stored
+
+
+def _checksum(file: Path) -> bytes:
+    """Return the file's line as `sha256sum` writes it."""
+    with file.open("rb") as content:
+        return f"{hashlib.file_digest(content, 'sha256').hexdigest()}  {file.name}\n".encode()

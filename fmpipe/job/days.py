@@ -1,0 +1,36 @@
+"""Ranges of days, and the checks of a requested range that need no data."""
+
+from datetime import date, timedelta
+from itertools import groupby
+
+from fmpipe.runtime.errors import UserError
+
+MOST_DAYS = 3_660
+"""The most days that one request may score."""
+
+
+def check_request(first: date | None, last: date | None, as_of: date | None = None) -> None:
+    """Refuse a range of days that is wrong whatever the data holds."""
+    if last and not first:
+        raise UserError("--until needs --date, the first day to score.")
+    if first and last and last < first:
+        raise UserError(f"--until {last} is before --date {first}. Swap them.")
+    if first and last and (days := (last - first).days + 1) > MOST_DAYS:
+        raise UserError(
+            f"--date {first} --until {last} is {days:,} days, and the limit is {MOST_DAYS:,}. Ask for fewer."
+        )
+    if first and as_of and (last or first) > as_of:
+        raise UserError(f"--as-of {as_of} hides every later day, so {last or first} cannot be scored.")
+
+
+def listed(days: list[date]) -> str:
+    return ", ".join(map(str, days)) if len(days) <= 3 else f"{len(days)} days from {days[0]} to {days[-1]}"
+
+
+def in_batches(days: list[date], size: int) -> list[list[date]]:
+    """Group ascending days so that each group spans at most `size` days."""
+    return [list(part) for _, part in groupby(days, key=lambda day: (day - days[0]).days // size)]
+
+
+def every_day(first: date, last: date) -> list[date]:
+    return [first + timedelta(days) for days in range((last - first).days + 1)]

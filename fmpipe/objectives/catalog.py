@@ -1,0 +1,31 @@
+"""Which objective a `target.kind` gets, and which one a stored bundle holds."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, SerializeAsAny
+
+from fmpipe.batches.arrays import SPLITS, Arrays
+from fmpipe.job.values import Kind
+from fmpipe.objectives.binary import Binary
+from fmpipe.objectives.multiclass import Multiclass
+from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.regression import Regression, Tweedie
+
+OBJECTIVES: dict[Kind, type[Objective]] = {"binary": Binary, "multiclass": Multiclass, "regression": Regression}
+
+
+def fit_objective(kind: Kind, arrays: Arrays, *, unit_range: bool = False) -> Objective:
+    """Fit the objective of `kind` to the training labels that have weight."""
+    learned = (arrays.split == SPLITS.index("train")) & (arrays.weight > 0)
+    return OBJECTIVES[kind].fit(arrays.label[learned], arrays.weight[learned].astype(np.float64), unit_range)
+
+
+def _from_stored(stored: Any) -> Any:
+    """A bundle does not name Tweedie's loss: it is the regression that has a `ceiling`."""
+    if not isinstance(stored, dict):
+        return stored
+    return (OBJECTIVES[stored["kind"]] if stored.get("ceiling") is None else Tweedie).model_validate(stored)
+
+
+StoredObjective = Annotated[SerializeAsAny[Objective], BeforeValidator(_from_stored)]

@@ -1,0 +1,77 @@
+"""One of several classes, learned by log loss."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fmpipe.batches.arrays import Floats, Truth
+from fmpipe.objectives.metrics import calibration_error, defined, log_loss
+from fmpipe.objectives.objective import Objective
+from fmpipe.results import Metrics
+from fmpipe.runtime.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Multiclass(Objective):
+    """A label is a position among the classes. A class that training never saw has the position after the last."""
+
+    criterion = "log_loss"
+
+    @classmethod
+    def fit(cls, labels: Floats, weights: Floats, unit_range: bool) -> Objective:
+        shares = np.bincount(labels.astype(np.int64), weights) / weights.sum()
+        return cls(kind="multiclass", constant=shares.tolist(), offset=np.log(shares).tolist())
+
+    def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
+        logits = raw + _on_device(tuple(self.offset), raw.device)
+        # In training, only rows without weight have an unseen class.
+        return functional.cross_entropy(logits, labels.long().clamp(max=self.outputs - 1), reduction="none")
+
+    def link(self, shifted: Tensor) -> Tensor:
+        return shifted.softmax(dim=1)
+
+    def error(self, predictions: Floats, truth: Truth) -> float:
+        return log_loss(np.pad(predictions, [(0, 0), (0, 1)]), truth)  # an unseen class has no probability
+
+    def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
+        right = predictions.argmax(axis=1) == truth.label
+        return defined(
+            log_loss=self.error(predictions, truth),
+            accuracy=np.average(right, weights=truth.weight),
+            calibration_error=calibration_error(predictions.max(axis=1), right.astype(np.float64), truth.weight),
+        )
+
+    def score_columns(self, predictions: Floats, classes: list[str]) -> dict[str, Any]:
+        import pyarrow as pa  # a host that only trains need not have it
+
+        (rows, width), names = predictions.shape, pa.array(classes)
+        offsets, keys = pa.array(np.arange(rows + 1) * width, pa.int32()), names.take(np.tile(np.arange(width), rows))
+        return {
+            "score": predictions.max(axis=1),
+            "prediction": names.take(predictions.argmax(axis=1)),
+            "probabilities": pa.MapArray.from_arrays(offsets, keys, predictions.ravel()),
+        }
+
+    def read_scores(self, scores: "pa.Table") -> tuple[Floats, list[str]]:
+        probabilities = scores["probabilities"].combine_chunks()
+        predictions = probabilities.items.to_numpy().reshape(len(scores), -1)
+        return predictions, probabilities.keys[: predictions.shape[1]].to_pylist()
+
+    def ranking_output(self, classes: list[str], rank_by: str | None) -> int:
+        if rank_by not in classes:
+            raise UserError(
+                f"candidates.rank_by: the model has no class '{rank_by}'. {suggest(rank_by or '', classes)}"
+            )
+        return classes.index(rank_by)
+
+
+@lru_cache(maxsize=8)
+def _on_device(numbers: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copy the numbers to the device only once, since a step that waits for the host cannot be a CUDA graph."""
+    return torch.tensor(numbers, device=device)

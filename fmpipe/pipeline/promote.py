@@ -1,0 +1,138 @@
+"""Judging the challenger against the champion, and going back to an earlier champion."""
+
+from dataclasses import asdict, replace
+from datetime import date
+from pathlib import Path
+
+from fmpipe.batches.arrays import Arrays
+from fmpipe.evaluation import gate
+from fmpipe.evaluation.drift_baseline import DriftBaseline
+from fmpipe.evaluation.evaluate import baseline_of_refit
+from fmpipe.inference.bundle import Bundle, read_manifest
+from fmpipe.job import Job, Split
+from fmpipe.pipeline.fit import refit
+from fmpipe.pipeline.prepare import cached_dataset, open_warehouse
+from fmpipe.registry import champion_history
+from fmpipe.registry.store import CHAMPION, Registry
+from fmpipe.registry.tracking import tracked
+from fmpipe.results import PromoteResult
+from fmpipe.runtime import progress
+from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.loading import load_events
+from fmpipe.warehouse.features.encoder import write_arrays
+from fmpipe.warehouse.queries.building import build_test_queries
+from fmpipe.warehouse.queries.common_rows import rows_in_common
+from fmpipe.warehouse.queries.kinds import kind_of
+
+
+def promote(
+    job: Job,
+    workspace: Workspace,
+    as_of: date | None = None,
+    forced_because: str | None = None,
+    approved: bool = False,
+    runner: Runner = PLAIN_RUNNER,
+) -> PromoteResult:
+    """Make the challenger the champion if it is better, or if a reason to force it is given."""
+    registry = Registry(workspace, job.name)
+    # MLflow has no compare-and-set, so the lock spans reading the aliases and moving one.
+    with workspace.lock(f"promotion-{job.name}"), workspace.scratch() as scratch:
+        challenger, champion = registry.challenger(), registry.aliases().get(CHAMPION)
+        if not registry.distinct_challenger():
+            refitted = "" if challenger == champion else f", refitted as version {champion}"
+            reason = f"Version {challenger} is already the champion{refitted}."
+            return PromoteResult(promoted=False, champion=champion, challenger=challenger, reason=reason)
+        bundle = runner.step("fetch-model", registry.download, challenger, scratch / "challenger")
+        if forced_because:
+            verdict = gate.Verdict(True, f"Forced: {forced_because}")
+        elif champion_history.ROLLED_BACK in registry.tags(challenger):
+            verdict = gate.Verdict(False, "It was rolled back. To promote it again, use --force --reason TEXT.")
+        elif champion:
+            # A refit has learned from the test rows, so the version that it was made from is judged in its place.
+            original = registry.original_of(champion)
+            rival = runner.step("fetch-model", registry.download, original, scratch / "champion")
+            verdict = judge(job, bundle, rival, scratch, as_of, runner)
+            if verdict.evidence:
+                verdict = replace(verdict, evidence=verdict.evidence | {"against_version": original})
+        else:
+            verdict = judge(job, bundle, None, scratch, as_of, runner)
+        if verdict.better and job.promotion.mode == "manual" and not (forced_because or approved):
+            waiting = "promotion.mode is 'manual': to accept it, run `fmpipe promote --approve`."
+            verdict = replace(verdict, better=False, reason=f"{verdict.reason} {waiting}")
+        winner = challenger
+        if verdict.better and job.promotion.refit and not forced_because:
+            winner = _refit(job, registry, challenger, bundle, as_of, runner)
+            verdict = replace(verdict, reason=f"{verdict.reason} It was refitted on all labels as version {winner}.")
+        if registry.aliases().get(CHAMPION) != champion:
+            verdict = replace(verdict, better=False, reason="@champion was moved meanwhile. Promote again.")
+        facts = asdict(verdict)
+        champion = winner if facts.pop("better") else registry.aliases().get(CHAMPION)
+        result = PromoteResult(promoted=verdict.better, champion=champion, challenger=challenger, **facts)
+        return runner.step("record-decision", champion_history.record_decision, registry, result)
+
+
+def rollback(
+    job: Job, workspace: Workspace, steps: int = 1, reason: str | None = None, runner: Runner = PLAIN_RUNNER
+) -> PromoteResult:
+    """Make an earlier champion the champion again."""
+    with workspace.lock(f"promotion-{job.name}"):
+        return runner.step("roll-back", champion_history.roll_back, Registry(workspace, job.name), steps, reason)
+
+
+def judge(
+    job: Job,
+    challenger: Path,
+    champion: Path | None,
+    scratch: Path,
+    as_of: date | None = None,
+    runner: Runner = PLAIN_RUNNER,
+) -> gate.Verdict:
+    """Compare two bundles on the test queries that they share. Each reads today's data by its own spec."""
+
+    def encode_tests(bundle: Bundle, split: Split | None, name: str) -> tuple[Warehouse, Arrays]:
+        kind = kind_of(bundle.manifest.spec.reading(job))
+        kind = kind.with_spec(split=split or kind.spec.split)
+        with open_warehouse(job, scratch / name, kind.spec, runner) as warehouse:
+            runner.step("load-events", load_events, warehouse, kind, as_of)
+            runner.step("build-queries", build_test_queries, warehouse, kind)
+            return warehouse, runner.step("write-arrays", write_arrays, warehouse, bundle.manifest.encoding)
+
+    def compare(first: gate.ComparedModel, second: gate.ComparedModel | None) -> gate.Verdict:
+        with progress.stage("Comparing"):
+            return runner.step("compare", gate.judge, first, second, job.promotion)
+
+    ours = Bundle.load(challenger, job.train.scoring_device)
+    if not champion:
+        _, arrays = encode_tests(ours, None, "challenger-tests")
+        return compare(gate.ComparedModel(ours, arrays, arrays.rows("test")), None)
+    theirs = Bundle.load(champion, job.train.scoring_device)
+    if ours.manifest.spec.target != theirs.manifest.spec.target:
+        return gate.incomparable("[target] has changed since the champion was trained")
+    split = gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
+    our_warehouse, our_arrays = encode_tests(ours, split, "challenger-tests")
+    try:
+        their_warehouse, their_arrays = encode_tests(theirs, split, "champion-tests")
+    except UserError as error:
+        return gate.incomparable(f"the champion cannot read today's data ({str(error).rstrip('.')})")
+    our_rows, their_rows, same_labels = rows_in_common(our_warehouse, their_warehouse)
+    if not same_labels:
+        return gate.incomparable("the two models' SQL gives the same rows different labels")
+    return compare(gate.ComparedModel(ours, our_arrays, our_rows), gate.ComparedModel(theirs, their_arrays, their_rows))
+
+
+def _refit(job: Job, registry: Registry, version: int, original: Path, as_of: date | None, runner: Runner) -> int:
+    """Train `version` again on all labels, and return the number that the result is registered under."""
+    manifest = read_manifest(original)
+    with (
+        cached_dataset(job, registry.workspace, as_of, runner, refit=manifest.spec.reading(job)) as (dataset, scratch),
+        tracked(registry, f"refit of version {version}", {}) as run,
+    ):
+        run.log_json("data.json", {key: str(value) for key, value in dataset.facts.items()})
+        run.log_metrics({"rows": dataset.rows.model_dump()})
+        bundle = runner.step("refit-model", refit, manifest, version, dataset, job.train.scoring_device)
+        folder = bundle.save(scratch / "bundle")
+        baseline_of_refit(bundle, dataset.arrays, DriftBaseline.load(original)).save(folder)
+        return runner.step("register-model", run.register, folder, scratch, version)

@@ -1,0 +1,31 @@
+"""Train, promote and score in one run."""
+
+from datetime import date
+
+from fmpipe.job import Job
+from fmpipe.pipeline.promote import promote
+from fmpipe.pipeline.score import score
+from fmpipe.pipeline.train import train
+from fmpipe.results import RunResult
+from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.storage.workspace import Workspace
+
+
+def run(
+    job: Job,
+    workspace: Workspace,
+    first: date | None = None,
+    last: date | None = None,
+    as_of: date | None = None,
+    runner: Runner = PLAIN_RUNNER,
+) -> RunResult:
+    """Train a challenger, promote it if it is better, and score with whichever model is then the champion."""
+    trained = train(job, workspace, as_of, runner)
+    promoted = promote(job, workspace, as_of, runner=runner)
+    if promoted.champion is None:
+        raise UserError(
+            f"'{job.name}' has no champion to score with: version {trained.version} was trained but not promoted. "
+            f"{promoted.reason} To score with it anyway, run `fmpipe promote --force --reason TEXT`."
+        )
+    return RunResult(train=trained, promote=promoted, score=score(job, workspace, first, last, None, as_of, runner))

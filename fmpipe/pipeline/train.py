@@ -1,0 +1,116 @@
+"""Prepare, fit, evaluate and register a new `@challenger`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from fmpipe.evaluation.evaluate import Evaluation, evaluate
+from fmpipe.inference.bundle import Bundle, read_manifest
+from fmpipe.inference.devices import choose_device
+from fmpipe.job import Job
+from fmpipe.models.catalog import notices
+from fmpipe.pipeline.fit import fit
+from fmpipe.pipeline.prepare import Dataset, cached_dataset
+from fmpipe.registry.store import Registry
+from fmpipe.registry.tracking import Run, tracked
+from fmpipe.reports.model import model_report
+from fmpipe.results import Seconds, TrainResult
+from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.storage import cache
+from fmpipe.storage.workspace import Workspace
+from fmpipe.training.loop import ValidationPoint
+
+
+@dataclass(frozen=True)
+class Fitted:
+    bundle: Path
+    epochs: float
+    seconds: float
+    points: list[ValidationPoint]
+    checkpoints: Path
+    resumed: bool
+
+
+def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Runner = PLAIN_RUNNER) -> TrainResult:
+    """Train the job's model and register it as the challenger."""
+    began = time.perf_counter()
+    with cached_dataset(job, workspace, as_of, runner) as (dataset, scratch):
+        warnings, prepared = runner.warn(notices(job.model) + dataset.warnings), time.perf_counter()
+        with training_run(job, workspace, dataset, job.model.name, runner) as run:
+            fitted = runner.step("fit-model", fit_model, job, dataset, run, scratch)
+            evaluation, version, report = evaluate_and_register(fitted, dataset, job.train.device, run, scratch, runner)
+        cache.discard(fitted.checkpoints)
+    warnings += runner.warn(
+        ["Training resumed from the last checkpoint of a run that did not finish."] * fitted.resumed
+    )
+    return TrainResult(
+        version=version,
+        model=job.model.name,
+        run_id=run.id,
+        rows=dataset.rows,
+        metrics=evaluation.metrics,
+        baseline=evaluation.baseline,
+        importance=evaluation.drift.importance,
+        epochs=round(fitted.epochs, 2),
+        seconds=Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began),
+        report=report,
+        warnings=warnings,
+    )
+
+
+@contextmanager
+def training_run(
+    job: Job, workspace: Workspace, dataset: Dataset, name: str, runner: Runner, parent: Run | None = None
+) -> Iterator[Run]:
+    """Yield an MLflow run that records the job's settings and its data."""
+    registry = parent.registry if parent else Registry(workspace, job.name)
+    with tracked(registry, name, {"prefect.flow_run": runner.run_id}, parent) as run:
+        run.log_job(job, {"data": dataset.facts, "rows": dataset.rows.model_dump()})
+        yield run
+
+
+def fit_model(job: Job, dataset: Dataset, run: Run, scratch: Path) -> Fitted:
+    """Fit with checkpoints, log the learning curves, and save the bundle under `scratch`."""
+    began, points = time.perf_counter(), []
+
+    def on_validation(point: ValidationPoint) -> None:
+        points.append(point)
+        run.log_validation(point)
+
+    checkpoints = dataset.checkpoints(job.model.name, job.model, job.train, choose_device(job.train.device))
+    resumed = any(checkpoints.glob("*.pt"))
+    bundle, epochs = fit(job, dataset, on_validation, checkpoints, run.registry.workspace.rendezvous(job.name))
+    run.log_metrics({"epochs": epochs})
+    folder = bundle.save(scratch / job.model.name / "bundle")
+    return Fitted(folder, epochs, time.perf_counter() - began, points, checkpoints, resumed)
+
+
+def evaluate_and_register(
+    fitted: Fitted, dataset: Dataset, device: str, run: Run, scratch: Path, runner: Runner
+) -> tuple[Evaluation, int, Path]:
+    """Return the evaluation, the number of the new version, and the path of its report."""
+    evaluation = runner.step("evaluate-model", _evaluate, fitted, dataset, device, run)
+    version = runner.step("register-model", run.register, fitted.bundle, scratch)
+    return evaluation, version, runner.step("write-report", _write_report, fitted, evaluation, dataset, run, version)
+
+
+def _evaluate(fitted: Fitted, dataset: Dataset, device: str, run: Run) -> Evaluation:
+    """The model is read back from disk, so that the metrics are those of what gets registered."""
+    evaluation = evaluate(Bundle.load(fitted.bundle, device), dataset.arrays)
+    evaluation.drift.save(fitted.bundle)
+    run.log_metrics({**evaluation.metrics.model_dump(), "baseline": evaluation.baseline.model_dump()})
+    run.log_json("importance.json", evaluation.drift.importance)
+    return evaluation
+
+
+def _write_report(fitted: Fitted, evaluation: Evaluation, dataset: Dataset, run: Run, version: int) -> Path:
+    manifest, arrays, registry = read_manifest(fitted.bundle), dataset.arrays, run.registry
+    title, labels = f"{registry.name}, version {version}: {manifest.model}", arrays.label[arrays.rows("test")]
+    html = model_report(title, manifest.objective, manifest.encoding.classes, fitted.points, evaluation, labels)
+    run.log_report(html)
+    file = registry.workspace.report(registry.name, f"version-{version}")
+    file.write_text(html, encoding="utf-8")
+    return file

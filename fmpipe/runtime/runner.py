@@ -1,0 +1,65 @@
+"""How the steps of a pipeline are run: as plain calls here, or as Prefect tasks by the subclass in `flows`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from fmpipe.runtime.worker_pool import WorkerPool
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Runner:
+    """Runs each step as a plain call in this process, with no server, retries or workers."""
+
+    @property
+    def run_id(self) -> str:
+        """The id of the Prefect flow run, if there is one."""
+        return ""
+
+    @property
+    def run_url(self) -> str:
+        """The run's page in Prefect's UI, if there is one."""
+        return ""
+
+    @property
+    def deployed(self) -> bool:
+        """Whether a deployment started the run, so that nobody waits for it at a terminal."""
+        return False
+
+    @property
+    def scheduled_time(self) -> datetime:
+        return datetime.now(UTC)
+
+    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call `function` as a step named `name`."""
+        return function(*args, **kwargs)
+
+    def retrying(self, name: str, work: Callable[[], R], delays: list[float], final: tuple[type[Exception], ...]) -> R:
+        """Call `work`. A runner that retries waits each of `delays` in turn, unless the error is one of `final`."""
+        return work()
+
+    def workers(self, dask: int | str | None, folder: Path) -> AbstractContextManager[WorkerPool | None]:
+        """Provide the workers that `resources.dask` names. With None, shards are not used."""
+        return nullcontext()
+
+    def warn(self, warnings: list[str]) -> list[str]:
+        """Write the warnings to the run's log, and return them."""
+        return warnings
+
+    def show_markdown(self, name: str, text: str) -> None:
+        """Show a text on the run's page."""
+
+    def notify_block(self, block: str, subject: str, body: str) -> None:
+        """Send a message through a Prefect notification block."""
+        raise NotImplementedError("a notification block needs Prefect")
+
+    def start_deployment(self, name: str) -> None:
+        """Start a run of another deployment, without waiting for it. Call this only if `deployed`."""
+        raise NotImplementedError("a deployment needs Prefect")
+
+
+PLAIN_RUNNER = Runner()

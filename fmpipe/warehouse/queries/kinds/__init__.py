@@ -1,0 +1,16 @@
+"""The query kinds, and which one a job has."""
+
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.warehouse.queries.kinds.candidates import CandidateQueries, CandidateTrainingQueries
+from fmpipe.warehouse.queries.kinds.event import EventQueries
+from fmpipe.warehouse.queries.kinds.forecast import ForecastQueries
+from fmpipe.warehouse.queries.kinds.plain_table import PlainTableQueries
+from fmpipe.warehouse.query_kind import QueryKind
+
+
+def kind_of(spec: DataSpec) -> QueryKind:
+    if spec.target.aggregate:
+        return ForecastQueries(spec)
+    if spec.candidates:
+        return CandidateQueries(spec) if spec.scoring else CandidateTrainingQueries(spec)
+    return EventQueries(spec) if spec.events.entity else PlainTableQueries(spec)

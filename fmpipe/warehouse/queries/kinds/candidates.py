@@ -1,0 +1,115 @@
+"""Jobs with `[candidates]`: the model is trained on events, and then ranks candidates for each entity."""
+
+from contextlib import AbstractContextManager
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fmpipe.job import Candidates
+from fmpipe.job.data_spec import CellFormats
+from fmpipe.job.values import fold
+from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.database import Connection, Warehouse, only_row, run, script
+from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
+from fmpipe.warehouse.events.cell_formats import cast_all
+from fmpipe.warehouse.queries.kinds.entity import EntityQueries
+from fmpipe.warehouse.queries.kinds.event import EventQueries
+from fmpipe.warehouse.query_kind import Feature, KeyedRows, RankingScores, keyed_rows
+from fmpipe.warehouse.sources.file_source import open_table
+from fmpipe.warehouse.sources.missing_columns import check_missing_columns
+from fmpipe.warehouse.sources.source import RawRows
+
+
+class CandidateTrainingQueries(EventQueries):
+    """The logged events of a job with candidates, which the model is trained and judged on."""
+
+    uses_own_time = False
+    needs_whole_log = True  # pairs may be given for any entity
+
+    @property
+    def candidates(self) -> Candidates:
+        assert self.spec.candidates is not None
+        return self.spec.candidates
+
+    def check_inputs(self, warehouse: Warehouse) -> None:
+        with warehouse.connect() as db, self._open_table(db, warehouse.folder, rows=False) as raw:
+            _casts(RawColumns(db, self.spec, raw), self.candidates, self.features)
+
+    def _open_table(self, db: Connection, scratch: Path, rows: bool) -> AbstractContextManager[RawRows]:
+        return open_table(db, self.candidates.path, "candidates.path", self.spec.events, scratch, rows)
+
+
+class CandidateQueries(EntityQueries, CandidateTrainingQueries):
+    """Each active entity with every row of the candidates' table, or else the pairs that the table gives."""
+
+    measures_drift = False
+    days_per_batch = 1
+
+    @property
+    def unique_columns(self) -> list[str]:
+        return self.key_columns + self.candidates.id
+
+    def create_entity_days(self, db: Connection, first: date, last: date, scratch: Path) -> None:
+        """Pair the candidates with the active entities. Pairs that the table gives are all scored, active or not."""
+        with self._open_table(db, scratch, rows=True) as raw:
+            cells = RawColumns(db, self.spec, raw)
+            casts = _casts(cells, self.candidates, self.features)
+            cast_all(db, cells, casts, "candidates")
+        _refuse_unclear_rows(db, self.candidates, "entity || id" if "entity" in casts else "id")
+        if "entity" in casts:
+            pairs = "SELECT *, $1::DATE AS day, midnight($1) AS cutoff FROM candidates"
+            db.execute(f"CREATE TEMP TABLE entity_days AS {pairs}", [first])
+            return
+        run(db, "queries/daily_grid", first=first, last=last)
+        run(db, "queries/active", within=self.candidates.active_within)
+        db.execute("CREATE TEMP VIEW entity_days AS FROM active, candidates")
+
+    def score_rows(self, warehouse: Warehouse, day: date | None, ranking_scores: RankingScores) -> KeyedRows:
+        """Yield each entity's best `top_k` candidates, sorted by entity and rank."""
+        scores = ranking_scores(self.candidates.rank_by)
+        with warehouse.connect() as db:
+            db.register("ranking_scores", pa.table({"query": np.arange(len(scores)), "ranking_score": scores}))
+            best = db.sql(script("queries/top_candidates"), params={"top_k": self.candidates.top_k})
+            yield from keyed_rows(best, [*self.unique_columns, "rank"])
+
+
+def _casts(cells: RawColumns, candidates: Candidates, features: list[Feature]) -> dict[str, Cast]:
+    spec, entity = cells.spec, cells.spec.events.entity
+    if clash := next((name for name in candidates.id if fold(name) in map(fold, entity)), None):
+        raise UserError(f"candidates.id: '{clash}' is part of the entity. Name only the columns of the candidate.")
+    casts = {
+        "id": cells.joined(candidates.id, "candidates.id"),
+        "candidate_keys": packed(cells.key_cells(candidates.id, "candidates.id")),
+    }
+    if all(map(cells.has, entity)):
+        casts["entity"] = cells.joined(entity, "events.entity")
+        casts["keys"] = packed(cells.key_cells(entity, "events.entity"))
+    carried = {fold(name) for name in candidates.from_last_event}
+    for feature in features:
+        if feature.outcome or fold(feature.name) in carried:
+            continue
+        if cells.has(feature.name):
+            casts[feature.column] = cells.feature(feature)
+        elif fold(feature.name) not in map(fold, entity):
+            raise UserError(
+                f"candidates.path: {candidates.path} has no column '{feature.name}', which the model reads. Add it, or "
+                "if it describes the entity, list it in candidates.from_last_event."
+            )
+    # Candidates have no history in which a column could have been gained.
+    check_missing_columns(cells.raw, cells.used, spec.model_copy(update={"sql": None, "cell_formats": CellFormats()}))
+    return casts
+
+
+def _refuse_unclear_rows(db: Connection, candidates: Candidates, key: str) -> None:
+    rows, named, distinct = only_row(
+        db.execute(f"SELECT count(*), count({key}), count(DISTINCT {key}) FROM candidates")
+    )
+    if not rows:
+        raise UserError(f"candidates.path: {candidates.path} has no rows.")
+    if distinct < rows:
+        raise UserError(
+            f"candidates.id: {candidates.path} has {rows - named:,} rows with a null key and {named - distinct:,} that "
+            f"repeat one. Give each candidate one row, named by {', '.join(candidates.id)}."
+        )

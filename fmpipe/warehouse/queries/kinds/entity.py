@@ -1,0 +1,39 @@
+"""What forecasts and candidates share: their queries are made for entities at midnight, and not for events."""
+
+from abc import abstractmethod
+from datetime import date, timedelta
+from pathlib import Path
+
+from fmpipe.warehouse.database import Connection, run
+from fmpipe.warehouse.query_kind import QueryKind
+
+MOST_QUIET_DAYS = 14
+"""How many days without events may lie between the end of the log and a scored day."""
+
+
+class EntityQueries(QueryKind):
+    is_event = False
+    uses_own_time = False
+    days_ahead = 1
+    days_past_log = days_ahead + MOST_QUIET_DAYS
+    missing_day_advice = "add the newer events"
+
+    @property
+    def key_columns(self) -> list[str]:
+        return self.spec.events.entity
+
+    @property
+    def unique_columns(self) -> list[str]:
+        return self.key_columns
+
+    def newest_day(self, last_day: date, last_known_day: date | None) -> date:
+        return (last_known_day or last_day) + timedelta(self.days_ahead)
+
+    def create_for_days(self, db: Connection, days: list[date] | None, scratch: Path) -> None:
+        assert days
+        self.create_entity_days(db, days[0], days[-1], scratch)
+        run(db, "queries/entity_queries")
+
+    @abstractmethod
+    def create_entity_days(self, db: Connection, first: date, last: date, scratch: Path) -> None:
+        """Create `entity_days`, with one row per query: its entity, day and cutoff, and any fields of its own."""

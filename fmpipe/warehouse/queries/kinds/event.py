@@ -1,0 +1,38 @@
+"""One query per event, labelled by one of the event's columns."""
+
+from datetime import date
+from pathlib import Path
+
+from fmpipe.warehouse.database import Connection, run
+from fmpipe.warehouse.query_kind import QueryKind
+
+
+class EventQueries(QueryKind):
+    @property
+    def key_columns(self) -> list[str]:
+        events = self.spec.events
+        return list(dict.fromkeys(filter(None, [events.id, *events.entity, events.time])))
+
+    @property
+    def unique_columns(self) -> list[str]:
+        """The key if there is an id. Without one, an entity may have two events at one time."""
+        return self.key_columns if self.spec.events.id else []
+
+    @property
+    def label_keys(self) -> list[str]:
+        """The id alone if there is one, since a later revision may change an event's entity or time."""
+        return self.key_columns[:1] if self.spec.events.id else self.key_columns
+
+    def create_labelled(self, db: Connection) -> list[str]:
+        self._create(db, None, None)
+        return []
+
+    def create_for_days(self, db: Connection, days: list[date] | None, scratch: Path) -> None:
+        self._create(db, min(days or [], default=None), max(days or [], default=None))
+
+    def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
+        return "SELECT time::DATE AS day, keys.*, label, weight, known IS NULL AS pending FROM events"
+
+    def _create(self, db: Connection, first: date | None, last: date | None) -> None:
+        spec = self.spec
+        run(db, "queries/event_queries", first=first, last=last, as_of=spec.target.as_of, **spec.split.sql_parameters)

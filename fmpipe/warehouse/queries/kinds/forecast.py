@@ -1,0 +1,114 @@
+"""One query per active entity and day, labelled by the user's aggregate over the events of its horizon."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from fmpipe.job import Target
+from fmpipe.job.values import DAY, seconds
+from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, only_row, run
+from fmpipe.warehouse.events.labels import LABEL_KINDS
+from fmpipe.warehouse.queries.kinds.entity import EntityQueries
+
+
+class ForecastQueries(EntityQueries):
+    has_own_values = False
+    days_per_batch = 7
+
+    @property
+    def active_within(self) -> str:
+        return self.spec.target.active_within
+
+    @property
+    def split_timing(self) -> dict[str, Any]:
+        target = self.spec.target
+        return {"forecast": True, "wait": f"{target.horizon} {target.label_delay}", "least": self._days_apart}
+
+    def check_inputs(self, warehouse: Warehouse) -> None:
+        with warehouse.connect() as db:
+            _parsed_aggregate(db, self.spec.target)
+
+    def create_labelled(self, db: Connection) -> list[str]:
+        target, split = self.spec.target, self.spec.split.sql_parameters
+        run(db, "queries/forecast_grid", every=target.grid, days=self._days_apart, **split)
+        warnings = _label_grid(db, target, split)
+        run(db, "queries/entity_queries")
+        return warnings
+
+    def create_entity_days(self, db: Connection, first: date, last: date, scratch: Path) -> None:
+        run(db, "queries/daily_grid", first=first, last=last)
+        run(db, "queries/active", within=self.active_within)
+        db.execute("CREATE TEMP VIEW entity_days AS FROM active")
+
+    def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
+        """Return the labels of the days whose horizon is over."""
+        run(db, "queries/daily_grid", first=first, last=last)
+        _label_grid(db, self.spec.target, {"valid_from": "-infinity", "test_from": "-infinity"})
+        keys = ", ".join(f"canonical(keys.key_{n}) AS key_{n}" for n in range(len(self.key_columns)))
+        return f"""SELECT * EXCLUDE (entity), 1 AS weight, false AS pending
+                   FROM (SELECT DISTINCT entity, day, label FROM entity_days)
+                   JOIN (SELECT DISTINCT entity, {keys} FROM revisions) USING (entity)"""
+
+    @property
+    def _days_apart(self) -> int:
+        return seconds(self.spec.target.grid) // DAY
+
+
+def _parsed_aggregate(db: Connection, target: Target) -> str:
+    """Return the aggregate as DuckDB prints it after parsing, so that it is exactly one expression."""
+    assert target.aggregate is not None
+    with as_user_error(target.place):
+        aggregate = f"({duckdb.SQLExpression(target.aggregate)})"
+    subqueries = "SELECT count(*) FROM json_tree(json_serialize_sql(?)) WHERE key = 'subquery'"
+    if only_row(db.execute(subqueries, [f"SELECT {aggregate}"]))[0]:
+        raise UserError(f"{target.place} has a subquery. It may read only its horizon's events: join in events.sql.")
+    return aggregate
+
+
+def _label_grid(db: Connection, target: Target, split: dict[str, str | None]) -> list[str]:
+    """Create `entity_days` from the active rows of `grid`, with labels and splits. Return warnings."""
+    run(db, "queries/active", within=target.active_within)
+    run(db, "queries/horizons", horizon=target.horizon, delay=target.label_delay, **split)
+    run(db, "queries/horizon_events")
+    _aggregate(db, target)
+    label_kind = LABEL_KINDS[target.kind]
+    label = label_kind.from_aggregate.format("outcome")
+    nulls, example = only_row(
+        db.execute(f"SELECT count_if(outcome IS NULL), min(unread(outcome, {label})) FROM outcomes")
+    )
+    if example is not None:
+        raise UserError(f"{target.place} gives '{example}'. {label_kind.advice}")
+    fill = None if target.when_null == "skip" else label_kind.without_events
+    db.execute(
+        f"""CREATE TEMP TABLE entity_days AS
+            SELECT entity, day, cutoff, split, coalesce({label}, ?) AS label FROM outcomes WHERE label IS NOT NULL""",
+        [fill],
+    )
+    if not nulls or target.when_null:
+        return []
+    return [
+        f"{target.place} is null for {nulls:,} horizons, such as those without events, and there the label is {fill}. "
+        "Set target.when_null to 'fill' to keep that, or to 'skip' to leave them out."
+    ]
+
+
+def _aggregate(db: Connection, target: Target) -> None:
+    """Create `outcomes`. A horizon without events takes the aggregate of no rows: 0 for a count, null for a sum."""
+    aggregate = _parsed_aggregate(db, target)
+    db.execute("SET enable_external_access = false")
+    with as_user_error(
+        target.place, "It may use the events' columns; list one that is text under features.numeric to sum it."
+    ):
+        db.execute(f"""
+            CREATE TEMP TABLE outcomes AS
+            WITH busy AS (
+                SELECT "(entity)" AS "(who)", "(day)" AS "(when)", {aggregate} AS "(outcome)"
+                FROM horizon_events GROUP BY "(entity)", "(day)"
+            ), quiet AS (
+                SELECT {aggregate} AS "(outcome)", count(*) FROM horizon_events WHERE false
+            )
+            SELECT horizons.*, if("(who)" IS NULL, quiet."(outcome)", busy."(outcome)") AS outcome
+            FROM horizons CROSS JOIN quiet LEFT JOIN busy ON entity = "(who)" AND day = "(when)\"""")

@@ -1,0 +1,25 @@
+"""Events in an Arrow table, as the pyfunc model receives them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from fmpipe.warehouse.database import Connection, as_user_error
+from fmpipe.warehouse.sources.source import RawRows, Source
+
+
+@dataclass(frozen=True)
+class FrameSource(Source):
+    """The user's SQL is not run: the table must already be as that SQL would leave it."""
+
+    table: pa.Table
+
+    @contextmanager
+    def open(self, db: Connection, scratch: Path, rows: bool = True) -> Iterator[RawRows]:
+        raw = RawRows("the events given")
+        db.register("raw", self.table)
+        with as_user_error(f"Cannot read {raw.place}"):
+            yield raw
