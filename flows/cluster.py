@@ -43,7 +43,8 @@ class DaskWorkerPool(WorkerPool):
     def map(self, name: str, work: Callable[[int], R], shards: int) -> list[R]:
         from distributed import KilledWorker
 
-        shard_task, given = run_shard.with_options(name=name), {"work": work, "folder": self.folder}
+        shard_task = task(run_shard, name=name, cache_policy=NO_CACHE, persist_result=False)
+        given = {"work": work, "folder": self.folder}
         futures: list[Any] = [self._runner.submit(shard_task, given | {"shard": shard}) for shard in range(shards)]
         try:
             return [future.result() for future in futures]
@@ -81,11 +82,9 @@ def local_cluster(workers: int, folder: Path) -> dict[str, Any]:
         "memory_limit": 0,
         "local_directory": str(folder),
         "silence_logs": logging.ERROR,
-        "env": {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING"},
     }
 
 
-@task(cache_policy=NO_CACHE, persist_result=False)
 def run_shard(work: Callable[[int], R], folder: Path, shard: int) -> R:
     """Run one shard. A worker runs one at a time, since DuckDB and torch already use all its cores."""
     if not folder.is_dir():

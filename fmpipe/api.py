@@ -6,7 +6,7 @@ Each refuses what it can quickly, then starts the Prefect server, and imports it
 import datetime
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from fmpipe.flows.server.connection import start_early
 from fmpipe.job import Job
@@ -14,7 +14,8 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import check_request
 from fmpipe.job.reading import read_job
 from fmpipe.models.catalog import CATALOG, settings_for
-from fmpipe.registry.location import has_store
+from fmpipe.registry.champion_history import check_rollback
+from fmpipe.registry.store import Registry
 from fmpipe.results import (
     CompareResult,
     DailyResult,
@@ -29,9 +30,6 @@ from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.score_table import check_table, scored_days, table_of
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.finding import find_files
-
-if TYPE_CHECKING:
-    from fmpipe.registry.store import Registry
 
 JobOrPath = Job | str | Path
 Folder = str | Path | None
@@ -74,7 +72,8 @@ def promote(
     space, cutoff, job = Workspace.at(workspace), parse_day(as_of), _job(job)
     if force != bool(reason and reason.strip()):
         raise UserError("--force and --reason go together: the reason is recorded on the model version.")
-    _start_with_registry(job, space).challenger()
+    Registry(space, job.name).challenger()
+    start_early(space)
     from fmpipe.pipeline.promote import promote
 
     return _run_flow(promote, job, space, as_of=cutoff, forced_because=reason if force else None, approved=approve)
@@ -94,7 +93,8 @@ def score(
     check_request(first, last, parse_day(as_of))
     find_files(job.events.path, "events.path")
     check_table(job, space)
-    _start_with_registry(job, space).resolve(version)
+    Registry(space, job.name).resolve(version)
+    start_early(space)
     from fmpipe.pipeline.score import score
 
     return _run_flow(score, job, space, first=first, last=last, version=version, as_of=parse_day(as_of))
@@ -145,10 +145,8 @@ def join(job: Job, workspace: Workspace) -> None:
 
 
 def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> PromoteResult:
-    registry = _start_with_registry(job, workspace)
-    from fmpipe.registry.champion_history import check_rollback
-
-    check_rollback(registry, steps)
+    check_rollback(Registry(workspace, job.name), steps)
+    start_early(workspace)
     from fmpipe.pipeline.promote import rollback
 
     return _run_flow(rollback, job, workspace, steps=steps, reason=reason)
@@ -157,7 +155,8 @@ def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> 
 def daily(job: Job, day: Day, as_of: Day, workspace: Workspace) -> DailyResult:
     last, cutoff = parse_day(day), parse_day(as_of)
     check_request(last, None, cutoff)
-    _start_with_registry(job, workspace).resolve(None)
+    Registry(workspace, job.name).resolve(None)
+    start_early(workspace)
     from fmpipe.pipeline.daily import daily
 
     return _run_flow(daily, job, workspace, day=last or cutoff, as_of=cutoff)
@@ -165,9 +164,10 @@ def daily(job: Job, day: Day, as_of: Day, workspace: Workspace) -> DailyResult:
 
 def monitor(job: Job, as_of: Day, workspace: Workspace) -> MonitorResult:
     cutoff = parse_day(as_of)
-    _start_with_registry(job, workspace).resolve(None)
+    Registry(workspace, job.name).resolve(None)
     if not scored_days(table := table_of(job, workspace)):
         raise UserError(f"'{job.name}' has no scored day to monitor in {table}. Run `fmpipe score` first.")
+    start_early(workspace)
     from fmpipe.pipeline.monitor import monitor
 
     return _run_flow(monitor, job, workspace, as_of=cutoff)
@@ -187,15 +187,6 @@ def _start_training(job: Job, workspace: Workspace) -> None:
     from fmpipe.inference.devices import check_devices
 
     check_devices(job.train)
-
-
-def _start_with_registry(job: Job, workspace: Workspace) -> "Registry":
-    """Return the job's registry. Without any store the command is about to be refused, and needs no server."""
-    if has_store(workspace):
-        start_early(workspace)
-    from fmpipe.registry.store import Registry
-
-    return Registry(workspace, job.name)
 
 
 def _run_flow(pipeline: Callable[..., R], job: Job, workspace: Workspace, **arguments: Any) -> R:

@@ -19,7 +19,7 @@ def examples(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "columns", "decisive"),
     [
-        ("churn", ["customer", "score", "reasons"], "CHURN"),
+        ("churn", ["customer", "score", "reasons"], "plan"),
         ("click", ["impression", "customer", "shown_at", "score"], "topic"),
         ("top_k", ["customer", "offer", "rank", "score"], "topic"),
     ],

@@ -31,7 +31,7 @@ def some_queries(prepared):
 def test_a_query_sees_the_last_versions_known_strictly_before_it(prepared):
     log, arrays = shop(), prepared.arrays
     history_events = prepared.table(
-        "SELECT id::INT AS id, history_events.label FROM history_events JOIN revisions USING (revision) ORDER BY event_number"
+        "SELECT id::INT AS id, h.label FROM history_events h JOIN revisions USING (revision) ORDER BY event_number"
     )
     for query in some_queries(prepared):
         expected = visible(log, query.cutoff).query(f"user == {query.user}").tail(6)

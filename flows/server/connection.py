@@ -1,14 +1,17 @@
 """The Prefect server that flows report to: a configured one, that of `fmpipe serve`, or else an embedded one."""
 
 import atexit
+import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fmpipe.registry.location import configured_uri
+from fmpipe.flows.console import quiet_console
+from fmpipe.registry.store import Registry
 from fmpipe.runtime import child_process
 from fmpipe.runtime.errors import Fault
 from fmpipe.runtime.faults import explain_faults
@@ -58,6 +61,7 @@ class EmbeddedServer:
         self.stop()
         settings = prefect_storage(workspace) | {
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+            "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",  # it would import every Prefect plugin
             "PREFECT_SERVER_UI_ENABLED": "false",
         }
         command = child_process.module_command("fmpipe.flows.server.embedded", workspace.root)
@@ -66,6 +70,7 @@ class EmbeddedServer:
                 command, settings, stdout=subprocess.PIPE, stderr=log, start_new_session=True
             )
         self._workspace = workspace
+        atexit.register(self.stop)
 
     def url(self, workspace: Workspace) -> str:
         """Start it if necessary, wait until it serves, and return the address of its API."""
@@ -78,8 +83,12 @@ class EmbeddedServer:
                 fault = OSError(f"The embedded Prefect server did not start. See {self._log(workspace)}.")
                 raise fault from OSError(self._log(workspace).read_text(errors="replace"))
             self._url = f"http://127.0.0.1:{int(port)}/api"
-            atexit.register(self.stop)  # now, so that it runs before the handlers that Prefect has registered
+            atexit.register(self.stop)  # again, so that it runs before the handlers that Prefect has registered
         return self._url
+
+    def stop_if_unused(self) -> None:
+        if not self._url:
+            self.stop()
 
     def stop(self) -> None:
         process, used = self._process, self._url
@@ -105,7 +114,9 @@ def start_early(workspace: Workspace) -> None:
     """Start the embedded server if flows will need it, so that it gets ready while the caller imports and reads."""
     with explain_faults():
         _require_room(workspace)
-        if not _other_server(workspace):
+        # Importing Prefect takes a second. If its profile turns out to name a server, `connected` stops ours.
+        imported = "prefect" in sys.modules
+        if not (_other_server(workspace) if imported else os.environ.get("PREFECT_API_URL") or workspace.served()):
             _embedded.start(workspace)
 
 
@@ -117,21 +128,20 @@ def connected(workspace: Workspace) -> Iterator[None]:
     """
     with explain_faults():
         _require_room(workspace)
-        if configured_uri():
-            from fmpipe.registry.store import Registry
-
-            Registry(workspace, "fmpipe").aliases()
+        Registry(workspace, "fmpipe").aliases()
         from prefect import settings
 
+        if other := _other_server(workspace):
+            _embedded.stop_if_unused()
         # The environment's telemetry switches come too late if the caller imported Prefect first.
         chosen: dict[Any, Any] = {
-            settings.PREFECT_API_URL: _other_server(workspace) or _embedded.url(workspace),
+            settings.PREFECT_API_URL: other or _embedded.url(workspace),
             settings.PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: False,
             settings.PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: False,
         }
         if served := workspace.served().get("prefect"):
             chosen[settings.PREFECT_UI_URL] = served
-        with settings.temporary_settings(chosen):
+        with settings.temporary_settings(chosen), quiet_console():
             yield
 
 

@@ -144,7 +144,7 @@ def _changes(values: Indices) -> NDArray[np.bool_]:
 
 
 def _leads(opens: NDArray[np.bool_], most: int) -> Indices:
-    """Return the position of each shared window's first query: where `opens` is true, and again after `most` queries."""
+    """Return the position of each window's first reader: where `opens` is true, and again after `most` queries."""
     position = np.arange(len(opens))
     rank = position - np.maximum.accumulate(np.where(opens, position, 0))
     return np.flatnonzero(rank % most == 0)

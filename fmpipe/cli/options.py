@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fmpipe.runtime.garbage import collect_less_often
+
 if TYPE_CHECKING:
     from fmpipe.cli.session import Session
     from fmpipe.job import Job
@@ -31,6 +33,7 @@ WORKSPACE = Path("workspace")
 
 
 def open_session(workspace: Path, as_json: bool) -> AbstractContextManager["Session"]:
+    collect_less_often()
     from fmpipe.cli.session import session
 
     return session(workspace, as_json)

@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fmpipe.cli.bars import progress_bars
+from fmpipe.flows.console import logs_requested
 from fmpipe.reports import views
 from fmpipe.results import Result
 from fmpipe.runtime.errors import UserError
@@ -87,10 +88,12 @@ def _console(stream: TextIO) -> Console:
 
 
 def _configure_libraries(workspace: Workspace) -> None:
-    """Call this before Prefect and MLflow are imported. Run logs go to Prefect's UI, and not to the screen."""
+    """Keep the libraries' logs off the terminal, unless asked for. Call this before they are imported."""
     if not os.environ.get("PREFECT_API_URL"):
         os.environ.setdefault("PREFECT_HOME", str(workspace.root / "prefect"))
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    if logs_requested():
+        return
     handler = logging.StreamHandler()
     handler.addFilter(lambda record: not record.name.startswith(_HIDDEN_LOGGERS))
     handler.setLevel(logging.WARNING)

@@ -98,6 +98,7 @@ def serve(
     """Run Prefect, the MLflow UI and the jobs' schedules, until stopped."""
     with open_session(workspace, as_json) as session:
         loaded = [(path.absolute(), load(path, overrides)) for path in jobs]
+        session.workspace.folder("prefect")  # PREFECT_HOME, whose parents Prefect does not create on import
         from fmpipe.flows.server import serving
 
         serving.serve(loaded, overrides or [], session.workspace, (prefect_port, mlflow_port), session.show_now)

@@ -18,7 +18,7 @@ def xavier_linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
 
 
 class Dropout(nn.Dropout):
-    """Dropout that reads one long mask from a random offset on the CPU, where drawing a mask costs more than a layer."""
+    """Dropout that reads one long mask from a random offset on the CPU, where drawing a mask is slow."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or not input.is_cpu or not 0 < self.p < 1:

@@ -11,6 +11,7 @@ from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.loading import check_columns
+from fmpipe.warehouse.features.summary_plan import plan_summaries
 from fmpipe.warehouse.queries.kinds import kind_of
 
 
@@ -27,8 +28,12 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
     preflight(job)
     check_table(job, workspace)
     with workspace.scratch() as scratch, progress.listening(None):
-        dataset = prepare(Warehouse.of(job, scratch), DataSpec.of(job))
-    log, split, kind = dataset.log, dataset.spec.split, kind_of(dataset.spec)
+        # Computing the summaries takes longest and refuses nothing, so they are only counted.
+        warehouse, kind = Warehouse.of(job, scratch), kind_of(DataSpec.of(job))
+        dataset = prepare(warehouse, kind.with_spec(features=job.features.model_copy(update={"summaries": False})).spec)
+        with warehouse.connect() as db:
+            summaries = plan_summaries(db, kind, dataset.encoding.fields)
+    log, split = dataset.log, dataset.spec.split
     return CheckResult(
         name=job.name,
         events=log.events,
@@ -40,6 +45,6 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
         test_from=split.test_from,
         rows=dataset.rows,
         fields=[FieldSummary.model_validate(field, from_attributes=True) for field in dataset.encoding.fields],
-        summaries=sum(summary.width for summary in dataset.encoding.summaries),
+        summaries=sum(summary.width for summary in summaries),
         warnings=notices(job.model) + dataset.warnings,
     )

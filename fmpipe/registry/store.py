@@ -1,19 +1,22 @@
-"""A job's versions and aliases in the MLflow model registry."""
+"""A job's versions and aliases in the MLflow model registry. MLflow is imported only when it is needed."""
 
 import os
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-
-from mlflow import MlflowClient, MlflowException
-from mlflow.artifacts import download_artifacts
+from typing import TYPE_CHECKING
+from urllib.request import url2pathname
 
 from fmpipe.inference.bundle_format import verify
-from fmpipe.registry.embedded import is_embedded, open_embedded
-from fmpipe.registry.location import DATABASE, configured_uri, has_store
+from fmpipe.registry.embedded import DATABASE, is_embedded, open_embedded, read_aliases, read_artifact_uri
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 REFIT_OF = "refit_of"
@@ -28,7 +31,7 @@ class Registry:
 
     @property
     def configured(self) -> str | None:
-        return configured_uri()
+        return os.environ.get("MLFLOW_TRACKING_URI") or None
 
     @property
     def uri(self) -> str:
@@ -43,17 +46,21 @@ class Registry:
         return is_embedded(self.uri, self.workspace)
 
     @cached_property
-    def client(self) -> MlflowClient:
+    def client(self) -> "MlflowClient":
+        from mlflow import MlflowClient
+
         # Two processes that create one SQLite store at once leave it broken for good.
         with self.workspace.lock("mlflow"):
             return open_embedded(self.workspace) if self.embedded else MlflowClient(self.uri, self.uri)
 
     def aliases(self) -> dict[str, int]:
         """Return the versions by alias, without creating a store that does not exist yet."""
-        if not has_store(self.workspace):
-            return {}
+        if self.embedded:
+            return read_aliases(self.workspace, self.name)
+        from mlflow import MlflowException
+
         try:
-            with explain_faults():  # every command's first word with the registry
+            with explain_faults():  # this is every command's first request to the server
                 found = self.client.get_registered_model(self.name).aliases
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
@@ -74,19 +81,24 @@ class Registry:
             raise UserError(f"'{self.name}' has no champion in {self._place}. Run {fix}.")
         if version is None:
             return aliases[CHAMPION]
-        if not aliases or not self.client.search_model_versions(f"name = '{self.name}' AND version_number = {version}"):
+        if not aliases or not self._artifact_uri(version):
             raise UserError(f"'{self.name}' has no version {version} in {self._place}. See `fmpipe status`.")
         return version
 
     def download(self, version: int, folder: Path) -> Path:
         """Copy the version's bundle under `folder`, verify it, and return its path."""
-        folder.mkdir(parents=True, exist_ok=True)
-        run = self.run_of(version)
-        if self.client.list_artifacts(run, BUNDLE):
-            source = f"{self.client.get_run(run).info.artifact_uri}/{BUNDLE}"  # by run id, MLflow hides why it failed
-            folder = Path(download_artifacts(source, dst_path=str(folder), tracking_uri=self.uri))
-        verify(folder, f"Version {version} of '{self.name}' in {self._place}")
-        return folder
+        source = self._artifact_uri(version) or ""
+        if self.embedded and source.startswith("file://"):
+            with suppress(FileNotFoundError):  # `verify` says what is missing
+                shutil.copytree(Path(url2pathname(source.removeprefix("file://")), BUNDLE), folder / "bundle")
+        elif self.client.list_artifacts(self.run_of(version), BUNDLE):
+            from mlflow.artifacts import download_artifacts
+
+            folder.mkdir(parents=True, exist_ok=True)
+            # Given a run id in place of the address, MLflow would hide why a download failed.
+            download_artifacts(f"{source}/{BUNDLE}", dst_path=str(folder), tracking_uri=self.uri)
+        verify(folder / "bundle", f"Version {version} of '{self.name}' in {self._place}")
+        return folder / "bundle"
 
     def run_of(self, version: int) -> str:
         return str(self.client.get_model_version(self.name, str(version)).run_id)
@@ -115,6 +127,12 @@ class Registry:
 
     def tag(self, version: int, key: str, value: str) -> None:
         self.client.set_model_version_tag(self.name, str(version), key, value)
+
+    def _artifact_uri(self, version: int) -> str | None:
+        if self.embedded:
+            return read_artifact_uri(self.workspace, self.name, version)
+        found = self.client.search_model_versions(f"name = '{self.name}' AND version_number = {version}")
+        return self.client.get_run(str(found[0].run_id)).info.artifact_uri if found else None
 
     @property
     def _place(self) -> str:

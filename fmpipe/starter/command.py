@@ -70,9 +70,9 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
 
 
 def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
-    """Check the exact text that will be written, but skip summaries: they take longest, and refuse nothing."""
+    """Check the exact text that will be written."""
     try:
-        job = parse_job(draft.text(""), output, {"features.summaries": False})
+        job = parse_job(draft.text(""), output, {})
         settings_for(job.model)
         with progress.stage("Checking"):
             return check.check(job, space)

@@ -84,7 +84,7 @@ def fit(
         arrays.sample("valid", MOST_VALIDATION_ROWS),
     )
     saved = checkpoints.restore(stepper)
-    points, best_weights = [ValidationPoint(**point) for point in saved.get("checks", [])], saved.get("best", {})
+    points, best_weights = [ValidationPoint(**point) for point in saved.get("points", [])], saved.get("best", {})
     for point in points:
         on_validation(point)
     intervals = _train_intervals(stepper, points[-1].epoch if points else 0.0)

@@ -66,7 +66,7 @@ def summarise(db: Connection, warehouse: Warehouse, summaries: list[Summary]) ->
 
 
 def _signals(subject: list[Summary], cutoffs: CutoffRange, summary_queries: str) -> str:
-    """Return a SELECT of the revisions that fall into some query's span, with times counted back from the last cutoff."""
+    """Return a SELECT of the revisions in some query's span, with times counted back from the last cutoff."""
     whole = ["1 AS signal_0"]
     # A signal counts from its prior, so that an event in which it is null says nothing.
     whole += [
@@ -77,7 +77,8 @@ def _signals(subject: list[Summary], cutoffs: CutoffRange, summary_queries: str)
     longest = max(summary.seconds for summary in subject) * 10**6
     wanted = "key IS NOT NULL" if subject[0].across_entities else f"key IN (SELECT key FROM ({summary_queries}))"
     return f"""FROM (SELECT {key_of(subject[0].by)} AS key, {times}, {", ".join(whole)} FROM revisions)
-               WHERE enters > 0 AND greatest(replaced, enters - {longest}) <= {cutoffs.last - cutoffs.first} AND {wanted}"""
+               WHERE enters > 0 AND greatest(replaced, enters - {longest}) <= {cutoffs.last - cutoffs.first}
+                   AND {wanted}"""
 
 
 def _sum_up(db: Connection, subjects: list[list[Summary]], cutoffs: CutoffRange) -> None:

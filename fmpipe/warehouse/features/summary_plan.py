@@ -19,16 +19,23 @@ _EVENTS_ACROSS_ENTITIES = 5
 """A span across entities should usually hold this many events."""
 
 
-def fit_summaries(db: Connection, warehouse: Warehouse, kind: QueryKind, fields: list[Field]) -> list[Summary]:
+def plan_summaries(db: Connection, kind: QueryKind, fields: list[Field]) -> list[Summary]:
+    """Choose the summaries, without computing them or their scales."""
+    if not (kind.has_history and kind.spec.features.summaries):
+        return []
     since, until = only_row(db.execute("SELECT epoch_us(min(known)), epoch_us(max(known)) FROM training_events"))
     spans = list(SPANS[: bisect_left(SPANS, (until - since) / 1e6) + 1])
     if kind.spec.target.as_of == "day":
         spans = [span for span in spans if span >= _SHORTEST_OVERNIGHT] or spans[-1:]
-    summaries = [
+    return [
         Summary(name=name, by=by, seconds=seconds, signals=signals, since=since)
         for name, by, signals in _subjects(db, kind, fields)
         for seconds in _spans_for(db, by, spans)
     ]
+
+
+def fit_summaries(db: Connection, warehouse: Warehouse, summaries: list[Summary]) -> list[Summary]:
+    """Compute the summaries of all queries, and return them with their means and deviations in training."""
     summarise(db, warehouse, summaries)
     return [each for n, subject in enumerate(by_subject(summaries)) for each in _scaled(db, subject, f"summary_{n}")]
 

@@ -9,7 +9,7 @@ from fmpipe.job import Features
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.features.layout import with_layout
-from fmpipe.warehouse.features.summary_plan import fit_summaries
+from fmpipe.warehouse.features.summary_plan import fit_summaries, plan_summaries
 from fmpipe.warehouse.query_kind import Feature, QueryKind
 
 MOST_BINS = 32
@@ -32,8 +32,7 @@ def fit_encoding(warehouse: Warehouse, kind: QueryKind) -> Encoding:
             fields += _encodings(db, feature, spec.features, has_history)
         learned = "(FROM training_queries WHERE weight > 0)"
         classes = sorted(_vocabulary(db, learned, "label", _EVERY_VALUE)) if label_kind.has_classes else []
-        wanted = has_history and spec.features.summaries
-        summaries = fit_summaries(db, warehouse, kind, fields) if wanted else []
+        summaries = fit_summaries(db, warehouse, planned) if (planned := plan_summaries(db, kind, fields)) else []
     return with_layout(Encoding(fields=fields, summaries=summaries, classes=classes), spec)
 
 
