@@ -27,6 +27,7 @@ drills: $(INSTALLED)
 bench: $(INSTALLED) $(RIVALS)
 	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/speed.py
 	@$(BIN)/python benchmarks/whole.py
+	@$(BIN)/python benchmarks/startup.py
 
 quality: $(INSTALLED)
 	$(BIN)/python benchmarks/quality.py $(JOBS)

@@ -12,7 +12,7 @@ Metrics = dict[str, float]
 
 
 class Result(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)  # a command needs few of these classes
 
 
 class Rows(Result):

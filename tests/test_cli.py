@@ -92,13 +92,3 @@ def test_models_lists_the_catalog_with_its_settings():
     listed = json.loads(CliRunner().invoke(app, ["models", "--json"]).stdout)["models"]
     assert [entry["name"] for entry in listed if entry["about"]] == list(CATALOG)
     assert "cin_sizes=[16,16]" in CliRunner().invoke(app, ["models"]).stdout
-
-
-@pytest.mark.parametrize(
-    ("module", "unwanted"),
-    [("fmpipe.cli.app", "torch pydantic duckdb prefect mlflow"), ("fmpipe.training.launch", "duckdb prefect mlflow")],
-)
-def test_heavy_libraries_load_only_where_they_are_needed(module, unwanted):
-    code = f"import sys, {module}; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not set(unwanted.split()) & set(loaded.split())

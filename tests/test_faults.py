@@ -5,6 +5,7 @@ import shutil
 import socket
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ import fmpipe
 from fmpipe import api
 from fmpipe.batches.arrays import Arrays
 from fmpipe.registry import champion_history
-from fmpipe.registry.store import Registry
+from fmpipe.registry.store import BUNDLE, Registry
 from fmpipe.runtime.errors import Damaged
 from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.owner_locks import scratch_in
@@ -187,3 +188,17 @@ def test_runs_that_wait_in_a_copy_are_sent_to_the_copy(victim, copy):
         run = client.create_flow_run_from_deployment(client.read_deployment_by_name("daily/moved").id)
         deploy(copy)
         assert client.read_flow_run(run.id).parameters["workspace"] == str(copy.root)
+
+
+def test_the_embedded_store_is_read_as_mlflow_reads_it_also_after_a_deletion(copy, tmp_path):
+    registry = Registry(copy, "shop")
+    registry.point("champion", 1)
+    registry.point("challenger", 2)
+    registry.client.delete_model_version("shop", "2")
+    assert registry.aliases() == registry.client.get_registered_model("shop").aliases == {"champion": 1}
+    with pytest.raises(fmpipe.UserError, match="has no version 2"):
+        registry.resolve(2)
+    ours = registry.download(registry.resolve(1), tmp_path / "ours")
+    theirs = Path(registry.client.download_artifacts(registry.run_of(1), BUNDLE))
+    assert [files(ours)[ours / file.name] for file in files(theirs)] == list(files(theirs).values()) != []
+    assert Registry(copy, "Shop").aliases() == {}

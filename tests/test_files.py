@@ -7,6 +7,8 @@ import pytest
 
 from fmpipe.pipeline.check import preflight
 from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.sources.file_source import FileSource
 from tests.exports import CSV, HEADER, LINES, LOG, TYPED, assert_alike, csv, job_for, read, thirds
 from tests.logs import FORECAST, PLAIN, with_candidates
 
@@ -190,3 +192,26 @@ def test_an_aggregate_reads_only_its_horizon(tmp_path, aggregate):
     (tmp_path / "other.csv").write_text(CSV)
     with pytest.raises(UserError, match=r"target\.aggregate.*(subquery|Parser)"):
         preflight(job_for(tmp_path, CSV, FORECAST | {"target.aggregate": aggregate.format(folder=tmp_path)}))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "in_place"),
+    [
+        ("log.csv", CSV, True),
+        ("log.csv", "\ufeff" + csv(quoting=1), True),
+        ("log.CSV.GZ", CSV.replace("\n", "\r\n").rstrip(), True),
+        ("log.csv", CSV.replace("\n", "\n\n"), True),
+        ("log.csv", csv(quoting=1, lineterminator="\r\n"), False),
+        ("log.csv", "Orders\n" + CSV, False),
+        ("log.csv", CSV + ",,,,,,,,\n", False),
+        ("log.csv", CSV.rstrip() + "\r\n", False),
+    ],
+    ids=range(8),
+)
+def test_only_a_csv_file_that_duckdb_would_misread_is_copied(clean, tmp_path, monkeypatch, name, text, in_place):
+    monkeypatch.setattr("fmpipe.warehouse.sources.text._CHARACTERS_AT_ONCE", 5_000)
+    content = {name: gzip.compress(text.encode()) if name.endswith("GZ") else text}
+    job = job_for(tmp_path, content)
+    with Warehouse.of(job, tmp_path).connect() as db, FileSource(job.events, None).open(db, tmp_path) as raw:
+        assert [part.readable == part.file for part in raw.parts] == [in_place]
+    assert_alike(read(tmp_path, content), clean)

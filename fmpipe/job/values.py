@@ -17,7 +17,7 @@ _SHORT = {"min": "minute", "h": "hour", "d": "day", "w": "week"}
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def fold(name: str) -> str:
