@@ -43,7 +43,7 @@ class DaskWorkerPool(WorkerPool):
     def map(self, name: str, work: Callable[[int], R], shards: int) -> list[R]:
         from distributed import KilledWorker
 
-        shard_task = task(run_shard, name=name, cache_policy=NO_CACHE, persist_result=False)
+        shard_task = task(name=name, cache_policy=NO_CACHE, persist_result=False)(run_shard)
         given = {"work": work, "folder": self.folder}
         futures: list[Any] = [self._runner.submit(shard_task, given | {"shard": shard}) for shard in range(shards)]
         try:

@@ -5,7 +5,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from fmpipe.runtime.garbage import collect_less_often
 from fmpipe.storage.workspace import Workspace
+
+collect_less_often()
 
 
 @pytest.fixture(scope="session", autouse=True)

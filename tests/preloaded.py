@@ -6,8 +6,10 @@ from pathlib import Path
 
 from fmpipe.cli.session import _configure_libraries
 from fmpipe.runtime import telemetry
+from fmpipe.runtime.garbage import collect_less_often
 from fmpipe.storage.workspace import Workspace
 
+collect_less_often()
 telemetry.switch_off()
 _configure_libraries(Workspace(Path("workspace")))
 for name in (

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from fmpipe.cli.app import app
 from fmpipe.models.catalog import CATALOG
 from tests.logs import shop
+from tests.processes import one_server
 
 JOB = """
 name = "shop"
@@ -45,8 +46,10 @@ def test_run_prints_one_json_object_and_the_other_commands_see_its_work(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["job.toml", "log.csv", "workspace"]
 
 
-def test_a_mistake_found_inside_a_flow_is_one_plain_message():
-    done = in_a_process("train", "job.toml", "--set", "target.column=always")
+def test_a_mistake_found_inside_a_flow_is_one_plain_message(workspace, monkeypatch):
+    with one_server(workspace) as prefect:
+        monkeypatch.setenv("PREFECT_API_URL", prefect)
+        done = in_a_process("train", "job.toml", "--set", "target.column=always")
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
     assert "only one class" in done.stderr
 

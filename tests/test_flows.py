@@ -15,7 +15,11 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import fmpipe
+from fmpipe.pipeline.promote import promote
+from fmpipe.pipeline.run import run
+from fmpipe.pipeline.score import score
 from fmpipe.pipeline.status import status
+from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.score_table import day_file, replacing, write_parts
 from fmpipe.storage.workspace import Workspace
@@ -99,11 +103,11 @@ def test_the_report_is_one_page_that_fetches_nothing(ran):
     assert not re.search(r"""(src|href)=["'][^#]""", html)
 
 
-def test_a_first_model_must_beat_the_constant(workspace, tmp_path):
+def test_a_first_model_must_beat_the_constant(space, tmp_path):
     log = LOG.assign(clicked=LOG["clicked"] ^ (LOG["at"] >= "2024-04-10"))
     with pytest.raises(fmpipe.UserError, match="does not beat the constant"):
-        fmpipe.run(job_over(tmp_path, log, {"name": "turned", "features.summaries": False} | GOOD), workspace=workspace)
-    assert registry(workspace, "turned").aliases() == {"challenger": 1}
+        run(job_over(tmp_path, log, {"name": "turned", "features.summaries": False} | GOOD), space)
+    assert Registry(space, "turned").aliases() == {"challenger": 1}
 
 
 def test_as_of_replays_a_past_day(workspace, tmp_path):
@@ -112,15 +116,17 @@ def test_as_of_replays_a_past_day(workspace, tmp_path):
 
 
 PREDICT = """
-import json, sys, mlflow, pandas
+import gc; gc.disable()
+import json, os, sys, mlflow, pandas
 for name, day, folder in json.loads(sys.argv[1]):
     model = mlflow.pyfunc.load_model(f"models:/{name}@champion")
     found = model.predict(pandas.read_parquet(f"{folder}/log.parquet"), params={"date": day} if day else None)
     found.to_pickle(f"{folder}/predicted.pkl")
+os._exit(0)  # a plain exit takes seconds
 """
 
 
-def test_the_pyfunc_model_in_a_fresh_process_gives_the_batch_scores(workspace, tmp_path):
+def test_the_pyfunc_model_in_a_fresh_process_gives_the_batch_scores(space, tmp_path):
     kinds = {
         "classes": ({"target.kind": "multiclass", "target.column": "mood", "model.name": "fm_llama"}, str(DAY)),
         "number": (
@@ -133,13 +139,15 @@ def test_the_pyfunc_model_in_a_fresh_process_gives_the_batch_scores(workspace, t
     }
     written = {}
     for name, (changes, day) in kinds.items():
-        job = job_over(tmp_path / name, shop(messy=False), {"name": name} | changes)
-        fmpipe.train(job, workspace=workspace)
-        fmpipe.promote(job, force=True, reason="a test", workspace=workspace)
-        scored = fmpipe.score(job, day, workspace=workspace)
+        job = job_over(
+            tmp_path / name, shop(messy=False), {"name": name, "features.summaries": name == "classes"} | changes
+        )
+        train(job, space)
+        promote(job, space, forced_because="a test")
+        scored = score(job, space, day and DAY)
         written[name] = pq.ParquetFile(day_file(scored.path, min(scored.dates, default=None))).read()
     requests = json.dumps([(name, day, str(tmp_path / name)) for name, (_, day) in kinds.items()])
-    elsewhere = os.environ | {"MLFLOW_TRACKING_URI": registry(workspace, "any").uri, "TZ": "Pacific/Auckland"}
+    elsewhere = os.environ | {"MLFLOW_TRACKING_URI": Registry(space, "any").uri, "TZ": "Pacific/Auckland"}
     subprocess.run([sys.executable, "-c", PREDICT, requests], cwd=tmp_path, env=elsewhere, check=True)
     for name, table in written.items():
         assert_same(pd.read_pickle(tmp_path / name / "predicted.pkl"), table.to_pandas(maps_as_pydicts="strict"))

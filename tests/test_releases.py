@@ -118,7 +118,18 @@ def test_a_plain_table_scores_the_same(site):
 
 @pytest.mark.parametrize("job", JOBS)
 def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, job):
-    trained = site.run("train", job, "--set", "train.epochs=1", "--set", "train.ensemble=1", "--set", "model.name=lr")
+    trained = site.run(
+        "train",
+        job,
+        "--set",
+        "train.epochs=1",
+        "--set",
+        "train.ensemble=1",
+        "--set",
+        "model.name=lr",
+        "--set",
+        "features.summaries=false",
+    )
     decision, stored = site.run("promote", job, "--set", "promotion.margin=0.99"), site.results[job]["train"]
     assert (decision["challenger"], decision["champion"]) == (trained["version"], 1)
     assert (decision["evidence"]["against_version"], decision["rows"]) == (1, stored["rows"]["test"])

@@ -71,8 +71,8 @@ class Split(Section):
     @property
     def sql_parameters(self) -> dict[str, str | None]:
         """The split's times as text for SQL, which reads them in the job's time zone unless they name one."""
-        moments = {"valid_from": self.valid_from, "test_from": self.test_from}
-        return {name: moment.isoformat() if moment else None for name, moment in moments.items()}
+        times = {"valid_from": self.valid_from, "test_from": self.test_from}
+        return {name: time.isoformat() if time else None for name, time in times.items()}
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

@@ -12,9 +12,9 @@ def schedule_zone(job: Job) -> str:
     return job.schedule.timezone or job.events.timezone
 
 
-def day_of(job: Job, moment: datetime) -> date:
+def day_of(job: Job, time: datetime) -> date:
     """Return the day of a time in `events.timezone`, which defines days whichever zone the schedule is written in."""
-    return moment.astimezone(ZoneInfo(job.events.timezone)).date()
+    return time.astimezone(ZoneInfo(job.events.timezone)).date()
 
 
 def last_scheduled_time(job: Job, now: datetime, grace_seconds: float = 0) -> datetime:

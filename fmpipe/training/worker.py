@@ -12,6 +12,7 @@ from fmpipe.inference.devices import choose_device
 from fmpipe.runtime import progress
 from fmpipe.runtime.child_process import on_parent_exit
 from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.garbage import collect_less_often
 from fmpipe.training.launch import BUNDLE, SPEC, WorkerMessage
 from fmpipe.training.process_group import ProcessGroup
 from fmpipe.training.training_spec import TrainingSpec
@@ -49,6 +50,7 @@ def work(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    collect_less_often()
     on_parent_exit(lambda: os._exit(1))
     try:
         work(meeting := Path(sys.argv[1]))
@@ -56,4 +58,4 @@ if __name__ == "__main__":
         (WorkerMessage(mistake=str(error)) if isinstance(error, UserError) else WorkerMessage(fault=str(error))).send(
             meeting
         )
-        threading.Event().wait()  # for the flow to stop the team, so that torchrun prints no traceback
+        threading.Event().wait()  # until the launcher stops every process, so that torchrun prints no traceback

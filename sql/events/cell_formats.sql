@@ -1,4 +1,4 @@
--- No rows: numbers and times as people write them. A cell's sign is the habit that it proves, such as 'comma' for 12,5.
+-- No rows: numbers and times as people write them. A cell's sign is the format that it proves, such as 'comma' for 12,5.
 -- A cell that could be read in two ways has a sign that begins with '?', and is accepted only if others settle it.
 
 CREATE OR REPLACE MACRO plain_minus(cell) AS replace(cell, chr(8722), '-');
