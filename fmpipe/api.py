@@ -29,7 +29,7 @@ from fmpipe.results import (
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.score_table import check_table, scored_days, table_of
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.sources.finding import find_files
+from fmpipe.warehouse.sources.finding import list_files
 
 JobOrPath = Job | str | Path
 Folder = str | Path | None
@@ -91,7 +91,7 @@ def score(
     """Score a day (default: the newest) or an inclusive range, with `version` (default: the champion)."""
     space, first, last, job = Workspace.at(workspace), parse_day(date), parse_day(until), _job(job)
     check_request(first, last, parse_day(as_of))
-    find_files(job.events.path, "events.path")
+    list_files(job.events.path, "events.path")
     check_table(job, space)
     Registry(space, job.name).resolve(version)
     start_early(space)

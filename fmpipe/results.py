@@ -45,6 +45,8 @@ class TrainResult(Result):
     epochs: float
     seconds: Seconds
     report: Path
+    unchecked: list[str] = []
+    """The features that cannot be checked for leaks: those from `events.tables`, or all in a table without times."""
     warnings: list[str]
 
 
@@ -58,6 +60,7 @@ class PromoteResult(Result):
     """By model: `challenger`, and `champion` or `constant`."""
     evidence: dict[str, Any] = {}
     """The gain in the criterion, its interval and confidence over resampled entities, and the rules applied."""
+    warnings: list[str] = []
 
 
 class ScoreResult(Result):
@@ -95,6 +98,8 @@ class CheckResult(Result):
     rows: Rows
     fields: list[FieldSummary]
     summaries: int
+    unchecked: list[str] = []
+    """The features that cannot be checked for leaks: those from `events.tables`, or all in a table without times."""
     warnings: list[str]
 
 
@@ -114,6 +119,7 @@ class StatusResult(Result):
     due: date
     """The newest day that the schedule should have scored by now."""
     overdue: bool
+    warnings: list[str] = []
 
 
 class MonitorResult(Result):

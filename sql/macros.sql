@@ -51,10 +51,23 @@ CREATE OR REPLACE MACRO random_split(name, valid_share, test_share) AS
         list_transform([test_share, test_share + valid_share, 2], lambda share: md5_number_lower(name) / 2 ** 64 < share),
         true)];
 
--- Multi-valued cells are sets. Text is a list as JSON or Python prints it, or else items between separators.
+-- Multi-valued cells are sets. Text is a list as JSON, Python, NumPy, Spark or PostgreSQL prints it, or else items
+-- between separators. NumPy leaves out the commas, and prints a single item as np.str_('a').
+CREATE OR REPLACE MACRO printed_items(inside) AS
+    CASE WHEN regexp_full_match(inside, '[-+.\de\s]*') THEN regexp_extract_all(inside, '(\S+?)\.?(?:\s|$)', 1)
+         ELSE regexp_extract_all(inside, '''(?:[^''\\]|\\.)*''|"(?:[^"\\]|\\.)*"|[^,\s][^,]*') END;
+
+CREATE OR REPLACE MACRO unquoted(item) AS
+    CASE WHEN item[1] IN ('''', '"') AND item[-1] = item[1] THEN regexp_replace(item[2:-2], '\\([\\''"])', '\1', 'g')
+         WHEN trim(item) NOT IN ('NULL', 'null', 'None', 'nan') THEN item END;
+
 CREATE OR REPLACE MACRO printed_list(cell) AS
-    CASE WHEN trim(cell::VARCHAR) LIKE '[%]'
-         THEN coalesce(try_cast(try_cast(cell::VARCHAR AS JSON) AS VARCHAR[]), try_cast(cell::VARCHAR AS VARCHAR[])) END;
+    CASE WHEN cell::VARCHAR IN ('set()', '()') THEN []
+         WHEN regexp_matches(cell::VARCHAR, '(?s)^\s*(\[.*\]|\{.*\}|\([''"].*\))\s*$') THEN coalesce(
+            try_cast(try_cast(cell::VARCHAR AS JSON) AS VARCHAR[]),
+            list_transform(
+                printed_items(regexp_replace(trim(cell::VARCHAR)[2:-2], 'np\.\w+\((''[^'']*''|"[^"]*"|[^)]*)\)', '\1', 'g')),
+                lambda item: unquoted(item))) END;
 
 CREATE OR REPLACE MACRO split_items(cell) AS regexp_split_to_array(cell::VARCHAR, '[|,;]');
 

@@ -11,6 +11,7 @@ from fmpipe.job import Job
 START, DAYS = pd.Timestamp("2024-03-01"), 50
 DAY = date(2024, 4, 15)
 """A day in the test split."""
+TEST_FROM = date(2024, 4, 10)
 
 ITEMS = pd.DataFrame({"item": list("abcdef"), "price": [1.0, 2.5, 4.0, 9.0, 20.0, 300.0]})
 ITEMS["tags"] = [["x"], ["x", "y"], [], ["z", "y"], ["x", "y", "z"], ["w"]]

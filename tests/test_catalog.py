@@ -1,5 +1,6 @@
 """The contract of every model in the catalog."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import logit
 
 from fmpipe.batches import plans
 from fmpipe.inference.bundle import Bundle
+from fmpipe.inference.bundle_format import FORMAT_VERSION
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG, with_model
 from fmpipe.runtime.errors import UserError
@@ -104,7 +106,7 @@ def test_small_data_gets_an_ensemble_of_three_that_saves_and_loads(tmp_path):
 
 
 def test_a_bundle_of_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "bundle.json").write_text('{"format_version": 2}')
+    (tmp_path / "bundle.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(UserError, match="Upgrade fmpipe"):
         Bundle.load(tmp_path)
 

@@ -134,7 +134,7 @@ def test_numbers_are_read_where_the_marks_are_clear(tmp_path, cells, options, nu
     ],
 )
 def test_a_mark_that_may_be_for_thousands_asks_for_the_key(tmp_path, cells, sep):
-    with pytest.raises(UserError, match=rf"'price' may hold.*'{cells[0]}' in \S+log\.csv. Set events\.decimal"):
+    with pytest.raises(UserError, match=rf"'price' may hold.*'{cells[0]}' in \S+log\.csv, line 2. Set events\.decimal"):
         prices(tmp_path, cells, sep=sep)
 
 
@@ -163,7 +163,7 @@ def test_rows_without_entity_or_time_are_counted_and_named(tmp_path):
     assert found.events == len(LOG) - 3
     assert [warning.split("data with no ")[1] for warning in found.warnings] == [
         "'user', such as the id '0', are set aside, and neither trained on nor scored: 3.",
-        "'at', such as the id '1', are set aside, and neither trained on nor scored: 3.",
+        "'at', such as the id '9', are set aside, and neither trained on nor scored: 1.",
     ]
 
 

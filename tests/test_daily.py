@@ -83,7 +83,7 @@ def test_a_day_before_the_log_is_not_taken_for_an_empty_one(daily, space):
     assert (filled.dates, "2024-03-31 cannot be filled in" in " ".join(filled.warnings)) == ([day(1)], True)
 
 
-def test_data_that_has_not_arrived_is_retried_then_fails_and_an_empty_day_is_written(
+def test_data_that_has_not_arrived_is_retried_then_fails_and_a_marked_empty_day_is_written(
     daily, space, hook, tmp_path, caplog
 ):
     daily(-1)
@@ -91,7 +91,7 @@ def test_data_that_has_not_arrived_is_retried_then_fails_and_an_empty_day_is_wri
         daily(1, LOG[DAYS <= CHANGE], {"schedule.retries": 2, "schedule.retry_seconds": 0.01}, with_prefect=True)
     assert (caplog.text.count("Retry "), [message["kind"] for message in hook.messages]) == (2, ["failure"])
     assert scored_days(space.scores("berlin")) == [day(-1), day(0)]
-    assert daily(1, LOG[day(1) != DAYS]).rows == 0
+    assert daily(1, LOG[day(1) != DAYS], {"output.guards": "warn"}).rows == 0
     marked = {"schedule.marker": tmp_path / "{date}.done"}
     with pytest.raises(NotArrived, match="no marker file"):
         daily(2, LOG[DAYS <= CHANGE], marked)
@@ -163,12 +163,13 @@ def test_a_forecast_needs_the_day_before_and_is_measured_once_its_horizon_is_ove
 
 
 def test_a_shift_raises_one_alert_that_names_its_column_and_starts_one_retraining(daily, space, hook):
-    shifted, changes = LOG.assign(price=LOG["price"] * np.where(day(1) <= DAYS, 8, 1)), {"monitor.retrain": True}
+    shifted = LOG.assign(price=LOG["price"] * np.where(day(1) <= DAYS, 8, 1))
+    changes = {"monitor.retrain": True, "output.guards": "warn"}
     clean, first, again, second = (daily(offset, shifted, changes).monitor for offset in (0, 1, 1, 2))
     assert (clean.alerts, again.alerts) == ([], [])
     assert [alert.split("'")[1] for alert in first.alerts if "'" in alert] == ["price"]
     assert (first.retrain, second.retrain, Registry(space, "berlin").challenger()) == (True, False, 2)
-    assert "drift of 'price'" in hook.messages[0]["text"]
+    assert "drift of 'price'" in hook.messages[1]["text"]
     assert "<h2>Input drift</h2>" in first.report.read_text()
     assert len(Registry(space, "berlin").client.get_metric_history(first.run_id, "drift.price")) >= 3
 

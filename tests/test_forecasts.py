@@ -20,7 +20,8 @@ def labels(prepared):
 
 
 def horizon(query):
-    return LOG[(LOG["user"] == query.user) & LOG["at"].between(query.cutoff, query.cutoff + timedelta(3), "left")]
+    known = LOG[LOG["known"] < {"train": VALID, "valid": TEST}.get(query.split, pd.Timestamp.max)]
+    return known[(known["user"] == query.user) & known["at"].between(query.cutoff, query.cutoff + timedelta(3), "left")]
 
 
 def active(cutoff):
@@ -58,7 +59,7 @@ def test_a_null_aggregate_is_filled_with_a_warning_or_skipped(tmp_path):
     found = labels(filled)
     assert found["label"].tolist() == pytest.approx([horizon(query)["price"].sum() for query in found.itertuples()])
     assert f"null for {(found['label'] == 0).sum()} horizons" in filled.dataset.warnings[0]
-    assert (len(labels(skipped)), skipped.dataset.warnings) == ((found["label"] > 0).sum(), [])
+    assert (len(labels(skipped)), skipped.dataset.warnings) == ((found["label"] > 0).sum(), filled.dataset.warnings[1:])
 
 
 def test_the_next_category_has_a_class_for_no_event(tmp_path):

@@ -34,5 +34,5 @@ def test_a_day_needs_a_part_of_a_long_log_and_scores_as_from_all_of_it(tmp_path,
     prints, same_prints = (day_fingerprints(scorer.warehouse, scorer.kind, [DAY]) for scorer in scorers)
     assert whole.events == long_log(seed)["id"].nunique()
     assert part.events < 0.6 * whole.events
-    counts = {name: getattr(whole, name) for name in ("events", "pending", "entities", "fingerprint")}
+    counts = {name: getattr(whole, name) for name in ("events", "pending", "entities", "fingerprint", "activity")}
     assert (replace(part, **counts), same_prints) == (whole, prints)

@@ -115,3 +115,22 @@ def test_training_ignores_row_order_and_everything_from_the_test_split_on(tmp_pa
     assert ours.manifest == theirs.manifest
     for name, weight in ours.predictor.network.state_dict().items():
         assert weight.equal(theirs.predictor.network.state_dict()[name]), name
+
+
+def test_a_query_has_its_fields_as_they_first_arrived_and_its_latest_label(tmp_path):
+    log = shop(messy=False)
+    rewritten = log.assign(price=np.where(log["clicked"], 0.0, 999.0))
+    prepared = prepare(job_over(tmp_path, pd.concat([pending(log), rewritten]), {"features.summaries": False}))
+    found = prepared.table("SELECT id::INT AS id, field_1, label FROM queries").merge(log, on="id")
+    assert len(found) > 1_500
+    assert (found["field_1"] == found["price"]).all()
+    assert ((found["label"] == "true") == found["clicked"]).all()
+
+
+def test_an_event_reported_after_the_next_split_began_changes_no_earlier_label(tmp_path):
+    log = shop(messy=False).assign(known=lambda log: log["at"])
+    late = log[log["at"] < "2024-04-10"].assign(id=lambda log: -1 - log["id"], clicked=True, known=MIDNIGHT)
+    clean, found = (prepare(job_over(tmp_path, rows, FORECAST)) for rows in (log, pd.concat([log, late])))
+    labels = "SELECT entity, day, label FROM queries WHERE split <> 'test' ORDER BY ALL"
+    assert_same(found.table(labels), clean.table(labels))
+    assert ("target.label_delay" in " ".join(found.dataset.warnings), clean.dataset.warnings) == (True, [])

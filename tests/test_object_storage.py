@@ -166,8 +166,8 @@ def test_a_path_means_the_same_files_as_on_disk(folder, tmp_path):
         (tmp_path / name).touch()
     put(folder, dict.fromkeys([*names, "a 1/", "none/"], b""))
     for path in ["day-9.csv", "day-*", "*", "**/*.csv", "a [1]", "a [1]/*.csv", "a [0-9]", "a 1", "*/*/z.csv", "_tmp"]:
-        local = [file.relative_to(tmp_path).as_posix() for file in find_files(tmp_path / path, "key")]
-        assert find_files(folder / path, "key") == [folder / name for name in local], path
+        local = [file.relative_to(tmp_path).as_posix() for file in find_files(tmp_path / path, "key").data]
+        assert find_files(folder / path, "key").data == [folder / name for name in local], path
     for path, message in {"day": "no data", "none": "no data", "x*": "no data", "day-1.csv.bak": "the format"}.items():
         with pytest.raises(UserError, match=message):
             find_files(folder / path, "key")

@@ -78,7 +78,9 @@ def test_status_and_check_say_what_the_release_said(site, job):
     status, stored = site.run("status", job, workspace="original"), site.results[job]
     for key in ("champion", "last_scored", "gaps"):
         assert status[key] == stored["status"][key]
-    assert site.run("check", job, workspace="original").items() >= stored["check"].items()
+    checked = site.run("check", job, workspace="original")
+    assert len(checked["warnings"]) >= len(stored["check"]["warnings"])  # a later release may warn of more
+    assert checked.items() >= (stored["check"] | {"warnings": checked["warnings"]}).items()
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -1,6 +1,7 @@
 """A trained model as a folder: `bundle.json`, `weights.safetensors` and `profile.json`. Nothing in it is pickled."""
 
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,6 +36,10 @@ class Manifest(BaseModel):
     members: int = 1
     train: Train
     best_epoch: float = 0.0
+    log_start: date | None = None
+    """The first day of the log that it was trained on."""
+    window_days: float = 0.0
+    """About how many days an entity took to fill its window, or 0 if the network reads no history."""
     refit_of: int | None = None
     """The version that passed the gate, if this is that model trained again on all labels."""
 

@@ -2,16 +2,19 @@
 
 import codecs
 from collections import Counter
+from datetime import date
 from itertools import chain
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from fmpipe.job.values import Columns, LocalPath, Section, Zone, fold
+from fmpipe.job.values import Columns, Day, LocalPath, Section, Zone, fold
 from fmpipe.runtime.errors import suggest
 from fmpipe.storage.locations import Location
 
 MOST_FEATURES = 1_000
+
+Format = Literal["parquet", "csv", "jsonl"]
 
 
 class Events(Section):
@@ -30,6 +33,32 @@ class Events(Section):
     delimiter: str | None = Field(default=None, min_length=1, max_length=4)
     decimal: Literal[".", ","] | None = None
     skip_rows: NonNegativeInt | None = None
+    format: Format | None = None
+    quote: str | None = Field(default=None, max_length=1)
+    escape: str | None = Field(default=None, max_length=1)
+    null: Columns = []
+    rename: dict[str, str] = {}
+    max_bad_rows: NonNegativeInt = 0
+    outages: list[tuple[Day, Day]] = []
+
+    def in_outage(self, day: date) -> bool:
+        return any(first <= day <= last for first, last in self.outages)
+
+    @field_validator("outages", mode="before")
+    @classmethod
+    def _pairs(cls, outages: object) -> object:
+        if not isinstance(outages, list) or not all(
+            isinstance(pair, list | tuple) and len(pair) == 2 for pair in outages
+        ):
+            raise ValueError("write pairs of a first and a last day, such as [[2025-02-03, 2025-02-23]]")
+        return outages
+
+    @field_validator("outages")
+    @classmethod
+    def _in_order(cls, outages: list[tuple[date, date]]) -> list[tuple[date, date]]:
+        if pair := next((pair for pair in outages if pair[0] > pair[1]), None):
+            raise ValueError(f"{pair[0]} is after {pair[1]}. Give the first day first")
+        return outages
 
     @field_validator("encoding")
     @classmethod

@@ -10,6 +10,10 @@ from fmpipe.job.reading import read_text
 from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
+DIALECT_KEYS = ("format", "quote", "escape", "null", "rename", "max_bad_rows")
+TODAYS_KEYS = ("path", "encoding", "delimiter", "decimal", "skip_rows", *DIALECT_KEYS, "outages")
+"""The keys of `[events]` that describe today's files, so that a stored model takes them from the job file."""
+
 
 class CellFormats(Section):
     """How the training data was written. Later data may show less of it, but may not contradict it."""
@@ -34,6 +38,8 @@ class DataSpec(Section):
     output: Output = Output()
     cell_formats: CellFormats | None = Field(default=None, validation_alias="habits", serialization_alias="habits")
     """None until the data has been read."""
+    first_revision: bool = False
+    """Whether a query has the fields of its event's first revision. Models of format 1 have those of the latest."""
     scoring: bool = False
     """Scoring does not read the columns that only training needs, so the data need not have them."""
 
@@ -51,12 +57,13 @@ class DataSpec(Section):
             window=job.model.window,
             candidates=job.candidates,
             output=job.output,
+            first_revision=True,
         )
 
     def reading(self, job: Job) -> Self:
         """Return this spec with the file locations, candidates and output that `job` has today."""
         today = job.events
-        storage = {key: getattr(today, key) for key in ("path", "encoding", "delimiter", "decimal", "skip_rows")}
+        storage = {key: getattr(today, key) for key in TODAYS_KEYS}
         storage["tables"] = self.events.tables | today.tables
         storage["time_format"] = today.time_format or self.events.time_format
         events = self.events.model_copy(update=storage)

@@ -101,6 +101,7 @@ class Candidates(Section):
 class Output(Section):
     path: Location | None = None
     reasons: NonNegativeInt = 0
+    guards: Literal["hold", "warn"] = "hold"
     min_rows: NonNegativeInt = 0
     max_rows: PositiveInt | None = None
     max_null_rise: float = Field(default=0.5, ge=0, le=1)

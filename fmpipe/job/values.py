@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import zoneinfo
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -70,5 +70,6 @@ Kind = Literal["binary", "multiclass", "regression"]
 Columns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 LocalPath = Annotated[Path, AfterValidator(_local)]
 Instant = Annotated[datetime, BeforeValidator(_iso_date)]
+Day = Annotated[date, BeforeValidator(_iso_date)]
 Delay = Annotated[str, BeforeValidator(_duration)]
 Duration = Annotated[Delay, AfterValidator(_lasting)]

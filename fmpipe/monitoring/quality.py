@@ -23,14 +23,13 @@ def measure_quality(
 ) -> dict[date, list[Measurement]]:
     """Measure each day's published scores against the labels that are known by now.
 
-    Days that were scored for another target are skipped, and so are ranked candidates: most were never shown.
+    Ranked candidates are skipped, since most were never shown.
     """
-    target, key_columns = kind.spec.target.model_dump_json(exclude_defaults=True), kind.key_columns
+    key_columns = kind.key_columns
     keys = {
         day: pq.ParquetFile(file).read(key_columns)
         for day, file in day_files.items()
-        if read_metadata(file).get("target") == target
-        and pq.read_schema(file).names[: len(key_columns) + 1] == [*key_columns, "score"]
+        if pq.read_schema(file).names[: len(key_columns) + 1] == [*key_columns, "score"]
     }
     if not keys:
         return {}

@@ -3,6 +3,7 @@
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import notices
+from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.prepare import prepare
 from fmpipe.results import CheckResult, FieldSummary
 from fmpipe.runtime import progress
@@ -46,5 +47,6 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
         rows=dataset.rows,
         fields=[FieldSummary.model_validate(field, from_attributes=True) for field in dataset.encoding.fields],
         summaries=sum(summary.width for summary in summaries),
-        warnings=notices(job.model) + dataset.warnings,
+        unchecked=dataset.unchecked,
+        warnings=notices(job.model) + dataset.warnings + save_bad_rows(log, workspace, job.name),
     )

@@ -9,7 +9,7 @@ from fmpipe.job import Job
 from fmpipe.models.catalog import CATALOG, with_model
 from fmpipe.objectives.catalog import OBJECTIVES
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
-from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, training_run
+from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, leak_suspects, training_run
 from fmpipe.registry.tracking import Run
 from fmpipe.reports import views
 from fmpipe.results import CompareResult, LeaderboardRow, SplitMetrics
@@ -46,9 +46,10 @@ def compare(
             criterion = OBJECTIVES[job.target.kind].criterion
             rows.sort(key=lambda row: selection_loss(row.metrics.valid, job.train, criterion))
             run = Run(parent.registry, rows[0].run_id)
-            _, version, _ = evaluate_and_register(
+            evaluation, version, _ = evaluate_and_register(
                 fitted[rows[0].model], dataset, job.train.device, run, scratch, runner
             )
+            warnings = warnings + runner.warn(leak_suspects(dataset, evaluation))
             parent.log_json("leaderboard.json", {row.model: row.model_dump() for row in rows})
         for each in fitted.values():
             cache.discard(each.checkpoints)

@@ -1,9 +1,13 @@
 """Measuring the drift and quality of the scored days, and recording them in a table, MLflow, a report and alerts."""
 
+from collections import defaultdict
 from datetime import date, timedelta
+from pathlib import Path
 
+from fmpipe.evaluation.drift_baseline import Measurement
 from fmpipe.inference.bundle import read_manifest
-from fmpipe.job import Job, Split
+from fmpipe.job import Job, Split, Target
+from fmpipe.job.days import listed
 from fmpipe.job.values import seconds
 from fmpipe.monitoring.monitoring_table import (
     RETRAINED,
@@ -23,9 +27,9 @@ from fmpipe.registry.tracking import log_monitoring
 from fmpipe.reports.monitoring import monitoring_report
 from fmpipe.results import MonitorResult
 from fmpipe.runtime import progress
-from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
-from fmpipe.scoring.score_table import day_file, scored_days, table_of
+from fmpipe.scoring.score_table import day_file, read_metadata, scored_days, table_of
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
@@ -72,31 +76,56 @@ def monitor(job: Job, workspace: Workspace, as_of: date | None = None, runner: R
 def _measure_days(
     job: Job, registry: Registry, known: set[date], as_of: date | None, runner: Runner
 ) -> tuple[list[Entry], list[str]]:
-    """Measure the days that are new, still open, or scored again since the last run, by the champion's target."""
+    """Measure the days that are new, still open, or scored again since the last run."""
     table, own_file = table_of(job, registry.workspace), registry.workspace.monitoring_table(job.name)
     days = [day for day in scored_days(table) if not as_of or day <= as_of]
-    with registry.workspace.scratch() as scratch, progress.stage("Monitoring"):
-        manifest = read_manifest(runner.step("fetch-model", registry.download, registry.resolve(None), scratch))
-        kind, target = kind_of(manifest.spec.reading(job)).with_spec(split=Split()), manifest.spec.target
+    metadata = dict(zip(days, files.map_in_threads(lambda day: read_metadata(day_file(table, day)), days), strict=True))
+
+    def is_due(day: date) -> bool:
+        target = Target.model_validate_json(metadata[day]["target"])
         wait = timedelta(OPEN_DAYS, seconds(target.horizon or "0 days") + seconds(target.label_delay))
-        days = [
-            day
-            for day in days
-            if day not in known
+        return (
+            day not in known
             or day >= days[-1] - wait
             or files.modified(day_file(table, day)) > files.modified(own_file)
-        ]
-        local = files.map_in_threads(lambda day: files.local_file(day_file(table, day), day_file(scratch, day)), days)
-        warehouse, day_files = Warehouse.of(job, scratch, kind.spec), dict(zip(days, local, strict=True))
-        try:
-            runner.step("load-events", load_events, warehouse, kind, as_of, NeededRows(min(days, default=None)))
-            quality, warnings = measure_quality(warehouse, kind, manifest.objective, day_files), []
-        except UserError as error:  # the data that is scored may lack columns that labels are made from
-            quality, warnings = {}, [f"Realised quality was not measured: {error}"]
-        entries = [
-            entry for day in days for entry in entries_of(day_files[day], day, quality.get(day, []), job.monitor)
-        ]
+        )
+
+    by_target, entries, warnings = defaultdict[str, list[date]](list), [], []
+    for day in filter(is_due, days):
+        by_target[metadata[day]["target"]].append(day)
+    with progress.stage("Monitoring"):
+        for own_days in by_target.values():
+            with registry.workspace.scratch() as scratch:
+                day_files = {day: files.local_file(day_file(table, day), day_file(scratch, day)) for day in own_days}
+                version = int(metadata[own_days[-1]]["model"].rpartition("/")[2])
+                try:
+                    quality = _quality(job, registry, version, day_files, scratch, as_of, runner)
+                except (UserError, Damaged) as error:  # the scored data may lack columns that labels are made from
+                    quality = {}
+                    warnings.append(f"Realised quality was not measured for {listed(own_days)}: {error}")
+                entries += [
+                    entry
+                    for day, file in day_files.items()
+                    for entry in entries_of(file, day, quality.get(day, []), job.monitor)
+                ]
     return entries, warnings
+
+
+def _quality(
+    job: Job,
+    registry: Registry,
+    version: int,
+    day_files: dict[date, Path],
+    scratch: Path,
+    as_of: date | None,
+    runner: Runner,
+) -> dict[date, list[Measurement]]:
+    """Measure days that were scored for one target, with the labels that `version`, which scored the last, defines."""
+    manifest = read_manifest(runner.step("fetch-model", registry.download, registry.resolve(version), scratch))
+    kind = kind_of(manifest.spec.reading(job)).with_spec(split=Split())
+    warehouse = Warehouse.of(job, scratch, kind.spec)
+    runner.step("load-events", load_events, warehouse, kind, as_of, NeededRows(min(day_files)))
+    return measure_quality(warehouse, kind, manifest.objective, day_files)
 
 
 def _should_retrain(job: Job, alerts: list[Entry], entries: list[Entry]) -> bool:

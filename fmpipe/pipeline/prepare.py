@@ -16,6 +16,8 @@ from fmpipe.batches.encoding import Encoding
 from fmpipe.evaluation.leaks import leak_warnings
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.pipeline.bad_rows import save_bad_rows
+from fmpipe.pipeline.unchecked import unchecked_features, unchecked_warnings
 from fmpipe.results import Rows
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
@@ -23,6 +25,7 @@ from fmpipe.storage import cache, durable
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.loading import EventLog, load_events
+from fmpipe.warehouse.events.log_days import gap_warnings
 from fmpipe.warehouse.features.encoder import write_arrays
 from fmpipe.warehouse.features.vocabulary import fit_encoding
 from fmpipe.warehouse.queries.building import Splits, build_training_queries
@@ -62,6 +65,10 @@ class Dataset:
         return Arrays.open(self.arrays_folder)
 
     @property
+    def unchecked(self) -> list[str]:
+        return unchecked_features(kind_of(self.spec), self.log)
+
+    @property
     def facts(self) -> dict[str, Any]:
         """What an MLflow run records about the data."""
         read = {"fingerprint": self.log.fingerprint, "events": self.log.events, "as_of": self.as_of}
@@ -93,7 +100,8 @@ def prepare(
     if not (folder / _RECORD).exists():
         _build(warehouse, kind, refit, folder, runner)
     record = _Record.model_validate_json((folder / _RECORD).read_bytes())
-    warnings = _spec_warnings(kind) + log.warnings + record.splits.warnings + record.leaks
+    warnings = _spec_warnings(kind) + log.warnings + gap_warnings(log.rows_by_day, spec.events)
+    warnings += record.splits.warnings + record.leaks + unchecked_warnings(kind, log)
     return Dataset(
         folder,
         kind.with_spec(split=record.splits.split).spec,
@@ -119,7 +127,7 @@ def cached_dataset(
         with open_warehouse(job, scratch / "warehouse", spec, runner) as warehouse:
             dataset = prepare(warehouse, spec, as_of, refit=bool(refit), cache_folder=folder, runner=runner)
         shutil.rmtree(warehouse.folder)
-        yield dataset, scratch
+        yield replace(dataset, warnings=dataset.warnings + save_bad_rows(dataset.log, workspace, job.name)), scratch
         if refit:
             cache.discard(dataset.folder)
 

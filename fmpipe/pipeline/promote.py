@@ -11,13 +11,15 @@ from fmpipe.evaluation.evaluate import baseline_of_refit
 from fmpipe.inference.bundle import Bundle, read_manifest
 from fmpipe.job import Job, Split
 from fmpipe.pipeline.fit import refit
+from fmpipe.pipeline.notifications import notify
 from fmpipe.pipeline.prepare import cached_dataset, open_warehouse
+from fmpipe.pipeline.questions import differences, stored_spec
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.registry.tracking import tracked
 from fmpipe.results import PromoteResult
 from fmpipe.runtime import progress
-from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
@@ -69,9 +71,10 @@ def promote(
         if registry.aliases().get(CHAMPION) != champion:
             verdict = replace(verdict, better=False, reason="@champion was moved meanwhile. Promote again.")
         facts = asdict(verdict)
-        champion = winner if facts.pop("better") else registry.aliases().get(CHAMPION)
+        before, champion = champion, winner if facts.pop("better") else registry.aliases().get(CHAMPION)
         result = PromoteResult(promoted=verdict.better, champion=champion, challenger=challenger, **facts)
-        return runner.step("record-decision", champion_history.record_decision, registry, result)
+        runner.step("record-decision", champion_history.record_decision, registry, result)
+        return _alert_if_question_changed(job, registry, before, result, runner)
 
 
 def rollback(
@@ -79,7 +82,9 @@ def rollback(
 ) -> PromoteResult:
     """Make an earlier champion the champion again."""
     with workspace.lock(f"promotion-{job.name}"):
-        return runner.step("roll-back", champion_history.roll_back, Registry(workspace, job.name), steps, reason)
+        before = (registry := Registry(workspace, job.name)).aliases().get(CHAMPION)
+        result = runner.step("roll-back", champion_history.roll_back, registry, steps, reason)
+        return _alert_if_question_changed(job, registry, before, result, runner)
 
 
 def judge(
@@ -121,6 +126,26 @@ def judge(
     if not same_labels:
         return gate.incomparable("the two models' SQL gives the same rows different labels")
     return compare(gate.ComparedModel(ours, our_arrays, our_rows), gate.ComparedModel(theirs, their_arrays, their_rows))
+
+
+def _alert_if_question_changed(
+    job: Job, registry: Registry, before: int | None, result: PromoteResult, runner: Runner
+) -> PromoteResult:
+    """Tell the table's readers if the new champion's scores mean something else than those before."""
+    if not (result.promoted and before and result.champion):
+        return result
+    try:
+        changes = differences(stored_spec(registry, before), stored_spec(registry, result.champion))
+    except Damaged:  # replacing a damaged champion must work
+        return result
+    if not changes:
+        return result
+    warning = (
+        f"The new champion, version {result.champion}, answers another question than version {before}: {changes} now. "
+        "Scores from now on cannot be compared with earlier ones."
+    )
+    notify(job, runner, "alert", "the question has changed", [warning])
+    return result.model_copy(update={"warnings": runner.warn([warning])})
 
 
 def _refit(job: Job, registry: Registry, version: int, original: Path, as_of: date | None, runner: Runner) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from fmpipe.job import Job
+from fmpipe.pipeline.holds import Held
 from fmpipe.pipeline.notifications import notify
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.faults import explain_faults
@@ -24,5 +25,6 @@ def with_retries(job: Job, runner: Runner, name: str, work: Callable[[], R]) -> 
     try:
         return runner.retrying(name, explain_faults()(work), delays, final=(UserError, Damaged))
     except Exception as error:
-        notify(job, runner, "failure", f"{name} failed", [str(error) or repr(error)])
+        kind, subject = ("alert", "a day is held") if isinstance(error, Held) else ("failure", f"{name} failed")
+        notify(job, runner, kind, subject, [str(error) or repr(error)])
         raise

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
+from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.prepare import open_warehouse
-from fmpipe.registry.store import Registry
+from fmpipe.pipeline.questions import name_of, question_warnings
+from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.results import ScoreResult
+from fmpipe.runtime.errors import MissingColumn
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, stale_warnings
 from fmpipe.scoring.publishing import publish_days
@@ -29,26 +34,42 @@ def score(
 ) -> ScoreResult:
     """Score the days from `first` to `last` with `version`; by default the newest day, with the champion."""
     registry = Registry(workspace, job.name)
-    with open_scorer(job, registry, registry.resolve(version), first, as_of, runner) as scorer:
+    chosen = registry.resolve(version)
+    with _fetched_scorer(job, registry, chosen, first, as_of, runner) as scorer:
         kind = scorer.kind
         check_dated(kind, first)
         first = first or (as_of if kind.days_ahead else None)
         days = days_to_score(first, last, kind, scorer.log) if kind.has_days else []
         scored = publish(job, scorer, days, table_of(job, workspace))
-    warnings = scored.warnings + ([] if version else score_in_shadow(job, registry, scored, as_of, runner))
+    warnings = scored.warnings + scorer.doubt_warnings(days)
+    warnings += [] if version else score_in_shadow(job, registry, scored, as_of, runner)
     return scored.model_copy(update={"warnings": runner.warn(warnings)})
+
+
+def fetch_bundle(job: Job, registry: Registry, version: int, folder: Path, runner: Runner) -> Bundle:
+    return Bundle.load(runner.step("fetch-model", registry.download, version, folder), job.train.scoring_device)
 
 
 @contextmanager
 def open_scorer(
-    job: Job, registry: Registry, version: int, first: date | None, as_of: date | None, runner: Runner
+    job: Job, workspace: Workspace, bundle: Bundle, version: int, first: date | None, as_of: date | None, runner: Runner
 ) -> Iterator[Scorer]:
-    """Fetch a version, and load the job's events for the days from `first` on, or by default for the newest day."""
-    with registry.workspace.scratch() as scratch:
-        bundle = Bundle.load(runner.step("fetch-model", registry.download, version, scratch), job.train.scoring_device)
-        spec = bundle.manifest.spec.reading(job)
-        with open_warehouse(job, scratch, spec, runner) as warehouse:
-            yield load_scorer(bundle, version, spec, warehouse, first, as_of, runner=runner)
+    """Load the job's events as the model reads them, for the days from `first` on, or by default for the newest."""
+    spec = bundle.manifest.spec.reading(job)
+    with workspace.scratch() as scratch, open_warehouse(job, scratch, spec, runner) as warehouse:
+        is_champion = Registry(workspace, job.name).aliases().get(CHAMPION) == version
+        try:
+            scorer = load_scorer(bundle, version, spec, warehouse, first, as_of, runner=runner)
+        except MissingColumn as error:
+            raise MissingColumn(
+                f"{name_of(version, is_champion)} needs the column '{error.column}': a model reads what it was trained "
+                "on, whatever the job file says today. If the column was renamed, set events.rename = "
+                f'{{ NEW_NAME = "{error.column}" }}. {error}',
+                error.column,
+            ) from None
+        warnings = question_warnings(job, spec, version, is_champion) + scorer.log.warnings
+        warnings += save_bad_rows(scorer.log, workspace, job.name)
+        yield replace(scorer, log=replace(scorer.log, warnings=warnings))
 
 
 def publish(job: Job, scorer: Scorer, days: list[date], table: Location) -> ScoreResult:
@@ -65,8 +86,18 @@ def score_in_shadow(job: Job, registry: Registry, scored: ScoreResult, as_of: da
     if not (job.promotion.shadow and (scored.dates or scored.rows) and (version := registry.distinct_challenger())):
         return []
     try:
-        with open_scorer(job, registry, version, min(scored.dates, default=None), as_of, runner) as scorer:
+        with _fetched_scorer(job, registry, version, min(scored.dates, default=None), as_of, runner) as scorer:
             publish(job, scorer, scored.dates, registry.workspace.shadow(job.name))
     except Exception as error:
         return [f"Shadow scoring with version {version} failed: {error}"]
     return []
+
+
+@contextmanager
+def _fetched_scorer(
+    job: Job, registry: Registry, version: int, first: date | None, as_of: date | None, runner: Runner
+) -> Iterator[Scorer]:
+    with registry.workspace.scratch() as scratch:
+        bundle = fetch_bundle(job, registry, version, scratch, runner)
+        with open_scorer(job, registry.workspace, bundle, version, first, as_of, runner) as scorer:
+            yield scorer

@@ -14,14 +14,17 @@ from fmpipe.job import Job
 from fmpipe.models.catalog import notices
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
+from fmpipe.pipeline.unchecked import importance_warnings
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
+from fmpipe.reports import views
 from fmpipe.reports.model import model_report
 from fmpipe.results import Seconds, TrainResult
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
 from fmpipe.training.loop import ValidationPoint
+from fmpipe.warehouse.queries.kinds import kind_of
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
     warnings += runner.warn(
         ["Training resumed from the last checkpoint of a run that did not finish."] * fitted.resumed
     )
+    warnings += runner.warn(leak_suspects(dataset, evaluation))
     return TrainResult(
         version=version,
         model=job.model.name,
@@ -57,6 +61,7 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
         epochs=round(fitted.epochs, 2),
         seconds=Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began),
         report=report,
+        unchecked=dataset.unchecked,
         warnings=warnings,
     )
 
@@ -97,6 +102,11 @@ def evaluate_and_register(
     return evaluation, version, runner.step("write-report", _write_report, fitted, evaluation, dataset, run, version)
 
 
+def leak_suspects(dataset: Dataset, evaluation: Evaluation) -> list[str]:
+    """Return a warning if the model depends much on a feature that cannot be checked for leaks."""
+    return importance_warnings(kind_of(dataset.spec), dataset.log, evaluation.drift.importance)
+
+
 def _evaluate(fitted: Fitted, dataset: Dataset, device: str, run: Run) -> Evaluation:
     """The model is read back from disk, so that the metrics are those of what gets registered."""
     evaluation = evaluate(Bundle.load(fitted.bundle, device), dataset.arrays)
@@ -109,7 +119,9 @@ def _evaluate(fitted: Fitted, dataset: Dataset, device: str, run: Run) -> Evalua
 def _write_report(fitted: Fitted, evaluation: Evaluation, dataset: Dataset, run: Run, version: int) -> Path:
     manifest, arrays, registry = read_manifest(fitted.bundle), dataset.arrays, run.registry
     title, labels = f"{registry.name}, version {version}: {manifest.model}", arrays.label[arrays.rows("test")]
-    html = model_report(title, manifest.objective, manifest.encoding.classes, fitted.points, evaluation, labels)
+    warnings = dataset.warnings + leak_suspects(dataset, evaluation)
+    notes = [*views.unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
+    html = model_report(title, manifest.objective, manifest.encoding.classes, fitted.points, evaluation, labels, notes)
     run.log_report(html)
     file = registry.workspace.report(registry.name, f"version-{version}")
     file.write_text(html, encoding="utf-8")

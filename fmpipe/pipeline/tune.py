@@ -11,6 +11,7 @@ from functools import partial
 import tomlkit
 
 from fmpipe.job import Job
+from fmpipe.job.data_spec import DIALECT_KEYS
 from fmpipe.models.catalog import notices, settings_for
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
@@ -75,6 +76,7 @@ def _fit_trial(
 
 def _study_name(job: Job, dataset: Dataset) -> str:
     """Hash the data, the features and the starting settings: trials can be compared only if all three are the same."""
-    spec = dataset.spec.model_dump(exclude={"events": {"path", "sql", "tables"}, "output": True})
+    left_out = {"path", "sql", "tables", *DIALECT_KEYS, *([] if dataset.spec.events.outages else ["outages"])}
+    spec = dataset.spec.model_dump(exclude={"events": left_out, "output": True, "first_revision": True})
     same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train]
     return f"{job.model.name}-{hashlib.sha256(str(same).encode()).hexdigest()[:16]}"

@@ -1,5 +1,6 @@
 """Scoring a pandas frame with a registered version."""
 
+import warnings
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,16 @@ class FrameScorer:
         day = params.get("date")
         day = day.date() if isinstance(day, datetime) else day
         spec = self._spec(day, params.get("candidates"))
-        source = FrameSource(pa.Table.from_pandas(events, preserve_index=False))
+        source = FrameSource(pa.Table.from_pandas(events, preserve_index=False), {} if spec.sql else spec.events.rename)
         with scratch_in() as folder:
             scorer = load_scorer(
                 self.bundle, self.version, spec, Warehouse(folder, spec.events.timezone), day, source=source
             )
             if not scorer.kind.is_event:  # such queries exist only for a day
                 day = day or scorer.kind.newest_day(scorer.log.last_day, scorer.log.last_known_day)
+            judged = [day or scorer.log.last_day] * scorer.kind.has_days
+            for warning in scorer.log.warnings + scorer.doubt_warnings(judged):
+                warnings.warn(warning, stacklevel=2)
             return scorer.table(day).to_pandas(maps_as_pydicts="strict")
 
     def _spec(self, day: date | None, path: str | None) -> DataSpec:

@@ -34,7 +34,11 @@ class Run:
         """Log every setting of the job, defaults included, and `facts` about its data."""
         settings = job.model_dump(mode="json", exclude_none=True, exclude={"schedule", "promotion", "monitor"})
         settings["model"] = {"name": job.model.name, "window": job.model.window, **settings_for(job.model).model_dump()}
-        for section, key in [("events", "tables"), ("features", "groups")]:  # users' names are no parameter names
+        for section, key in [
+            ("events", "tables"),
+            ("events", "rename"),
+            ("features", "groups"),
+        ]:  # users' names are no parameter names
             settings[section][key] = str(settings[section][key])
         params = [Param(key, str(value)) for key, value in _flatten({**settings, **facts}).items()]
         self.registry.client.log_batch(self.id, params=params)

@@ -26,6 +26,7 @@ def model_report(
     points: list[ValidationPoint],
     found: Evaluation,
     labels: Floats,
+    notes: list[str],
 ) -> str:
     predictions = found.test_predictions
     series: Series = {"": (predictions[:, 0], labels)}
@@ -59,7 +60,7 @@ def model_report(
             partial(_importance, found),
         ),
     ]
-    return page(title, [metric_grid(found.metrics, found.baseline)], charts)
+    return page(title, [metric_grid(found.metrics, found.baseline), *notes], charts)
 
 
 def _curves(points: list[ValidationPoint], objective: Objective, axes: Axes) -> None:

@@ -65,8 +65,12 @@ def leaderboard(standings: list[LeaderboardRow]) -> Grid:
     return grid(["model", *map(" ".join, columns), "parameters", "training s", "scored/s"], map(line, standings))
 
 
+def unchecked_lines(features: list[str]) -> list[str]:
+    return [f"Not checked for leaks, since their times are unknown: {', '.join(features)}."] * bool(features)
+
+
 def warnings(result: Result) -> list[str]:
-    parts = [result.train, result.score] if isinstance(result, RunResult) else [result]
+    parts = [result.train, result.promote, result.score] if isinstance(result, RunResult) else [result]
     return list(dict.fromkeys(warning for part in parts for warning in getattr(part, "warnings", [])))
 
 
@@ -82,6 +86,7 @@ def _(result: TrainResult) -> list[Part]:
         _rows(result.rows),
         metric_grid(result.metrics, result.baseline),
         "Most important: " + ", ".join(list(result.importance)[:5]) + ".",
+        *unchecked_lines(result.unchecked),
         f"Report: {result.report}",
     ]
 
@@ -114,6 +119,7 @@ def _(result: CheckResult) -> list[Part]:
         grid(["field", "encoding", "size", "seen in"], fields),
         *([f"Each query also has {result.summaries} summaries of earlier events."] if result.summaries else []),
         *([f"Valid begins at {result.valid_from} and test at {result.test_from}."] if result.valid_from else []),
+        *unchecked_lines(result.unchecked),
         _rows(result.rows),
     ]
 

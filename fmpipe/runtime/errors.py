@@ -16,6 +16,22 @@ class Damaged(Fault):
     """A stored model or table is not as it was written. Trying again will not help."""
 
 
+class IncompleteFile(UserError):
+    """A data file is empty or cut off, as it is while it is still being written."""
+
+    def __init__(self, message: str, file: object = None) -> None:
+        super().__init__(message)
+        self.file = file
+
+
+class MissingColumn(UserError):
+    """The data lacks a column that a job or a model reads."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known name nearest to `word`, or lists them all when none is close."""
     names = {name.casefold(): name for name in known}

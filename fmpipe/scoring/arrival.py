@@ -1,17 +1,21 @@
 """Which days a daily run must score, and whether their data has arrived."""
 
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from fmpipe.job import Schedule
 from fmpipe.job.days import every_day, listed
 from fmpipe.job.values import DAY, seconds
-from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.errors import IncompleteFile, UserError
+from fmpipe.scoring.guards import Guards
 from fmpipe.scoring.score_table import day_file, read_metadata, scored_days
 from fmpipe.storage import files
-from fmpipe.storage.locations import Location, locate
+from fmpipe.storage.locations import Location, Url, locate
 from fmpipe.warehouse.events.loading import EventLog
 from fmpipe.warehouse.query_kind import QueryKind
+
+_STILL_WRITING = timedelta(hours=2)
 
 
 class NotArrived(OSError):
@@ -33,13 +37,34 @@ def within_log(days: list[date], last: date, log: EventLog) -> tuple[list[date],
     return days[len(earlier) :], [warning] * bool(earlier)
 
 
-def why_not_arrived(day: date, kind: QueryKind, schedule: Schedule, log: EventLog) -> str | None:
-    """Return why the data for `day` has not arrived, or None if it has. Then a day without rows is really empty."""
-    if schedule.marker:
-        needed = day - timedelta(kind.days_ahead)
-        marker = locate(str(schedule.marker).replace("{date}", needed.isoformat()))
-        return None if files.exists(marker) else f"there is no marker file {marker}"
-    lag = seconds(schedule.allowed_lag) if schedule.allowed_lag else DAY * kind.days_ahead
+def absent_markers(days: list[date], kind: QueryKind, schedule: Schedule) -> dict[date, Location]:
+    """Return the marker files that these days still wait for.
+
+    Call this before the events are read. A marker that appears meanwhile says nothing about what was read.
+    """
+    needed = {day: (day - timedelta(kind.days_ahead)).isoformat() for day in days if schedule.marker}
+    markers = {day: locate(str(schedule.marker).replace("{date}", text)) for day, text in needed.items()}
+    return {day: marker for day, marker in markers.items() if not files.exists(marker)}
+
+
+def is_being_written(error: UserError) -> bool:
+    """Whether the error is about a file that looks cut off and was changed lately."""
+    if not (isinstance(error, IncompleteFile) and isinstance(error.file, Path | Url) and files.exists(error.file)):
+        return False
+    return datetime.now(UTC) - files.modified(error.file) < _STILL_WRITING
+
+
+def why_not_arrived(day: date, guards: Guards, schedule: Schedule) -> str | None:
+    """Return why the newest event is too old for `day`, or None. By default, weekdays without events are skipped."""
+    kind, log = guards.kind, guards.log
+    lag = seconds(schedule.allowed_lag or f"{kind.days_ahead} days")
+    while (
+        not schedule.allowed_lag
+        and lag < 7 * DAY
+        and guards.usually_empty(day - timedelta(seconds=lag))
+        and day - log.last_day < timedelta(8)
+    ):
+        lag += DAY
     # Local arithmetic, so that a day's lag is the day before also where a clock change makes it 25 hours long.
     earliest = datetime.combine(day, time(), ZoneInfo(kind.spec.events.timezone)) - timedelta(seconds=lag)
     if log.newest.timestamp() >= earliest.timestamp():

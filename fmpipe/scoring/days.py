@@ -23,6 +23,7 @@ def days_to_score(first: date | None, last: date | None, kind: QueryKind, log: E
         raise UserError(
             f"Cannot score {first if first < log.first_day else last}: the events run from {log.first_day} to "
             f"{log.last_day}. Choose a day in that span, or {kind.missing_day_advice}."
+            + "".join(f" {warning}" for warning in log.warnings)
         )
     return every_day(first, last)
 

@@ -13,6 +13,7 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import in_batches
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import predict_in_shards
 from fmpipe.warehouse.database import Warehouse
@@ -35,6 +36,15 @@ class Scorer:
     warehouse: Warehouse
     log: EventLog
     runner: Runner = PLAIN_RUNNER
+
+    @property
+    def guards(self) -> Guards:
+        return Guards(self.bundle.manifest, self.kind, self.log)
+
+    def doubt_warnings(self, days: list[date]) -> list[str]:
+        """Return what the guards say about `days`, for a caller who scores them anyway."""
+        doubts = {day: own for day in days if (own := self.guards.doubts(day, day_before=day == days[0]))}
+        return [f"These scores may be wrong. {describe(doubts)}"] * bool(doubts)
 
     def encode(self, days: list[date] | None) -> Iterator["EncodedDays"]:
         """Encode the queries of `days` in batches, or with None those of the whole table.
@@ -68,7 +78,9 @@ def load_scorer(
 ) -> Scorer:
     """Load the events that are needed to score the days from `first` on, or by default the newest day."""
     kind = kind_of(spec.for_scoring())
-    needed = None if source else NeededRows.of(bundle.manifest.encoding, first)  # a frame may be scored whole
+    needed = (
+        None if source and not first else NeededRows.of(bundle.manifest.encoding, first)
+    )  # a frame may be scored whole
     log = runner.step("load-events", load_events, warehouse, kind, as_of, needed, source)
     return Scorer(bundle, version, kind, warehouse, log, runner)
 

@@ -47,7 +47,8 @@ def open_binary(file: Location) -> Iterator[BinaryIO]:
 def matching(folder: Location, pattern: str = "") -> list[Location]:
     """Return the files under `folder` that match `pattern` or lie in a subfolder that does; without one, all.
 
-    `folder` is literal even if it has brackets. fsspec's own glob would read it as a pattern.
+    `folder` is literal even if it has brackets. fsspec's own glob would read it as a pattern. A link to a
+    folder is returned itself, and not followed.
     """
     if isinstance(folder, Path):
         matches = folder.glob(pattern) if pattern else [folder]
@@ -55,7 +56,7 @@ def matching(folder: Location, pattern: str = "") -> list[Location]:
             file
             for match in matches
             for file in (match.rglob("*") if match.is_dir() else [match])
-            if file.is_file() and file != folder
+            if file != folder and (file.is_symlink() or not file.is_dir())
         ]
     wanted = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}" if pattern else "")
     with _filesystem(folder) as filesystem:  # one listing, of only the keys that begin as the pattern does

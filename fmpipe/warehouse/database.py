@@ -111,3 +111,8 @@ def as_user_error(place: str, advice: str = "") -> Iterator[None]:
         yield
     except _USER_FAULTS as error:
         raise UserError(f"{place}: {error_text(error)} {advice}".rstrip()) from None
+
+
+def is_number(kind: str) -> bool:
+    """Whether the DuckDB type of this name is numeric."""
+    return kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or (kind.startswith("DECIMAL") and kind.endswith(")"))

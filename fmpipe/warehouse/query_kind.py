@@ -120,6 +120,10 @@ class QueryKind(ABC):
         """Refuse any mistake in this kind's own keys and files that can be found without reading rows."""
         return
 
+    def input_warnings(self, db: Connection) -> list[str]:
+        """Return warnings about how this kind's own keys fit the loaded events."""
+        return []
+
     @abstractmethod
     def create_labelled(self, db: Connection) -> list[str]:
         """Create the table `new_queries` with labels and splits. Return warnings."""

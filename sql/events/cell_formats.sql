@@ -35,11 +35,29 @@ CREATE OR REPLACE MACRO number_sign(cell) AS
 -- The year must be there in full: a plain cast reads 01/02/24 as a day in the year 1.
 CREATE OR REPLACE MACRO year_comes_first(cell) AS regexp_matches(cell, '^\s*\d{4}[-/.]\d\d?[-/.]');
 
-CREATE OR REPLACE MACRO as_year_first(cell) AS
+-- The abbreviation that ends a time, such as CEST. `zone_offsets` maps those that can be read to their offsets.
+CREATE OR REPLACE MACRO zone_abbreviation(cell) AS regexp_extract(cell, '(?:\d|[AaPp][Mm] ) *([Zz]|[A-Za-z]{3,5})$', 1);
+
+-- A time with its zone as an offset or a full name. DuckDB would read BST as the time of Bangladesh.
+CREATE OR REPLACE MACRO with_offset(cell) AS
+    CASE WHEN suffix(cell, ']') THEN regexp_replace(cell, '([Z\d])\[[\w/+-]+\]$', '\1')
+         WHEN cell[-1] < 'A' OR zone_abbreviation(cell) = '' THEN cell
+         ELSE rtrim(cell[:-1 - length(zone_abbreviation(cell))]) || getvariable('zone_offsets')[upper(zone_abbreviation(cell))] END;
+
+CREATE OR REPLACE MACRO spaced_offset(cell) AS regexp_replace(cell, ' ?([-+]\d\d(:?\d\d)?)$', ' \1');
+
+CREATE OR REPLACE MACRO as_zoned_year_first(cell) AS
     coalesce(
         try_cast(cell AS TIMESTAMPTZ),
-        try_cast(regexp_replace(regexp_replace(cell, '^(\d+)\.(\d+)\.', '\1-\2-'), ' ([-+]\d\d:?\d\d)$', '\1') AS TIMESTAMPTZ),
-        try_strptime(replace(cell, '/', '-'), ['%Y-%m-%d %I:%M %p', '%Y-%m-%d %I:%M:%S %p'])::TIMESTAMPTZ);
+        try_cast(regexp_replace(regexp_replace(cell, '^(\d+)\.(\d+)\.', '\1-\2-'), ' ([-+]\d\d(:?\d\d)?)$', '\1') AS TIMESTAMPTZ),
+        try_strptime(replace(cell, '/', '-'), ['%Y-%m-%d %I:%M %p', '%Y-%m-%d %I:%M:%S %p'])::TIMESTAMPTZ,
+        try_strptime(spaced_offset(replace(cell, '/', '-')), ['%Y-%m-%d %I:%M %p %z', '%Y-%m-%d %I:%M:%S %p %z']));
+
+-- The first branch takes the usual times, which end in a digit or in a digit and Z, without any search.
+CREATE OR REPLACE MACRO as_year_first(cell) AS
+    coalesce(
+        CASE WHEN cell[-1] BETWEEN '0' AND '9' OR suffix(cell, 'Z') AND cell[-2] <= '9' THEN try_cast(cell AS TIMESTAMPTZ) END,
+        list_transform([with_offset(trim(cell))], lambda zoned: as_zoned_year_first(zoned))[1]);
 
 CREATE OR REPLACE MACRO date_part_number(cell, place) AS
     try_cast(regexp_extract(cell, '^\s*(\d\d?)[-/.](\d\d?)[-/.]\d{4}(,? |$)', place) AS INTEGER);
@@ -71,8 +89,8 @@ CREATE OR REPLACE MACRO epoch_unit(x) AS
 CREATE OR REPLACE MACRO as_digits_time(cell) AS
     coalesce(
         as_epoch_time(cell, epoch_unit(try_cast(cell AS DOUBLE))),
-        CASE WHEN regexp_matches(cell::VARCHAR, '^(19|20)\d{6}(T?\d{6})?$')
-             THEN try_strptime(replace(cell::VARCHAR, 'T', ''), ['%Y%m%d', '%Y%m%d%H%M%S'])::TIMESTAMPTZ END);
+        CASE WHEN regexp_matches(cell::VARCHAR, '^(19|20)\d{6}(T?\d{6})?([.,]0)?$')
+             THEN try_strptime(regexp_replace(cell::VARCHAR, 'T|[.,]0$', '', 'g'), ['%Y%m%d', '%Y%m%d%H%M%S'])::TIMESTAMPTZ END);
 
 -- 2024030112 is a second in 2034, and also noon on a day in 2024.
 CREATE OR REPLACE MACRO epoch_sign(cell) AS

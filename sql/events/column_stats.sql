@@ -15,5 +15,5 @@ SELECT
     coalesce(sum(rows) FILTER (time IS NOT NULL) / sum(rows), 0) AS times,
     coalesce(bool_and(regexp_matches(cell, '\d+[-/. ]\w+[-/. ]\d\d|\w+ \d+, \d{4}')), false) AS dated,
     coalesce(bool_or(date_order(cell) = 'day'), false) AS day_first,
-    coalesce(bool_and(cell LIKE '[%]') OR sum(rows) FILTER (contains(cell, '|')) > 0.1 * sum(rows), false) AS lists
+    coalesce(bool_and(cell LIKE '[%]' OR cell LIKE '{%}' AND NOT contains(cell, ':')) OR sum(rows) FILTER (contains(cell, '|')) > 0.1 * sum(rows), false) AS lists
 FROM cells;

@@ -1,19 +1,6 @@
--- One row: how many rows have no entity, no time, a known_at before their time, or a time outside the years from
--- $first_year to $last_year, each with an example.
-WITH rows AS (
-    SELECT
-        *,
-        coalesce('the id ''' || id || '''', 'the row of ' || time) AS named,
-        make_date($first_year, 1, 1)::TIMESTAMPTZ AS earliest,
-        make_date($last_year + 1, 1, 1)::TIMESTAMPTZ AS latest
-    FROM (SELECT entity, time, id, known FROM cast_events)
-    WHERE entity IS NULL OR time IS NULL OR known < time OR time < earliest OR greatest(time, known) >= latest
-)
-
-SELECT
-    (count(*) FILTER (entity IS NULL), min(named) FILTER (entity IS NULL)) AS no_entity,
-    (count(*) FILTER (time IS NULL), min(named) FILTER (time IS NULL)) AS no_time,
-    (count(*) FILTER (known < time), min(known || ' before ' || time) FILTER (known < time)) AS early,
-    (count(*) FILTER (time < earliest OR time >= latest), min(time::VARCHAR) FILTER (time < earliest OR time >= latest)),
-    (count(*) FILTER (known >= latest), min(known::VARCHAR) FILTER (known >= latest)) AS never_known
-FROM rows;
+-- One row per fault that some row has: how many have it, and an example. An entity spelled as one of $null_words counts.
+SELECT fault, count(*), min(named) FROM row_faults WHERE fault IS NOT NULL GROUP BY fault
+UNION ALL
+SELECT 'null word', count(*), split_part(min(entity), ':', 2) FROM cast_events
+WHERE entity IN $null_words
+HAVING count(*) > 0;

@@ -4,9 +4,9 @@ CREATE TEMP TABLE needed_rows AS
 WITH flagged_rows AS NOT MATERIALIZED (
     SELECT
         *,
-        entity IN (SELECT entity FROM cast_events WHERE epoch_us(time) >= $queried_from)
+        entity IN (SELECT entity FROM checked_events WHERE epoch_us(time) >= $queried_from)
             OR epoch_us(greatest(time, known)) >= $known_from OR epoch_us(time) = $oldest AS needed
-    FROM cast_events
+    FROM checked_events
 )
 
 -- A correction may move an event to another entity or time, so the revisions of an event stay together.

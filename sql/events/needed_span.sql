@@ -3,7 +3,7 @@ WITH span AS (
     SELECT
         min(time) AS oldest,
         least($first::DATE, (max(time) FILTER (known < coalesce(midnight($as_of::DATE), 'infinity')))::DATE) AS day
-    FROM cast_events
+    FROM checked_events
     WHERE entity IS NOT NULL
 )
 

@@ -1,5 +1,6 @@
 -- One row per distinct revision of an event that could be read, as a snapshot at $as_of would have it.
 CREATE TABLE unnumbered_revisions AS
+-- `is_query` marks the revision that an event's query takes its own fields from.
 -- At midnight the coming day's rows are there, pending; later days are not.
 WITH snapshot AS NOT MATERIALIZED (
     SELECT * REPLACE (if(hidden, NULL, known) AS known), known AS reported
@@ -18,10 +19,14 @@ without_copies AS (
 ),
 
 ordered AS (
-    SELECT *, true AS is_current, NULL::TIMESTAMPTZ AS replaced FROM snapshot ANTI JOIN repeated USING (id)
+    SELECT *, true AS is_current, NULL::TIMESTAMPTZ AS replaced, true AS is_query FROM snapshot ANTI JOIN repeated USING (id)
     UNION ALL
-    SELECT *, row_number() OVER newest_first = 1, lag(known) OVER newest_first FROM without_copies
-    WINDOW newest_first AS (PARTITION BY id ORDER BY known DESC NULLS LAST, reported NULLS FIRST, content)
+    SELECT
+        *, row_number() OVER newest_first = 1, lag(known) OVER newest_first,
+        if($first_revision, row_number() OVER oldest_first, row_number() OVER newest_first) = 1
+    FROM without_copies
+    WINDOW newest_first AS (PARTITION BY id ORDER BY known DESC NULLS LAST, reported NULLS FIRST, content),
+        oldest_first AS (PARTITION BY id ORDER BY reported NULLS FIRST, content)
 )
 
 SELECT * EXCLUDE (hidden) REPLACE (if(hidden, NULL, label) AS label) FROM ordered;

@@ -2,7 +2,7 @@
 CREATE OR REPLACE TEMP TABLE new_queries AS
 WITH in_range AS (
     SELECT * EXCLUDE (cells, revision), time::DATE AS day
-    FROM events
+    FROM query_events
     -- The wider bounds on `time` let a scan skip the rest of the log.
     WHERE $first IS NULL OR (
         time BETWEEN midnight($first::DATE - 1) AND midnight($last::DATE + 2)
@@ -11,9 +11,10 @@ WITH in_range AS (
 )
 
 SELECT
-    * EXCLUDE (known, given_split),
+    * EXCLUDE (known, given_split, seen),
     -- Where a clock change repeats midnight, it can resolve to after the event.
-    if($as_of = 'event', time, least(midnight(day), time)) AS cutoff,
+    -- An event that a correction moves to an earlier time must not see itself.
+    least(if($as_of = 'event', time, midnight(day)), time, seen) AS cutoff,
     -- A train or valid label must have been known before the next split began.
     CASE
         WHEN label IS NULL THEN NULL

@@ -1,11 +1,12 @@
 """Finding the job's columns in the view `raw`, whatever their case or stray spaces, and casting them by role."""
 
+import re
 from dataclasses import dataclass, replace
 
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
-from fmpipe.runtime.errors import UserError, suggest
-from fmpipe.warehouse.database import Connection, identifier, literal
+from fmpipe.runtime.errors import MissingColumn, UserError, suggest
+from fmpipe.warehouse.database import Connection, identifier, is_number, literal
 from fmpipe.warehouse.query_kind import Feature
 from fmpipe.warehouse.sources.source import RawRows
 
@@ -13,6 +14,8 @@ OUTPUT_COLUMNS = ("score", "prediction", "probabilities", "rank", "reasons", "mo
 
 _PER_SECOND = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000, "epoch_ns": 1_000_000_000}
 _TIME_TYPES = ("TIMESTAMP", "DATE")
+_ZONE_AT_END = re.compile(r" ?(%[zZ]|(?<!%)(Z|[A-Z]{3,4}|[-+]\d\d:?\d\d))$")
+"""A zone in `events.time_format`. strptime would skip a literal one, and read the time in the job's zone."""
 _BITS = {"FLOAT": 24, "DOUBLE": 53}
 _NUMBER_MACROS = {None: "as_written_number", ".": "as_point_number", ",": "as_comma_number"}
 
@@ -30,11 +33,6 @@ class Cast:
     sign: str = ""
     """The macro that infers a cell's format, if the job does not state it."""
     parts: tuple["Cast", ...] = ()
-
-
-def is_number(kind: str) -> bool:
-    """Whether the DuckDB type of this name is numeric."""
-    return kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or (kind.startswith("DECIMAL") and kind.endswith(")"))
 
 
 class RawColumns:
@@ -57,8 +55,8 @@ class RawColumns:
         if not matches:
             no_header = not self.used and not self.spec.sql and any(part.delimiter for part in self.raw.parts)
             hint = " If that is not the header, set events.skip_rows or events.delimiter." * no_header
-            raise UserError(
-                f"{key}: there is no column '{name}' in {self.raw.place}. {suggest(name, self.types)}{hint}"
+            raise MissingColumn(
+                f"{key}: there is no column '{name}' in {self.raw.place}. {suggest(name, self.types)}{hint}", name
             )
         self.used.add(fold(name))
         return Cast(identifier(matches[0]), key, matches[0])
@@ -124,7 +122,10 @@ class RawColumns:
         sql, sign = time_sql(cell.sql, kind, form)
         if kind.startswith(_TIME_TYPES):
             return Cast(sql)
-        advice = "Say how it is written in events.time_format, such as '%d-%b-%y %H:%M', '%m/%d/%y' or 'epoch_s'."
+        advice = (
+            "Say how it is written in events.time_format, such as '%d-%b-%y %H:%M', '%m/%d/%y' or 'epoch_s'. A zone "
+            "abbreviation that may mean several zones is read only if events.timezone uses it."
+        )
         fault = f"is not a time of the form {form}" if form else "is not a time of a usual form"
         return replace(cell, sql=sql, fault=fault, advice=advice, sign=sign)
 
@@ -139,6 +140,11 @@ def time_sql(cell: str, kind: str, form: str | None) -> tuple[str, str]:
         return f"{cell}::TIMESTAMPTZ" if "ZONE" in kind else f"{cell}::TIMESTAMP::TIMESTAMPTZ", ""
     if form in _PER_SECOND:
         return f"as_epoch_time({cell}, {_PER_SECOND[form]})", ""
+    if form and (zone := _ZONE_AT_END.search(form)):
+        text, offset_form = f"trim({cell}::VARCHAR)", literal(form[: zone.start()] + " %z")
+        with_offset = f"try_strptime(spaced_offset(with_offset({text})), {offset_form})"
+        with_name = f"CASE WHEN regexp_matches({text}, '\\pL/\\pL') THEN try_strptime({text}, {literal(form)}) END"
+        return f"coalesce({with_offset}, {with_name}::TIMESTAMPTZ)", ""
     if form:
         return f"try_strptime(trim({cell}::VARCHAR), {literal(form)})::TIMESTAMPTZ", ""
     if is_number(kind):

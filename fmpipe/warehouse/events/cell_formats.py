@@ -3,11 +3,14 @@
 A cell's sign is the format that it proves, such as 'comma' for 12,5. `sql/events/cell_formats.sql` defines the signs.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, identifier
+from fmpipe.warehouse.database import Connection, identifier, only_row
 from fmpipe.warehouse.events.casting import Cast, RawColumns
+from fmpipe.warehouse.sources.bad_rows import BadRow, places_of
 
 _MARKS, _ORDERS = {"point", "comma"}, {"day", "month"}
 _NUMBER_DOUBT = "may hold a decimal mark or a thousands mark", "Set events.decimal to '.' or ','."
@@ -27,13 +30,20 @@ class _Finding:
     """The cells of one cast that have one sign."""
 
     cast: Cast
+    notes: str
+    """The column of `cast_cells` that holds each cell's sign."""
     sign: str
     count: int
     example: str
 
 
-def cast_all(db: Connection, cells: RawColumns, casts: dict[str, Cast], view: str) -> list[str]:
-    """Create the temporary `view` with the casts as columns. Return the signs that the cells showed."""
+def cast_all(
+    db: Connection, cells: RawColumns, casts: dict[str, Cast], view: str, most_bad_rows: int | None = None
+) -> list[str]:
+    """Create the temporary `view` with the casts as columns. Return the signs that the cells showed.
+
+    Rows with a cell that cannot be read are set aside into `cells.raw.bad_rows`, until that has `most_bad_rows`.
+    """
     learned = set(cells.spec.cell_formats.signs if cells.spec.cell_formats else [])
     findings = _cast(db, casts, day_first="day" in learned)
     found = {finding.sign for finding in findings}
@@ -41,11 +51,22 @@ def cast_all(db: Connection, cells: RawColumns, casts: dict[str, Cast], view: st
     signs = (found | learned) - _MARKS - _DOUBTS.keys() | (found & _MARKS or learned & _MARKS)
     doubts = _doubts(signs, semicolons=any(part.delimiter == ";" for part in cells.raw.parts))
     faults = [finding for finding in findings if finding.sign == "unread"]
-    for finding in faults or [finding for finding in findings if finding.sign in doubts]:
+    unread = " OR ".join(f"coalesce(prefix({finding.notes}, 'unread:'), false)" for finding in faults) or "false"
+    (count,) = only_row(db.execute(f"SELECT count(*) FROM cast_cells WHERE {unread}"))
+    if count and len(cells.raw.bad_rows) + count > (most_bad_rows or 0):
+        way_on = f" To set such rows aside, raise events.max_bad_rows from {most_bad_rows}." * (
+            most_bad_rows is not None
+        )
+        raise UserError(_explain(db, cells, faults[0]) + way_on)
+    for finding in (finding for finding in findings if finding.sign in doubts):
         raise UserError(_explain(db, cells, finding))
+    if count:
+        cells.raw.bad_rows.extend(_bad_rows(db, cells, faults, unread))
     if "?order" in found and "day" in signs - learned:
         _cast(db, casts, day_first=True)
-    db.execute(f"CREATE TEMP VIEW {view} AS SELECT COLUMNS('^typed_(.*)') AS '\\1' FROM cast_cells")
+    db.execute(
+        f"CREATE TEMP VIEW {view} AS SELECT COLUMNS('^typed_(.*)') AS '\\1' FROM cast_cells WHERE NOT ({unread})"
+    )
     return sorted(signs)
 
 
@@ -68,7 +89,9 @@ def _cast(db: Connection, casts: dict[str, Cast], day_first: bool) -> list[_Find
 def _findings(db: Connection, notes: str, cast: Cast) -> list[_Finding]:
     signs = f"""SELECT split_part({notes}, ':', 1), count(*), min({notes}) FROM cast_cells
                 WHERE {notes} IS NOT NULL GROUP BY 1 ORDER BY 1"""
-    return [_Finding(cast, sign, count, note.partition(":")[2]) for sign, count, note in db.execute(signs).fetchall()]
+    return [
+        _Finding(cast, notes, sign, count, note.partition(":")[2]) for sign, count, note in db.execute(signs).fetchall()
+    ]
 
 
 def _doubts(signs: set[str], semicolons: bool) -> set[str]:
@@ -89,7 +112,22 @@ def _doubts(signs: set[str], semicolons: bool) -> set[str]:
 def _explain(db: Connection, cells: RawColumns, finding: _Finding) -> str:
     cast = finding.cast
     fault, advice = _DOUBTS.get(finding.sign, (cast.fault, cast.advice))
+    places = places_of(db, cells.raw.parts, cells.spec.events, cast.column, [finding.example])
     return (
         f"{cast.key}: the column '{cast.column}' {fault} in {finding.count:,} of its rows, such as "
-        f"{finding.example[:80]!r} in {cells.raw.place_of(db, cast.column, finding.example)}. {advice}"
+        f"{finding.example[:80]!r} in {next((place for _, place in places), cells.raw.place)}. {advice}"
     )
+
+
+def _bad_rows(db: Connection, cells: RawColumns, faults: list[_Finding], unread: str) -> Iterator[BadRow]:
+    """Yield each row that has an unreadable cell, with the first such cell as its cause."""
+    notes = db.execute(f"SELECT {', '.join(each.notes for each in faults)} FROM cast_cells WHERE {unread}").fetchall()
+    firsts = [next((n, note[7:]) for n, note in enumerate(row) if (note or "").startswith("unread:")) for row in notes]
+    for n, finding in enumerate(faults):
+        cast, bad, places = finding.cast, [cell for first, cell in firsts if first == n], defaultdict(list)
+        for cell, place in places_of(db, cells.raw.parts, cells.spec.events, cast.column, bad) if bad else ():
+            places[cell].append(place)
+        for cell in bad:
+            yield BadRow(
+                places[cell].pop(0) if places[cell] else cells.raw.place, f"'{cast.column}' {cast.fault}: {cell[:80]!r}"
+            )

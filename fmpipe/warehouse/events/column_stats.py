@@ -1,5 +1,6 @@
 """Statistics of a table's columns, from which `fmpipe init` proposes their roles."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.warehouse.database import Connection, Warehouse, identifier, only_row, run
 from fmpipe.warehouse.events.casting import time_sql
-from fmpipe.warehouse.events.loading import create_macros
+from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.sources.file_source import FileSource
+
+_EXPORT_INDEX = re.compile(r"\(column \d+\)|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+"""The unnamed index that pandas and R save. It starts again in every export, so it gets no role."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ class TableStats:
         (self.rows,) = self._ask("count(*)")
         if not self.rows:
             raise UserError(f"There are no rows in {events.path}.")
-        self.columns = [self._column(*row[:2]) for row in db.execute("DESCRIBE source_rows").fetchall()]
+        described = db.execute("DESCRIBE source_rows").fetchall()
+        self.columns = [self._column(*row[:2]) for row in described if not _EXPORT_INDEX.fullmatch(row[0])]
         db.execute("SET VARIABLE day_first = ?", [any(column.day_first for column in self.columns)])
 
     def find(self, name: str, key: str) -> ColumnStats:
@@ -90,6 +95,6 @@ class TableStats:
 @contextmanager
 def table_stats(warehouse: Warehouse, events: Events, sql: str | None) -> Iterator[TableStats]:
     with warehouse.connect() as db, FileSource(events, sql).open(db, warehouse.folder):
-        create_macros(db)
+        create_macros(db, events)
         db.execute("CREATE TABLE source_rows AS FROM raw")
         yield TableStats(db, events)

@@ -3,20 +3,23 @@
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from fmpipe.job import Events
 from fmpipe.job.data_spec import CellFormats
+from fmpipe.job.values import fold
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
+from fmpipe.warehouse.events.activity import Activity, measure_activity
 from fmpipe.warehouse.events.casting import RawColumns
+from fmpipe.warehouse.events.log_days import drop_stray_days
+from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.events.needed_rows import NeededRows, create_needed_rows
+from fmpipe.warehouse.events.row_checks import check_rows, pending_warnings, refuse_conflicts
 from fmpipe.warehouse.events.typed import cast_events, create_typed, event_casts
 from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.sources.bad_rows import BadRow
 from fmpipe.warehouse.sources.file_source import FileSource
 from fmpipe.warehouse.sources.missing_columns import check_missing_columns
 from fmpipe.warehouse.sources.source import RawRows, Source
-
-FIRST_YEAR, LAST_YEAR = 1900, 2199
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,12 @@ class EventLog:
     warnings: list[str]
     cell_formats: CellFormats
     """A model that is trained on this log stores them, and later data may not contradict them."""
+    rows_by_day: dict[date, int]
+    activity: dict[date, Activity]
+    """Of the recent days, when scoring."""
+    bad_rows: list[BadRow]
+    side_features: dict[str, bool]
+    """The features that come from `events.tables`, each with whether it is joined by ASOF JOIN."""
 
 
 def check_columns(warehouse: Warehouse, kind: QueryKind) -> None:
@@ -59,13 +68,28 @@ def load_events(
     with progress.stage("Reading events"), warehouse.connect() as db:
         with (source or FileSource(spec.events, spec.sql)).open(db, warehouse.folder) as raw:
             formats, warnings = _cast(db, kind, raw)
-        warnings += _inspect_rows(db, spec.events, raw.place)
+        warnings += raw.warnings + check_rows(db, spec.events, raw)
+        rows_by_day, strays = drop_stray_days(db, kind, raw.place, as_of)
         create_needed_rows(db, kind, needed, as_of)
         create_typed(db, kind)
-        run(db, "events/revisions", as_of=as_of)
+        run(db, "events/revisions", as_of=as_of, first_revision=spec.first_revision)
         run(db, "events/events")
-        _refuse_conflicts(db, spec.events, raw.place)
-        log = EventLog(*only_row(run(db, "events/overview")), warnings=warnings, cell_formats=formats)  # type: ignore[misc]
+        refuse_conflicts(db, spec.events, raw.place)
+        warnings += strays + pending_warnings(db, spec.events, raw.place) + _bad_row_warnings(raw)
+        first = (needed and needed.first) or max(rows_by_day, default=None)
+        log = EventLog(  # type: ignore[misc]
+            *only_row(run(db, "events/overview")),
+            warnings=warnings + kind.input_warnings(db),
+            cell_formats=formats,
+            rows_by_day=rows_by_day,
+            activity=measure_activity(db, kind, first, as_of) if spec.scoring and first else {},
+            bad_rows=raw.bad_rows,
+            side_features={
+                each.name: raw.side_columns[fold(each.name)]
+                for each in kind.features
+                if fold(each.name) in raw.side_columns
+            },
+        )
     if not log.events:
         raise UserError(
             " ".join([f"There are no events in {raw.place}{f' as of {as_of}' if as_of else ''}.", *warnings])
@@ -73,52 +97,19 @@ def load_events(
     return log
 
 
-def create_macros(db: Connection) -> None:
-    run(db, "macros")
-    run(db, "events/cell_formats")
-
-
 def _cast(db: Connection, kind: QueryKind, raw: RawRows) -> tuple[CellFormats, list[str]]:
     """Create `cast_events`. Return the formats that the cells showed, and warnings."""
     cells = RawColumns(db, kind.spec, raw)
     casts = event_casts(cells, kind)
     added = check_missing_columns(raw, cells.used, kind.spec)
-    create_macros(db)
+    create_macros(db, kind.spec.events)
     formats = CellFormats(signs=cast_events(db, cells, casts), gained=[column.name for column in added])
     return formats, [column.warning for column in added]
 
 
-def _inspect_rows(db: Connection, events: Events, place: str) -> list[str]:
-    """Refuse rows with impossible times, and count those that `revisions` will set aside."""
-    no_entity, no_time, early, *far = only_row(
-        run(db, "events/faulty_rows", first_year=FIRST_YEAR, last_year=LAST_YEAR)
-    )
-    for key, (count, example) in zip(("time", "known_at"), far, strict=True):
-        if count:
-            raise UserError(
-                f"events.{key}: '{getattr(events, key)}' is outside the years {FIRST_YEAR} to {LAST_YEAR} in {count:,} "
-                f"of the rows of {place}, such as {example}. Check events.time_format, or if that stands for no time, "
-                "make it null in events.sql."
-            )
-    if early[0]:
-        raise UserError(
-            f"events.known_at: '{events.known_at}' is before '{events.time}' in {early[0]:,} of the rows of {place}, "
-            f"such as {early[1]}. An outcome known before its event would leak into its own score. Check that both "
-            "columns use one time zone, or take greatest() of the two in events.sql."
-        )
-    missing = {" or ".join(f"'{name}'" for name in events.entity): no_entity, f"'{events.time}'": no_time}
+def _bad_row_warnings(raw: RawRows) -> list[str]:
     return [
-        f"Rows of {place} with no {names}{f', such as {example},' if example else ''} are set aside, and neither "
-        f"trained on nor scored: {count:,}."
-        for names, (count, example) in missing.items()
-        if count
+        f"Rows of {raw.place} that cannot be read are set aside under events.max_bad_rows: {len(raw.bad_rows):,}. "
+        f"The first is in {first.place}: {first.cause}."
+        for first in raw.bad_rows[:1]
     ]
-
-
-def _refuse_conflicts(db: Connection, events: Events, place: str) -> None:
-    count, example = only_row(run(db, "events/conflicts"))
-    if count:
-        raise UserError(
-            f"events.id: {count:,} of the values of '{events.id}', such as '{example}', have rows in {place} that "
-            "differ but were known at the same time. Use a unique id, or give each revision its own events.known_at."
-        )

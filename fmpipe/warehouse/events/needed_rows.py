@@ -22,7 +22,7 @@ class NeededRows:
 
 
 def create_needed_rows(db: Connection, kind: QueryKind, needed: NeededRows | None, as_of: date | None) -> None:
-    """Create `needed_rows` from `cast_events`. Without `needed`, it has all rows."""
+    """Create `needed_rows` from `checked_events`. Without `needed`, it has all rows."""
     if needed and kind.has_days and not kind.needs_whole_log:
         within = kind.active_within
         found = run(db, "events/needed_span", first=needed.first, as_of=as_of, within=within, seconds=needed.seconds)
@@ -30,4 +30,4 @@ def create_needed_rows(db: Connection, kind: QueryKind, needed: NeededRows | Non
         if None not in (oldest, known_from) and oldest < min(queried_from, known_from):
             run(db, "events/needed_rows", oldest=oldest, queried_from=queried_from, known_from=known_from)
             return
-    db.execute("CREATE TEMP VIEW needed_rows AS FROM cast_events")
+    db.execute("CREATE TEMP VIEW needed_rows AS FROM checked_events")

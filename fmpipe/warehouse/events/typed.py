@@ -39,7 +39,7 @@ def event_casts(cells: RawColumns, kind: QueryKind) -> dict[str, Cast]:
 
 def cast_events(db: Connection, cells: RawColumns, casts: dict[str, Cast]) -> list[str]:
     """Create the view `cast_events`. Return the signs of the formats that its cells showed."""
-    target, signs = cells.spec.target, cast_all(db, cells, casts, "cast_events")
+    target, signs = cells.spec.target, cast_all(db, cells, casts, "cast_events", cells.spec.events.max_bad_rows)
     # 0 and -1 each mean false, so a column that has both has a third value.
     if only_row(db.execute("SELECT count(DISTINCT flag) FROM cast_events WHERE flag <= 0"))[0] > 1:
         raise UserError(f"{target.place} has both 0 and -1, or false and -1, in {cells.raw.place}. {BINARY_ADVICE}")

@@ -30,6 +30,7 @@ def build_training_queries(warehouse: Warehouse, kind: QueryKind, refit: bool = 
         kind = kind.with_spec(split=split)
         warnings = _build_labelled(db, warehouse, kind, SPLITS)
         rows = splits.count_rows(db, kind.spec, ("train",) if refit else SPLITS)
+        warnings += splits.one_class_warnings(db, kind.spec.target)
         db.execute(
             "CREATE TABLE boundaries AS SELECT ?::TIMESTAMPTZ AS valid_from", [split.sql_parameters["valid_from"]]
         )

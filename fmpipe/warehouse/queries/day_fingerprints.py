@@ -18,5 +18,5 @@ def day_fingerprints(warehouse: Warehouse, kind: QueryKind, days: list[date]) ->
     own = "".join(f", {feature.column}" for feature in features if not feature.outcome)
     with warehouse.connect() as db:
         digest = f"md5_number_lower(row(id, entity, epoch_us(time){own})::VARCHAR) AS digest"
-        db.execute(f"CREATE TEMP VIEW own_rows AS SELECT time, {digest} FROM events WHERE {kind.is_event}")
+        db.execute(f"CREATE TEMP VIEW own_rows AS SELECT time, {digest} FROM query_events WHERE {kind.is_event}")
         return {day: f"{prefix}-{digest}" for day, digest in run(db, "queries/day_fingerprints", days=days).fetchall()}

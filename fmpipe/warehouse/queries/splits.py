@@ -82,3 +82,15 @@ def _check_labels(db: Connection, target: Target) -> None:
             f"{target.place} has {distinct:,} classes, and the limit is {MOST_CLASSES:,}. "
             "Group them in events.sql, or set target.kind = 'regression' for a number."
         )
+
+
+def one_class_warnings(db: Connection, target: Target) -> list[str]:
+    """Warn about a valid or test split whose labels are all the same."""
+    word = "class" if LABEL_KINDS[target.kind].has_classes else "value"
+    alike = """SELECT split, min(label), count(*) FROM queries WHERE weight > 0 GROUP BY split
+               HAVING min(label) = max(label) ORDER BY split DESC"""
+    return [
+        f"The {split} split has only one {word} ({label}, in all {rows:,} rows), so its metrics cannot show whether "
+        "the model tells rows apart. Check the labels of those days, or move the split."
+        for split, label, rows in db.execute(alike).fetchall()
+    ]

@@ -1,44 +1,127 @@
-"""Which files a path in the job means."""
+"""Which files a path in the job means, in which format, and with which columns from the names of their folders."""
 
 import glob
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
+from fmpipe.job.data import Format
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 
-FORMATS = {
+EXTENSIONS: dict[str, Format] = {
     ".parquet": "parquet",
     ".pq": "parquet",
     ".csv": "csv",
     ".tsv": "csv",
-    ".jsonl": "json",
-    ".ndjson": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
 }
+_LOOSE_EXTENSIONS: dict[str, Format] = {".txt": "csv", ".tab": "csv", ".psv": "csv", ".json": "jsonl"}
+"""Notes and manifests have these too, so they count only where no file has one of `EXTENSIONS`."""
+
+_NO_DATA = re.compile(r"(readme|licen[cs]e|manifest)(\..*)?|.*\.(md|crc|done|toml|sql|py)|.*\$folder\$|", re.IGNORECASE)
+_TABLE_FORMATS = {
+    "a Delta": "_delta_log/*",
+    "an Iceberg": "metadata/*.metadata.json",
+    "a Hudi": ".hoodie/hoodie.properties",
+}
+_MOST_ROOTS = 8
+"""How many folders are searched for a table format. In S3 each search is a request."""
+_NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
 
 
-def find_files(path: Location, key: str) -> list[Location]:
-    """Return the data files at a file, folder or glob, all of one format. `key` is the job's key, for messages."""
+@dataclass(frozen=True)
+class FoundFiles:
+    base: Location
+    """The start of the path that is no pattern."""
+    format: Format
+    data: list[Location]
+    warnings: list[str]
+
+    def partitions(self, file: Location) -> dict[str, str | None]:
+        """Return the columns that folders such as store=007 give a file. Only folders below `base` count."""
+        pairs = (map(unquote, part.split("=", 1)) for part in file.parts[len(self.base.parts) : -1] if "=" in part[1:])
+        return {name: None if value in _NULL_PARTITIONS else value for name, value in pairs}
+
+
+def find_files(path: Location, key: str, default: Format | None = None) -> FoundFiles:
+    """Return the data files at a file, folder or glob. `key` is for messages, and `default` is `events.format`."""
+    base, found = list_files(path, key)
+    formats = _formats(found, default)
+    skipped = [file for file in found if file not in formats and not _NO_DATA.fullmatch(file.name)]
+    if not formats:
+        raise UserError(
+            f"{key}: cannot tell the format of {(skipped or found)[0]}. Set events.format to 'parquet', 'csv' or "
+            f"'jsonl', or end its name in {', '.join(EXTENSIONS)}. Only gzip is unpacked."
+        )
+    first = next(iter(formats))
+    if other := next((file for file in formats if formats[file] != formats[first]), None):
+        raise UserError(f"{key}: {first} and {other} differ in format. Choose one kind with a glob such as *.csv.")
+    if found != [path]:
+        _refuse_table_formats(base, formats, key)
+    more = f" and {len(skipped) - 3:,} more" * bool(skipped[3:])
+    warning = (
+        f"{key}: these files are not read, since their names give no format: {', '.join(map(str, skipped[:3]))}{more}. "
+        "If they hold data, set events.format or rename them. Otherwise leave them out with a glob such as *.csv."
+    )
+    return FoundFiles(base, formats[first], list(formats), [warning] * bool(skipped))
+
+
+def list_files(path: Location, key: str) -> tuple[Location, list[Location]]:
+    """Return the start of `path` that is no pattern, and the files that are not hidden, in order."""
     if any("**" in part and part != "**" for part in path.parts):
         raise UserError(f"{key}: in {path}, '**' must stand alone between slashes, as in logs/**/*.csv.")
     base = path
     while glob.has_magic(str(base)) and not files.exists(base):  # a path that exists is literal, even with brackets
         base = base.parent
     found = files.matching(base, "/".join(path.parts[len(base.parts) :])) or [path] * files.is_file(path)
-    if found == [path] and not format_of(path):
-        raise UserError(f"{key}: cannot tell the format of {path}. Its name must end in {', '.join(FORMATS)}.")
-    data = sorted({file for file in found if format_of(file) and not _hidden(file, base)}, key=_naturally)
-    if not data:
+    if not (visible := sorted({file for file in found if file.name and not _hidden(file, base)}, key=_naturally)):
         relative = "; it is relative to the job file" * isinstance(path, Path)
         raise UserError(f"{key}: there is no data file at {path}. Check the path{relative}.")
-    if other := next((file for file in data if format_of(file) != format_of(data[0])), None):
-        raise UserError(f"{key}: {data[0]} and {other} differ in format. Choose one kind with a glob such as *.csv.")
-    return data
+    return base, visible
 
 
-def format_of(file: Location) -> str | None:
-    return FORMATS.get(Path(file.name.lower().removesuffix(".gz")).suffix)
+def _formats(found: list[Location], default: Format | None) -> dict[Location, Format]:
+    """Return the format of each data file: by its extension, or else `default`, or else Parquet if it begins so."""
+
+    def of(file: Location) -> Format | None:
+        if known := EXTENSIONS.get(_extension(file)):
+            return known
+        if _NO_DATA.fullmatch(file.name) or not files.is_file(file):
+            return None
+        if default or (named and _extension(file)):  # beside day.parquet, day.parquet.bak is no data
+            return default
+        with files.open_binary(file) as content:
+            return "parquet" if content.read(4) == b"PAR1" else None
+
+    named = any(_extension(file) in EXTENSIONS for file in found)
+    formats = {file: each for file, each in zip(found, files.map_in_threads(of, found), strict=True) if each}
+    loose = (file for file in found if _extension(file) in _LOOSE_EXTENSIONS and not _NO_DATA.fullmatch(file.name))
+    return formats or {file: _LOOSE_EXTENSIONS[_extension(file)] for file in loose}
+
+
+def _refuse_table_formats(base: Location, data: Iterable[Location], key: str) -> None:
+    """Refuse the files of a table format. Its folder also holds the files that it has removed or not yet committed."""
+    roots = {base: None}
+    for folder in {file.parent: None for file in data}:
+        while "=" in folder.name:
+            folder = folder.parent
+        roots |= dict.fromkeys([folder, folder.parent] if folder.name == "data" else [folder])
+    for root in list(roots)[:_MOST_ROOTS]:
+        for name, marker in _TABLE_FORMATS.items():
+            if files.matching(root, marker):
+                raise UserError(
+                    f"{key}: {root} is {name} table, whose folder also holds files that are no longer part of it. "
+                    "Export its current rows to Parquet, and name that folder."
+                )
+
+
+def _extension(file: Location) -> str:
+    return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
 def _naturally(file: Location) -> tuple[list[str], tuple[str, ...]]:
@@ -47,5 +130,6 @@ def _naturally(file: Location) -> tuple[list[str], tuple[str, ...]]:
 
 
 def _hidden(file: Location, base: Location) -> bool:
-    """Whether a name below `base` begins with . or _, as the unfinished files of editors and Spark do."""
-    return any(part.startswith((".", "_")) and part != ".." for part in file.parts[len(base.parts) :])
+    """Whether a name below `base` begins with . or _, as unfinished files do. A partition such as _date=1 does not."""
+    below = file.parts[len(base.parts) :]
+    return any(part != ".." and (part.startswith(".") or (part.startswith("_") and "=" not in part)) for part in below)

@@ -1,12 +1,13 @@
 """Events in an Arrow table, as the pyfunc model receives them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
+from fmpipe.job.values import fold
 from fmpipe.warehouse.database import Connection, as_user_error
 from fmpipe.warehouse.sources.source import RawRows, Source
 
@@ -16,10 +17,14 @@ class FrameSource(Source):
     """The user's SQL is not run: the table must already be as that SQL would leave it."""
 
     table: pa.Table
+    rename: Mapping[str, str]
 
     @contextmanager
     def open(self, db: Connection, scratch: Path, rows: bool = True) -> Iterator[RawRows]:
         raw = RawRows("the events given")
-        db.register("raw", self.table)
+        new_names = {fold(old): new for old, new in self.rename.items()}
+        db.register(
+            "raw", self.table.rename_columns([new_names.get(fold(name), name) for name in self.table.column_names])
+        )
         with as_user_error(f"Cannot read {raw.place}"):
             yield raw

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
-from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.sources.readers import SourceFile
+from fmpipe.runtime.errors import MissingColumn, UserError
 from fmpipe.warehouse.sources.source import RawRows, mentions
+from fmpipe.warehouse.sources.source_file import SourceFile
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class AddedColumn:
 def check_missing_columns(raw: RawRows, used: set[str], spec: DataSpec) -> list[AddedColumn]:
     """Refuse a file that lacks a column of `used` or of the user's SQL, unless the log gained it later."""
     added = []
-    for parts in (raw.parts, *raw.side_tables):
+    for parts in (raw.parts, *raw.side_tables.values()):
         names = {fold(name): name for part in parts for name in part.names}
         needed = {key: name for key, name in names.items() if key in used or mentions(spec.sql or "", name)}
         added += _check_table(parts, needed, spec)
@@ -38,7 +38,15 @@ def _check_table(parts: list[SourceFile], needed: dict[str, str], spec: DataSpec
         lacking = _lacking(needed, set(counts), spec)
         for key in lacking:
             if key in first or 2 * len(lacking) > len(needed) or not _may_be_gained(key, spec):
-                raise UserError(_explain(part, needed[key], needed.keys().isdisjoint(counts)))
+                if len(needed) > 1 and needed.keys().isdisjoint(counts):
+                    raise UserError(
+                        f"{part.file} does not begin with the header of the other files. Mend or remove it."
+                    )
+                raise MissingColumn(
+                    f"{part.file} has no column '{needed[key]}', which the job reads and other files have. Export it "
+                    "again with that column, or add the column with no values if it really has none.",
+                    needed[key],
+                )
         awaited.update(lacking)
         first = dict.fromkeys(needed.keys() & counts, part) | first
     return [
@@ -65,12 +73,3 @@ def _may_be_gained(key: str, spec: DataSpec) -> bool:
     events, cell_formats = spec.events, spec.cell_formats
     vital = {fold(name) for name in (*events.entity, events.time, events.known_at) if name}
     return key not in vital and (cell_formats is None or key in cell_formats.gained)
-
-
-def _explain(part: SourceFile, name: str, lacks_all: bool) -> str:
-    if lacks_all:
-        return f"{part.file} does not begin with the header of the other files. Mend or remove it."
-    return (
-        f"{part.file} has no column '{name}', which the job reads and other files have. Export it again with that "
-        "column, or add the column with no values if it really has none."
-    )

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fmpipe.job.values import fold
-from fmpipe.warehouse.database import Connection, identifier
-from fmpipe.warehouse.sources.readers import SourceFile, select
+from fmpipe.warehouse.database import Connection
+from fmpipe.warehouse.sources.bad_rows import BadRow
+from fmpipe.warehouse.sources.source_file import SourceFile
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,12 @@ class RawRows:
     place: str
     """How a message names them all."""
     parts: list[SourceFile] = field(default_factory=list)
-    side_tables: list[list[SourceFile]] = field(default_factory=list)
-
-    def place_of(self, db: Connection, column: str, cell: str) -> str:
-        """Return the first file that has this cell in this column, or else `place`."""
-        for part in self.parts:
-            for name in (name for name in part.names if fold(name) == fold(column)):
-                query = f"SELECT 1 FROM ({select([part])}) WHERE {identifier(name)}::VARCHAR = ? LIMIT 1"
-                if db.execute(query, [cell]).fetchall():
-                    return str(part.file)
-        return self.place
+    side_tables: dict[str, list[SourceFile]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    side_columns: dict[str, bool] = field(default_factory=dict)
+    """The folded names of the columns that come from side tables, each with whether it is joined as of a time."""
+    bad_rows: list[BadRow] = field(default_factory=list)
+    """The rows that have been set aside so far, under `events.max_bad_rows`."""
 
 
 class Source(ABC):

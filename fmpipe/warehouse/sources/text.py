@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.errors import IncompleteFile, UserError
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 
@@ -34,7 +34,9 @@ class TextFile:
         if "\0" in first[:20]:
             raise UserError(f"{file} is not {encoding} text: it begins {first[:20]!r}. {_ENCODING_ADVICE}")
         if not first.strip():
-            raise UserError(f"{file} is empty, as a failed export leaves a file. Export it again, or remove it.")
+            raise IncompleteFile(
+                f"{file} is empty, as a failed export leaves a file. Export it again, or remove it.", file
+            )
         yield first
         yield from blocks
 
@@ -55,4 +57,4 @@ def _explain_errors(file: Location, encoding: str) -> Iterator[None]:
         example = f": it holds {repr(near)[1:]}" if near else ""
         raise UserError(f"{file} is not {encoding}{example}. {_ENCODING_ADVICE}") from None
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{file} is cut off or damaged ({error}). Export it again, or remove it.") from None
+        raise IncompleteFile(f"{file} is cut off or damaged ({error}). Export it again, or remove it.", file) from None

@@ -14,6 +14,7 @@ from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run, script
 from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
 from fmpipe.warehouse.events.cell_formats import cast_all
+from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.queries.kinds.event import EventQueries
 from fmpipe.warehouse.query_kind import Feature, KeyedRows, RankingScores, keyed_rows
@@ -48,6 +49,10 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
     days_per_batch = 1
 
     @property
+    def active_within(self) -> str:
+        return self.candidates.active_within
+
+    @property
     def unique_columns(self) -> list[str]:
         return self.key_columns + self.candidates.id
 
@@ -56,6 +61,7 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
         with self._open_table(db, scratch, rows=True) as raw:
             cells = RawColumns(db, self.spec, raw)
             casts = _casts(cells, self.candidates, self.features)
+            create_macros(db, self.spec.events)
             cast_all(db, cells, casts, "candidates")
         _refuse_unclear_rows(db, self.candidates, "entity || id" if "entity" in casts else "id")
         if "entity" in casts:
@@ -63,7 +69,7 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
             db.execute(f"CREATE TEMP TABLE entity_days AS {pairs}", [first])
             return
         run(db, "queries/daily_grid", first=first, last=last)
-        run(db, "queries/active", within=self.candidates.active_within)
+        run(db, "queries/active", within=self.active_within)
         db.execute("CREATE TEMP VIEW entity_days AS FROM active, candidates")
 
     def score_rows(self, warehouse: Warehouse, day: date | None, ranking_scores: RankingScores) -> KeyedRows:

@@ -20,7 +20,7 @@ class EventQueries(QueryKind):
 
     @property
     def label_keys(self) -> list[str]:
-        """The id alone if there is one, since a later revision may change an event's entity or time."""
+        """The id alone if there is one, since two revisions of an event may differ in entity or time."""
         return self.key_columns[:1] if self.spec.events.id else self.key_columns
 
     def create_labelled(self, db: Connection) -> list[str]:
@@ -31,7 +31,7 @@ class EventQueries(QueryKind):
         self._create(db, min(days or [], default=None), max(days or [], default=None))
 
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
-        return "SELECT time::DATE AS day, keys.*, label, weight, known IS NULL AS pending FROM events"
+        return "SELECT time::DATE AS day, keys.*, label, weight, known IS NULL AS pending FROM query_events"
 
     def _create(self, db: Connection, first: date | None, last: date | None) -> None:
         spec = self.spec

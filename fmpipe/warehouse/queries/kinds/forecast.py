@@ -4,14 +4,15 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from fmpipe.job import Target
-from fmpipe.job.values import DAY, seconds
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.values import DAY, fold, seconds
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, only_row, run
+from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, identifier, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
+from fmpipe.warehouse.queries.kinds.aggregates import ordered_columns, parsed_aggregate
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
+from fmpipe.warehouse.sql_tree import parse
 
 
 class ForecastQueries(EntityQueries):
@@ -29,12 +30,31 @@ class ForecastQueries(EntityQueries):
 
     def check_inputs(self, warehouse: Warehouse) -> None:
         with warehouse.connect() as db:
-            _parsed_aggregate(db, self.spec.target)
+            parsed_aggregate(db, self.spec.target)
+
+    def input_warnings(self, db: Connection) -> list[str]:
+        """Warn if the aggregate orders a column of numbers that is read as text, in which '10' comes before '9'."""
+        if self.spec.scoring:
+            return []
+        target, types = self.spec.target, db.execute("DESCRIBE SELECT cells.* FROM revisions").fetchall()
+        ordered = ordered_columns(parse(db, f"SELECT {parsed_aggregate(db, target)}"))
+        warnings = []
+        for name in (name for name, kind, *_ in types if kind == "VARCHAR" and fold(name) in ordered):
+            # Whole numbers of one length are in the same order as text.
+            cell = f"cells.{identifier(name)}"
+            one_length = f"bool_and({cell} ~ '\\d+') AND count(DISTINCT length({cell})) = 1"
+            numbers = f"bool_and(as_written_number({cell}) IS NOT NULL) AND NOT ({one_length})"
+            if only_row(db.execute(f"SELECT {numbers} FROM revisions WHERE NOT is_blank({cell})"))[0]:
+                warnings.append(
+                    f"target.aggregate compares '{name}' as text, in which '10' comes before '9', though it holds "
+                    "numbers. Cast it to DOUBLE in the aggregate, or list it under features.numeric."
+                )
+        return warnings
 
     def create_labelled(self, db: Connection) -> list[str]:
         target, split = self.spec.target, self.spec.split.sql_parameters
         run(db, "queries/forecast_grid", every=target.grid, days=self._days_apart, **split)
-        warnings = _label_grid(db, target, split)
+        warnings = _label_grid(db, self.spec, split) + self._late_outcome_warnings(db)
         run(db, "queries/entity_queries")
         return warnings
 
@@ -46,32 +66,30 @@ class ForecastQueries(EntityQueries):
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
         """Return the labels of the days whose horizon is over."""
         run(db, "queries/daily_grid", first=first, last=last)
-        _label_grid(db, self.spec.target, {"valid_from": "-infinity", "test_from": "-infinity"})
+        _label_grid(db, self.spec, {"valid_from": "-infinity", "test_from": "-infinity"})
         keys = ", ".join(f"canonical(keys.key_{n}) AS key_{n}" for n in range(len(self.key_columns)))
         return f"""SELECT * EXCLUDE (entity), 1 AS weight, false AS pending
                    FROM (SELECT DISTINCT entity, day, label FROM entity_days)
                    JOIN (SELECT DISTINCT entity, {keys} FROM revisions) USING (entity)"""
+
+    def _late_outcome_warnings(self, db: Connection) -> list[str]:
+        count, days = only_row(run(db, "queries/late_outcomes")) if self.spec.events.known_at else (0, 0)
+        return [
+            f"{count:,} train or valid labels leave out events that became known only after the next split began, up "
+            f"to {days} days after their horizon. Set target.label_delay to the time that outcomes take to arrive, so "
+            "that only complete labels are used."
+        ] * bool(count)
 
     @property
     def _days_apart(self) -> int:
         return seconds(self.spec.target.grid) // DAY
 
 
-def _parsed_aggregate(db: Connection, target: Target) -> str:
-    """Return the aggregate as DuckDB prints it after parsing, so that it is exactly one expression."""
-    assert target.aggregate is not None
-    with as_user_error(target.place):
-        aggregate = f"({duckdb.SQLExpression(target.aggregate)})"
-    subqueries = "SELECT count(*) FROM json_tree(json_serialize_sql(?)) WHERE key = 'subquery'"
-    if only_row(db.execute(subqueries, [f"SELECT {aggregate}"]))[0]:
-        raise UserError(f"{target.place} has a subquery. It may read only its horizon's events: join in events.sql.")
-    return aggregate
-
-
-def _label_grid(db: Connection, target: Target, split: dict[str, str | None]) -> list[str]:
+def _label_grid(db: Connection, spec: DataSpec, split: dict[str, str | None]) -> list[str]:
     """Create `entity_days` from the active rows of `grid`, with labels and splits. Return warnings."""
+    target, outages = spec.target, list(map(list, spec.events.outages))
     run(db, "queries/active", within=target.active_within)
-    run(db, "queries/horizons", horizon=target.horizon, delay=target.label_delay, **split)
+    run(db, "queries/horizons", horizon=target.horizon, delay=target.label_delay, outages=outages, **split)
     run(db, "queries/horizon_events")
     _aggregate(db, target)
     label_kind = LABEL_KINDS[target.kind]
@@ -97,7 +115,7 @@ def _label_grid(db: Connection, target: Target, split: dict[str, str | None]) ->
 
 def _aggregate(db: Connection, target: Target) -> None:
     """Create `outcomes`. A horizon without events takes the aggregate of no rows: 0 for a count, null for a sum."""
-    aggregate = _parsed_aggregate(db, target)
+    aggregate = parsed_aggregate(db, target)
     db.execute("SET enable_external_access = false")
     with as_user_error(
         target.place, "It may use the events' columns; list one that is text under features.numeric to sum it."

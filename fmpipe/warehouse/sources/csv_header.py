@@ -1,25 +1,20 @@
-"""CSV and TSV as people save them: finding the header, and making a strict copy of a file that DuckDB would misread.
+"""Finding the header and the delimiter of a CSV file as people save it.
 
-DuckDB's own sniffer takes a padded title for the header, and a ragged file for one column. Only its strict reader
-notices a file that is cut off, but that refuses mixed line ends and lines of spaces.
+DuckDB's own sniffer takes a padded title for the header, and a ragged file for one column.
 """
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from fmpipe.job import Events
-from fmpipe.warehouse.sources.text import TextFile
 
 _DELIMITERS = ",;\t|"
 _LINES_LOOKED_AT = 100
 _ONE_CHARACTER = "\x1f"
 """Stands in for a longer delimiter, which the csv module does not take."""
-_BLANK_LINE = re.compile(r'\n(?:[ \t,;|]|"")++(?=\n|\Z)')
 _NUMBER_OR_TIME = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")
 
 
@@ -47,35 +42,6 @@ def find_header(top: str, events: Events) -> Row | None:
     # Above a narrow table, a title with a comma in it is mostly filled too.
     names = (row for row in full[:3] if len(row.cells) == width and not any(map(_NUMBER_OR_TIME.fullmatch, row.cells)))
     return full[0] if len(full[0].cells) >= width else next(names, full[0])
-
-
-def strict_line_end(text: TextFile, header: Row) -> str | None:
-    """Return the line end of a file that DuckDB can read as it is, or None if it needs `copy_rows`."""
-    if header.last_line > 1 or text.encoding not in (None, "utf-8", "utf-8-sig"):
-        return None
-    padding, quoted = _padding(header), False
-    for block in text.blocks():
-        quoted = quoted or '"' in block
-        # A quoted cell may span lines, and would keep its CRs.
-        allowed = [{"\n"}] if quoted else [{"\n"}, {"\r\n"}]
-        if text.line_ends not in allowed or _BLANK_LINE.search("\n" + block) or (quoted and padding.search(block)):
-            return None
-    return min(text.line_ends)
-
-
-def copy_rows(blocks: Iterable[str], header: Row, copy: Path) -> None:
-    """Write a strict copy. The header, the lines above it and blank rows become empty lines, so line numbers stay."""
-    padding = _padding(header)
-    with copy.open("w", encoding="utf-8", newline="") as out:
-        for n, block in enumerate(blocks):
-            if not n:
-                block = "\n" * header.last_line + "".join(block.split("\n", header.last_line)[header.last_line :])
-            out.write(padding.sub(lambda _: header.delimiter + ' "', _BLANK_LINE.sub("\n", "\n" + block)[1:]))
-
-
-def _padding(header: Row) -> re.Pattern[str]:
-    """Match several spaces before a quote, where DuckDB allows only one."""
-    return re.compile(re.escape(header.delimiter) + '  +"')
 
 
 def _split(lines: list[str], delimiter: str, skipped: int) -> list[Row]:

@@ -1,0 +1,198 @@
+"""Guards on a day: whether the events that its scores depend on look complete, and like those before them.
+
+Each guard compares with the log's own recent days, and widens its limit where those differ much among themselves.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from statistics import NormalDist, median
+
+import numpy as np
+
+from fmpipe.batches.encoding import Level
+from fmpipe.inference.bundle import Manifest
+from fmpipe.job.values import DAY, seconds
+from fmpipe.warehouse.events.activity import Activity
+from fmpipe.warehouse.events.loading import EventLog
+from fmpipe.warehouse.query_kind import QueryKind
+
+_WEEKS_COMPARED, _RECENT_DAYS = 4, 28
+_THIN, _HEAVY = 0.6, 1.7
+"""A day's count must be at least this far from the usual one, as a ratio."""
+_DEVIATIONS = 3.0
+_POISSON_DEVIATIONS = 4.0
+_LEAST_ROWS = 10
+_MORE_COPIES, _MORE_NEW = 0.25, 0.5
+"""The part of the way from the usual share to 100% that a day's share of copies, or of new entities, must cover."""
+_LEAST_HISTORY = 0.8
+"""The share of the days that a model reads which the log must still hold."""
+_LEAST_FACTOR, _FACTOR_FROM_TRAINING, _SCALE_DEVIATIONS = 1.5, 5.0, 6.0
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A reason not to trust a day's scores."""
+
+    text: str
+    thin: bool = False
+    """Whether the day only lacks events, which may still arrive."""
+    lasting: bool = False
+    """Whether it also spoils later days, whose own events would look normal."""
+
+
+@dataclass(frozen=True)
+class Guards:
+    manifest: Manifest
+    kind: QueryKind
+    log: EventLog
+
+    def doubts(self, day: date, day_before: bool = False) -> list[Doubt]:
+        """Return the doubts about the scores of `day`. With `day_before`, the events of that day are judged too."""
+        newest = day - timedelta(self.kind.days_ahead)
+        judged = {newest, day - timedelta(1)} if day_before and self.kind.has_history else {newest}
+        checks = (self._volume, self._copies, self._new_entities)
+        found = [self.lost_history(day), *(check(each) for each in sorted(judged) for check in checks)]
+        for field in self.manifest.encoding.fields:
+            if isinstance(field, Level):  # a query does not see its own outcomes, but those of the day before
+                days = judged if field.in_query else {day - timedelta(1)}
+                found += [self._scale(each, field) for each in sorted(days)]
+        return [doubt for doubt in found if doubt]
+
+    def usually_empty(self, day: date) -> bool:
+        """Whether this weekday had no events in any of the last weeks, as when a shop is closed on Sundays."""
+        earlier = self._earlier(day, 7, _WEEKS_COMPARED)
+        return len(earlier) > 2 and not any(each in self.log.rows_by_day for each in earlier)
+
+    def lost_history(self, day: date) -> Doubt | None:
+        manifest, within = self.manifest, self.kind.active_within
+        summaries = manifest.encoding.summaries
+        # A model of format 1 does not say where its log began, but it did begin before these.
+        known_starts = [datetime.fromtimestamp(each.since / 1e6, UTC) for each in summaries]
+        known_start = min(known_starts, default=manifest.spec.split.valid_from)
+        start = manifest.log_start or (known_start and known_start.date())
+        if not (self.kind.has_history and start):
+            return None
+        reads = max(
+            manifest.window_days, seconds(within or "0 days") / DAY, *(each.seconds / DAY for each in summaries)
+        )
+        needed, held = min(math.ceil(reads), (day - start).days), (day - self.log.first_day).days
+        if held + 1 >= _LEAST_HISTORY * needed:
+            return None
+        return Doubt(
+            f"the log has lost history: it begins on {self.log.first_day}, {held:,} days before, and the model reads "
+            f"{needed:,} days (its training log began on {start})"
+        )
+
+    def _volume(self, day: date) -> Doubt | None:
+        if not (usual := self._usual_events(day)) or self.kind.spec.events.in_outage(day):
+            return None
+        count = self._activity(day).events
+        ratios = [
+            ratio
+            for each in self._earlier(day, 1, _RECENT_DAYS)
+            if (ratio := self._ratio(each, self._usual_events(each)))
+        ]
+        ordinary = math.exp(_DEVIATIONS * _deviation(list(map(math.log, ratios))))
+        if 2 * abs(math.sqrt(count) - math.sqrt(usual)) < _POISSON_DEVIATIONS:
+            return None
+        figures = f"{day} has {count:,} events, and a {day:%A} usually has about {usual:,.0f}"
+        if count < usual * min(_THIN, 1 / ordinary):
+            return Doubt(f"far fewer events than usual: {figures}", thin=True)
+        return Doubt(f"far more events than usual: {figures}") if count > usual * max(_HEAVY, ordinary) else None
+
+    def _copies(self, day: date) -> Doubt | None:
+        today = self._activity(day)
+        usual = self._usual_share(day, lambda each: (each.copies, each.events))
+        if (
+            usual is None
+            or today.copies < _LEAST_ROWS
+            or today.copies <= today.events * (usual + _MORE_COPIES * (1 - usual))
+        ):
+            return None
+        return Doubt(
+            f"{today.copies:,} of the {today.events:,} events of {day} are duplicates of another row, against "
+            f"{usual:.0%} on recent days, as when a file is delivered twice"
+        )
+
+    def _new_entities(self, day: date) -> Doubt | None:
+        today = self._activity(day)
+        usual = self._usual_share(day, lambda each: (each.new_entities, each.entities))
+        if usual is None or today.new_entities < _LEAST_ROWS:
+            return None
+        chance = _POISSON_DEVIATIONS * math.sqrt(usual * (1 - usual) / today.entities)
+        if today.new_entities <= today.entities * (usual + max(_MORE_NEW * (1 - usual), chance, 0.1)):
+            return None
+        return Doubt(
+            f"far more new entities than usual: {today.new_entities:,} of the {today.entities:,} on {day} were never "
+            f"seen before, against {usual:.0%} on recent days, as when ids change their form",
+            lasting=True,
+        )
+
+    def _scale(self, day: date, field: Level) -> Doubt | None:
+        """Compare a column's typical size with the recent days, and more loosely with training, which is stored."""
+        size, trained = self._activity(day).sizes.get(field.column), _mean_log_size(field)
+        if not size or trained is None or size.rows < 3:
+            return None
+        sizes = (self._activity(each).sizes.get(field.column) for each in self._earlier(day, 1, 2 * _RECENT_DAYS))
+        recent = [each for each in sizes if each and each.rows >= 3]
+        means = [each.mean for each in recent]
+        chance = median([size.deviation, *(each.deviation for each in recent)]) / math.sqrt(size.rows)
+        ordinary = _SCALE_DEVIATIONS * max(_deviation(means), chance)
+        usual, what = trained, "in training"
+        if abs(size.mean - trained) <= max(math.log(_FACTOR_FROM_TRAINING), ordinary):
+            if len(means) < 7 or abs(size.mean - median(means)) <= max(math.log(_LEAST_FACTOR), ordinary):
+                return None
+            if abs(median(means) - trained) > math.log(_FACTOR_FROM_TRAINING):  # the recent days were the wrong ones
+                return None
+            usual, what = median(means), "on recent days"
+        return Doubt(
+            f"the unit or scale of '{field.name}' seems to have changed: its typical size is "
+            f"{math.exp(size.mean):,.4g} on {day}, and was {math.exp(usual):,.4g} {what}"
+        )
+
+    def _usual_events(self, day: date) -> float:
+        """Return the weekday's median count, times how the last week compared with its own medians."""
+        ratios = [
+            ratio for each in self._earlier(day, 1, 7) if (ratio := self._ratio(each, self._weekday_median(each)))
+        ]
+        return self._weekday_median(day) * (median(ratios) if ratios[2:] else 1)
+
+    def _weekday_median(self, day: date) -> float:
+        return median([self._activity(each).events for each in self._earlier(day, 7, _WEEKS_COMPARED)] or [0])
+
+    def _ratio(self, day: date, usual: float) -> float:
+        return self._activity(day).events / usual if usual else 0.0
+
+    def _usual_share(self, day: date, counts: Callable[[Activity], tuple[int, int]]) -> float | None:
+        pairs = [counts(self._activity(each)) for each in self._earlier(day, 1, _RECENT_DAYS)]
+        shares = [part / whole for part, whole in pairs if whole]
+        return median(shares) if shares[2:] else None
+
+    def _earlier(self, day: date, step: int, count: int) -> list[date]:
+        """Return the earlier days to compare with. The log's first day may be partial, so it is not one of them."""
+        days = (day - timedelta(step * n) for n in range(1, count + 1))
+        return [each for each in days if each > self.log.first_day and not self.kind.spec.events.in_outage(each)]
+
+    def _activity(self, day: date) -> Activity:
+        return self.log.activity.get(day) or Activity()
+
+
+def describe(doubts: dict[date, list[Doubt]]) -> str:
+    """Return the causes of the first few days as one text."""
+    texts = [f"{day}: {'; '.join(doubt.text for doubt in own)}." for day, own in doubts.items()]
+    return " ".join(texts[:3]) + f" {len(texts) - 3} more days are in doubt." * bool(texts[3:])
+
+
+def _deviation(values: list[float]) -> float:
+    """Return the standard deviation as the median absolute deviation gives it, which a few bad days do not change."""
+    return 1.4826 * median(abs(value - median(values)) for value in values) if values else 0.0
+
+
+def _mean_log_size(field: Level) -> float | None:
+    """Return about the mean log size of a column in training, from the quantiles in its encoding."""
+    shares = np.array(list(map(NormalDist().cdf, field.scores)))
+    weights = np.diff([0, *(shares[1:] + shares[:-1]) / 2, 1])
+    sizes = np.abs(field.knots)
+    return float(np.average(np.log(sizes[sizes > 0]), weights=weights[sizes > 0])) if sizes.any() else None

@@ -1,0 +1,84 @@
+"""One SELECT over many files. Each file is read by its own types, and its columns are then matched by name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain, groupby
+
+from fmpipe.job.values import fold
+from fmpipe.warehouse.database import Connection, identifier, is_number, literal
+from fmpipe.warehouse.sources.source_file import SourceFile
+
+_FLOATS = {"FLOAT", "DOUBLE"}
+_DECIMAL = re.compile(r"DECIMAL\(\d+,(\d+)\)")
+
+
+def select(db: Connection, parts: list[SourceFile]) -> str:
+    """Return a SELECT over all files, in their order. A column is spelled as in the first file that has it."""
+    spelled = {fold(name): name for part in reversed(parts) for name in reversed(part.names)}
+    selects = [_select_alike(list(run), spelled) for _, run in groupby(parts, key=_alike)]
+    if selects[1:] and parts[0].reader.types:
+        selects = _with_common_types(db, selects)
+    return " UNION ALL BY NAME ".join(f"({each})" for each in selects)
+
+
+def renamed(part: SourceFile, new_names: Mapping[str, str]) -> SourceFile:
+    """Return the file with its columns renamed, by `events.rename`."""
+    folded = {fold(old): new for old, new in new_names.items()}
+    columns = tuple((folded.get(fold(name), name), value) for name, value in part.reader.columns)
+    partitions = {folded.get(fold(name), name): value for name, value in part.partitions.items()}
+    return replace(part, reader=replace(part.reader, columns=columns), partitions=partitions)
+
+
+def _alike(part: SourceFile) -> object:
+    """Return what the files of one call share. A user's file_index hides DuckDB's, which tells them apart."""
+    hidden = "file_index" in map(fold, part.names)
+    return part.reader, part.partitions if hidden else list(part.partitions)
+
+
+def _select_alike(parts: list[SourceFile], spelled: dict[str, str]) -> str:
+    def partition(name: str) -> str:
+        cells = ["NULL" if (value := part.partitions[name]) is None else literal(value) for part in parts]
+        return f"[{', '.join(cells)}][file_index::BIGINT + 1]" if len(set(cells)) > 1 else f"{cells[0]}::VARCHAR"
+
+    first, taken, columns = parts[0], {""}, []
+    for n, (name, value) in enumerate(
+        [*first.reader.columns, *((name, partition(name)) for name in first.partitions)], 1
+    ):
+        columns.append(f"{value} AS {identifier(f'(column {n})' if fold(name) in taken else spelled[fold(name)])}")
+        taken.add(fold(name))
+    return f"SELECT {', '.join(columns)} FROM {first.call(*parts[1:])} WHERE {first.reader.where}"
+
+
+def _with_common_types(db: Connection, selects: list[str]) -> list[str]:
+    """Cast each column whose type differs between files, wherever DuckDB's own choice would lose or refuse values."""
+    described = [{row[0]: row[1] for row in db.execute(f"DESCRIBE {each}").fetchall()} for each in selects]
+    types = defaultdict[str, set[str]](set)
+    for name, own in chain.from_iterable(each.items() for each in described):
+        types[name] |= {own} - {'"NULL"'}
+
+    def cast(columns: dict[str, str]) -> str:
+        return ", ".join(
+            f"{_common(identifier(name), own, types[name])} AS {identifier(name)}" for name, own in columns.items()
+        )
+
+    return [f"SELECT {cast(columns)} FROM ({each})" for each, columns in zip(selects, described, strict=True)]
+
+
+def _common(cell: str, own: str, types: set[str]) -> str:
+    """Return the SQL that brings a cell of the type `own` to one that holds the values of all `types`."""
+    if len(types) < 2 or own not in types or all(each.startswith(("TIMESTAMP", "DATE")) for each in types):
+        return cell
+    if all(is_number(each) or each == "BOOLEAN" for each in types):
+        if types & _FLOATS:
+            return f"{cell}::VARCHAR::DOUBLE" if own == "FLOAT" else f"{cell}::DOUBLE"  # so that 2.1 stays 2.1
+        scales = [int(found[1]) for each in types if (found := _DECIMAL.fullmatch(each))]
+        return f"{cell}::DECIMAL(38, {max(scales)})" if scales else cell
+    if all(each.endswith("]") for each in types):
+        return f"{cell}::VARCHAR[]"
+    if all(each.startswith(("STRUCT", "MAP")) for each in types):
+        return cell
+    if own.startswith("DECIMAL") and is_number(own):
+        return rf"regexp_replace({cell}::VARCHAR, '(\.\d*[1-9])0+$|\.0+$', '\1')"
+    return f"to_json({cell})::VARCHAR" if own.endswith("]") else f"{cell}::VARCHAR"

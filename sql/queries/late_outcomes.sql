@@ -1,0 +1,10 @@
+-- One row: how many train and valid labels miss an event or a correction that came after the next split began, and the
+-- most days by which one came after the end of its horizon.
+WITH late AS (
+    SELECT max(epoch(known) - epoch(ends)) / 86400 AS days
+    FROM horizons JOIN events ON horizons.entity = events.entity AND time >= cutoff AND time < ends
+    WHERE known >= known_by
+    GROUP BY horizons.entity, day
+)
+
+SELECT count(*), ceil(max(days))::INTEGER FROM late;
