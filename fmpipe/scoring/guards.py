@@ -18,17 +18,17 @@ from fmpipe.warehouse.events.activity import Activity
 from fmpipe.warehouse.events.loading import EventLog
 from fmpipe.warehouse.query_kind import QueryKind
 
-_WEEKS_COMPARED, _RECENT_DAYS = 4, 28
+_RECENT_WEEKS, _RECENT_DAYS, _WEEKS_CLOSED = 8, 56, 4
 _THIN, _HEAVY = 0.6, 1.7
 """A day's count must be at least this far from the usual one, as a ratio."""
-_DEVIATIONS = 3.0
+_DEVIATIONS = 3.5
 _POISSON_DEVIATIONS = 4.0
 _LEAST_ROWS = 10
 _MORE_COPIES, _MORE_NEW = 0.25, 0.5
 """The part of the way from the usual share to 100% that a day's share of copies, or of new entities, must cover."""
 _LEAST_HISTORY = 0.8
 """The share of the days that a model reads which the log must still hold."""
-_LEAST_FACTOR, _FACTOR_FROM_TRAINING, _SCALE_DEVIATIONS = 1.5, 5.0, 6.0
+_LEAST_FACTOR, _FACTOR_FROM_TRAINING, _SCALE_DEVIATIONS, _TIMES_EXTREME = 1.5, 5.0, 6.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Guards:
 
     def usually_empty(self, day: date) -> bool:
         """Whether this weekday had no events in any of the last weeks, as when a shop is closed on Sundays."""
-        earlier = self._earlier(day, 7, _WEEKS_COMPARED)
+        earlier = self._earlier(day, 7, _WEEKS_CLOSED)
         return len(earlier) > 2 and not any(each in self.log.rows_by_day for each in earlier)
 
     def lost_history(self, day: date) -> Doubt | None:
@@ -88,19 +88,15 @@ class Guards:
     def _volume(self, day: date) -> Doubt | None:
         if not (usual := self._usual_events(day)) or self.kind.spec.events.in_outage(day):
             return None
-        count = self._activity(day).events
-        ratios = [
-            ratio
-            for each in self._earlier(day, 1, _RECENT_DAYS)
-            if (ratio := self._ratio(each, self._usual_events(each)))
-        ]
-        ordinary = math.exp(_DEVIATIONS * _deviation(list(map(math.log, ratios))))
-        if 2 * abs(math.sqrt(count) - math.sqrt(usual)) < _POISSON_DEVIATIONS:
+        count = self._events(day)
+        if _THIN <= count / usual <= _HEAVY or 2 * abs(math.sqrt(count) - math.sqrt(usual)) < _POISSON_DEVIATIONS:
             return None
+        pairs = ((self._events(each), self._usual_events(each)) for each in self._earlier(day, 1, _RECENT_DAYS))
+        ordinary = math.exp(_DEVIATIONS * _deviation([math.log(had / due) for had, due in pairs if had and due]))
         figures = f"{day} has {count:,} events, and a {day:%A} usually has about {usual:,.0f}"
-        if count < usual * min(_THIN, 1 / ordinary):
+        if count < usual / ordinary:
             return Doubt(f"far fewer events than usual: {figures}", thin=True)
-        return Doubt(f"far more events than usual: {figures}") if count > usual * max(_HEAVY, ordinary) else None
+        return Doubt(f"far more events than usual: {figures}") if count > usual * ordinary else None
 
     def _copies(self, day: date) -> Doubt | None:
         today = self._activity(day)
@@ -140,30 +136,29 @@ class Guards:
         means = [each.mean for each in recent]
         chance = median([size.deviation, *(each.deviation for each in recent)]) / math.sqrt(size.rows)
         ordinary = _SCALE_DEVIATIONS * max(_deviation(means), chance)
-        usual, what = trained, "in training"
-        if abs(size.mean - trained) <= max(math.log(_FACTOR_FROM_TRAINING), ordinary):
-            if len(means) < 7 or abs(size.mean - median(means)) <= max(math.log(_LEAST_FACTOR), ordinary):
-                return None
-            if abs(median(means) - trained) > math.log(_FACTOR_FROM_TRAINING):  # the recent days were the wrong ones
+        usual, what, far = trained, "in training", math.log(_FACTOR_FROM_TRAINING)
+        if abs(size.mean - trained) <= max(far, ordinary):
+            if len(means) < 7 or abs(median(means) - trained) > far:  # the recent days may have been the wrong ones
                 return None
             usual, what = median(means), "on recent days"
+            # Some numbers, such as delays, are steady on most days and far off on a few.
+            extreme = _TIMES_EXTREME * max(abs(mean - usual) for mean in means)
+            if abs(size.mean - usual) <= max(math.log(_LEAST_FACTOR), ordinary, min(extreme, far)):
+                return None
         return Doubt(
             f"the unit or scale of '{field.name}' seems to have changed: its typical size is "
             f"{math.exp(size.mean):,.4g} on {day}, and was {math.exp(usual):,.4g} {what}"
         )
 
     def _usual_events(self, day: date) -> float:
-        """Return the weekday's median count, times how the last week compared with its own medians."""
-        ratios = [
-            ratio for each in self._earlier(day, 1, 7) if (ratio := self._ratio(each, self._weekday_median(each)))
-        ]
-        return self._weekday_median(day) * (median(ratios) if ratios[2:] else 1)
+        """Return the median count of the same weekday in the last weeks, each brought to the level of the last days."""
 
-    def _weekday_median(self, day: date) -> float:
-        return median([self._activity(each).events for each in self._earlier(day, 7, _WEEKS_COMPARED)] or [0])
+        def growth(since: timedelta) -> float:
+            pairs = ((self._events(each), self._events(each - since)) for each in self._earlier(day, 1, 7))
+            ratios = [now / then for now, then in pairs if now and then]
+            return median(ratios) if ratios[2:] else 1
 
-    def _ratio(self, day: date, usual: float) -> float:
-        return self._activity(day).events / usual if usual else 0.0
+        return median([self._events(each) * growth(day - each) for each in self._earlier(day, 7, _RECENT_WEEKS)] or [0])
 
     def _usual_share(self, day: date, counts: Callable[[Activity], tuple[int, int]]) -> float | None:
         pairs = [counts(self._activity(each)) for each in self._earlier(day, 1, _RECENT_DAYS)]
@@ -174,6 +169,9 @@ class Guards:
         """Return the earlier days to compare with. The log's first day may be partial, so it is not one of them."""
         days = (day - timedelta(step * n) for n in range(1, count + 1))
         return [each for each in days if each > self.log.first_day and not self.kind.spec.events.in_outage(each)]
+
+    def _events(self, day: date) -> int:
+        return self._activity(day).events
 
     def _activity(self, day: date) -> Activity:
         return self.log.activity.get(day) or Activity()

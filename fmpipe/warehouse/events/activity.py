@@ -8,7 +8,7 @@ from fmpipe.warehouse.database import Connection, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.query_kind import QueryKind
 
-DAYS_COMPARED = 100
+DAYS_COMPARED = 121
 """How far back from the first scored day activity is measured."""
 
 
