@@ -3,7 +3,7 @@ name: fmpipe
 
 x-fmpipe: &fmpipe
   image: fmpipe:cpu
-  build: {context: .., dockerfile: docker/Dockerfile}
+  pull_policy: never
   init: true
   restart: unless-stopped
 
@@ -52,6 +52,8 @@ services:
 
   prefect:
     <<: *fmpipe
+    # The other services use the image that this one builds.
+    build: {context: .., dockerfile: docker/Dockerfile}
     command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]
     environment:
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for PostgreSQL}
@@ -60,6 +62,11 @@ services:
       PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT: "false"
       PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200
       PREFECT_UI_STATIC_DIRECTORY: /home/mambauser/ui
+      # In memory, a restart would lose the leases and block their deployments for good.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
+      PREFECT_HOME: /home/mambauser/prefect
+    volumes:
+      - prefect:/home/mambauser/prefect
     ports: ["127.0.0.1:4200:4200"]
     depends_on:
       postgres: {condition: service_healthy}
@@ -110,5 +117,6 @@ services:
 
 volumes:
   postgres:
+  prefect:
   artifacts:
   workspace:

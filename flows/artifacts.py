@@ -1,16 +1,25 @@
-"""What a run shows in Prefect's UI: its progress, and a summary with a link to MLflow."""
+"""What a run shows in Prefect's UI: its progress, and a summary with links to MLflow."""
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from uuid import UUID
 
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
-from fmpipe.registry.store import Registry
+from fmpipe.registry.store import REPORT, Registry
 from fmpipe.reports import views
-from fmpipe.results import Result
+from fmpipe.results import (
+    CompareResult,
+    DailyResult,
+    MonitorResult,
+    PromoteResult,
+    Result,
+    RunResult,
+    ScoreResult,
+    TrainResult,
+)
 from fmpipe.runtime import progress
 
 _SECONDS_BETWEEN_UPDATES = 3
@@ -21,12 +30,39 @@ def show_markdown(name: str, text: str, description: str | None = None) -> None:
     create_markdown_artifact(text, key=re.sub("[^a-z0-9]", "-", name.lower()), description=description)
 
 
-def summarise(registry: Registry, what: str, results: list[Result], run_id: str) -> None:
-    warnings = [f"Warning: {warning}" for result in results for warning in views.warnings(result)]
-    text = views.markdown([*(part for result in results for part in views.render(result)), *warnings])
-    link = registry.link(run_id)
-    where = f"[The run in MLflow]({link})" if link else f"MLflow run {run_id}"
-    show_markdown(f"{registry.name}-{what}", f"{text}\n\n{where}", "Summary")
+def summarise(registry: Registry, what: str, results: list[Result], worded: Callable[[str], str]) -> None:
+    """Show the results on the run's page, below links to their reports and versions if an MLflow UI is known."""
+    links = {name: url for result in results for name, url in _links(registry, result).items() if url}
+    parts = [part for result in results for part in views.render(result)]
+    parts += [f"Warning: {warning}" for result in results for warning in views.warnings(result)]
+    shown = (part for part in parts if not (links and isinstance(part, views.ReportPath)))
+    text = views.markdown(worded(part) if isinstance(part, str) else part for part in shown)
+    header = " · ".join(f"[{name}]({url})" for name, url in links.items())
+    show_markdown(f"{registry.name}-{what}", f"{header}\n\n{text}".strip(), "Summary")
+
+
+def _links(registry: Registry, result: Result) -> dict[str, str | None]:
+    match result:
+        case RunResult():
+            return _links(registry, result.train) | _links(registry, result.score)
+        case TrainResult():
+            pages = {"Training report": REPORT, "Training run": ""}
+            return {name: registry.run_page(result.run_id, artifact) for name, artifact in pages.items()}
+        case CompareResult():
+            return {"Comparison run": registry.run_page(result.run_id), **_version_link(registry, result.version)}
+        case PromoteResult():
+            return _version_link(registry, result.champion if result.promoted else result.challenger)
+        case MonitorResult():
+            return {"Monitoring report": registry.run_page(result.run_id, REPORT)}
+        case DailyResult(monitor=MonitorResult() as monitored):
+            return _links(registry, monitored) | _version_link(registry, result.version)
+        case ScoreResult():
+            return _version_link(registry, result.version)
+    return {}
+
+
+def _version_link(registry: Registry, version: int | None) -> dict[str, str | None]:
+    return {f"Model version {version}": registry.version_page(version)} if version else {}
 
 
 @contextmanager

@@ -16,21 +16,23 @@ from prefect.client.schemas import FlowRun
 from prefect.runtime import deployment, flow_run
 from pydantic import Field
 
-from fmpipe.flows.artifacts import progress_shown, summarise
+from fmpipe.flows.artifacts import progress_shown
+from fmpipe.flows.form_terms import in_form_terms
 from fmpipe.flows.runner import PrefectRunner
 from fmpipe.job import Job, Schedule
 from fmpipe.job.days import check_request
 from fmpipe.job.reading import parse_override, read_job
 from fmpipe.models.catalog import CATALOG, settings_for, with_model
-from fmpipe.pipeline.notifications import notify
+from fmpipe.pipeline.notifications import alert, notify
 from fmpipe.pipeline.retries import with_retries
 from fmpipe.registry.store import Registry
-from fmpipe.results import PromoteResult, Result, ScoreResult
+from fmpipe.results import Result
+from fmpipe.runtime.runner import Runner
 from fmpipe.storage.workspace import Workspace
 
 P = ParamSpec("P")
 
-RUNNER = PrefectRunner()
+Work = Callable[[Job, Workspace, Runner], Result | list[Result]]
 
 ModelName = StrEnum("ModelName", {name: name for name in CATALOG})  # type: ignore[misc]
 
@@ -45,55 +47,43 @@ def _name() -> str:
     return " ".join(map(str, filter(None, [flow_run.flow_name, deployment.name, *shown])))
 
 
-def _read_job(job_file: str, overrides: Sequence[str], what: str) -> Job:
+def _read_job(job_file: str, overrides: Sequence[str], what: str, runner: Runner) -> Job:
     try:
         job = read_job(Path(job_file), dict(map(parse_override, overrides)))
         settings_for(job.model)
     except Exception as error:  # without a job, only FMPIPE_WEBHOOK can be notified
-        notify(
-            Job.model_construct(name=job_file, schedule=Schedule()), RUNNER, "failure", f"{what} failed", [str(error)]
-        )
+        unread = Job.model_construct(name=job_file, schedule=Schedule())
+        notify(unread, runner, "failure", f"{what} failed", [str(error)])
         raise
     return job
 
 
 def _notify_of_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A process that was killed, as for memory, cannot speak for itself. The runner calls this."""
-    job = _read_job(flow_run.parameters["job_file"], flow_run.parameters.get("overrides", ()), flow.name)
-    notify(job, RUNNER, "failure", f"{flow.name} crashed", [state.message or ""])
+    runner, given = PrefectRunner(), flow_run.parameters
+    job = _read_job(given["job_file"], given.get("overrides", ()), flow.name, runner)
+    notify(job, runner, "failure", f"{flow.name} crashed", [state.message or ""])
 
 
-def deployable(function: Callable[P, None]) -> Flow[P, None]:
+def deployable(function: Callable[P, State[Any]]) -> Flow[P, State[Any]]:
     return flow(flow_run_name=_name, persist_result=False, on_crashed=[_notify_of_crash])(function)
 
 
-def _perform(
-    job_file: str,
-    workspace: str,
-    overrides: tuple[str, ...],
-    work: Callable[[Job, Workspace], list[Result]],
-    retry: bool = True,
-) -> None:
-    what = flow_run.flow_name or ""
-    job = _read_job(job_file, overrides, what)
-    registry = Registry(Workspace.at(workspace), job.name)
-    attempt = partial(work, job, registry.workspace)
-    with progress_shown():
-        results = with_retries(job, RUNNER, what, attempt) if retry else attempt()
-    summarise(registry, what, results, _run_of(registry, results[0]))
-
-
-def _run_of(registry: Registry, result: Result) -> str:
-    """A training's own MLflow run, or else that of the version which the result is about."""
-    if isinstance(result, ScoreResult):
-        return registry.run_of(result.version)
-    if isinstance(result, PromoteResult):
-        return registry.run_of((result.champion if result.promoted else result.challenger) or registry.challenger())
-    return str(result.model_dump()["run_id"])
+def _perform(job_file: str, workspace: str, overrides: tuple[str, ...], work: Work, retry: bool = True) -> State[Any]:
+    what, runner = flow_run.flow_name or "", PrefectRunner(in_form_terms)
+    with runner.wording_errors():
+        job = _read_job(job_file, overrides, what, runner)
+        registry = Registry(Workspace.at(workspace), job.name)
+        attempt = partial(work, job, registry.workspace, runner)
+        with progress_shown():
+            results = with_retries(job, runner, what, attempt) if retry else attempt()
+        return runner.finish(registry, results if isinstance(results, list) else [results])
 
 
 @deployable
-def daily(day: date | None = None, overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = "") -> None:
+def daily(
+    day: date | None = None, overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = ""
+) -> State[Any]:
     """Score every missing day, then monitor.
 
     Args:
@@ -102,22 +92,27 @@ def daily(day: date | None = None, overrides: Overrides = (), job_file: JobFile 
     from fmpipe.pipeline.daily import daily
 
     # It retries its scoring and its monitoring separately.
-    _perform(job_file, workspace, overrides, lambda job, space: [daily(job, space, day, runner=RUNNER)], retry=False)
+    return _perform(
+        job_file, workspace, overrides, lambda job, space, runner: daily(job, space, day, runner=runner), retry=False
+    )
 
 
 @deployable
-def retrain(overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = "") -> None:
+def retrain(overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = "") -> State[Any]:
     """Train a challenger, and promote it if the gate agrees."""
     from fmpipe.pipeline.promote import promote
     from fmpipe.pipeline.train import train
 
-    def work(job: Job, space: Workspace) -> list[Result]:
-        trained, decided = train(job, space, runner=RUNNER), promote(job, space, runner=RUNNER)
+    def work(job: Job, space: Workspace, runner: Runner) -> list[Result]:
+        trained = with_retries(job, runner, "training", lambda: train(job, space, runner=runner))
+        promoting = partial(promote, job, space, runner=runner, version=trained.version)
+        decided = with_retries(job, runner, "promotion", promoting)
         if not decided.promoted:
-            notify(job, RUNNER, "alert", f"version {trained.version} was not promoted", [decided.reason])
+            alert(job, space, runner, f"version {trained.version} was not promoted", [decided.reason])
         return [trained, decided]
 
-    _perform(job_file, workspace, overrides, work)
+    # Each step is retried alone, so that a fault in the promotion does not train again.
+    return _perform(job_file, workspace, overrides, work, retry=False)
 
 
 @deployable
@@ -127,7 +122,7 @@ def train(
     overrides: Overrides = (),
     job_file: JobFile = "",
     workspace: Folder = "",
-) -> None:
+) -> State[Any]:
     """Train a model and register it as the challenger.
 
     Args:
@@ -136,16 +131,16 @@ def train(
     """
     from fmpipe.pipeline.train import train
 
-    def work(job: Job, space: Workspace) -> list[Result]:
-        return [train(with_model(job, str(model)) if model else job, space, as_of, RUNNER)]
+    def work(job: Job, space: Workspace, runner: Runner) -> Result:
+        return train(with_model(job, str(model)) if model else job, space, as_of, runner)
 
-    _perform(job_file, workspace, overrides, work)
+    return _perform(job_file, workspace, overrides, work)
 
 
 @deployable
 def compare(
     models: tuple[ModelName, ...] = (), overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = ""
-) -> None:
+) -> State[Any]:
     """Train several models, rank them, and register the best as the challenger.
 
     Args:
@@ -154,7 +149,9 @@ def compare(
     from fmpipe.pipeline.compare import compare
 
     names = list(map(str, models))
-    _perform(job_file, workspace, overrides, lambda job, space: [compare(job, space, names, runner=RUNNER)])
+    return _perform(
+        job_file, workspace, overrides, lambda job, space, runner: compare(job, space, names, runner=runner)
+    )
 
 
 @deployable
@@ -165,7 +162,7 @@ def backfill(
     overrides: Overrides = (),
     job_file: JobFile = "",
     workspace: Folder = "",
-) -> None:
+) -> State[Any]:
     """Score a range of days, replacing any that are there.
 
     Args:
@@ -175,31 +172,35 @@ def backfill(
     """
     from fmpipe.pipeline.score import score
 
-    def work(job: Job, space: Workspace) -> list[Result]:
+    def work(job: Job, space: Workspace, runner: Runner) -> Result:
         check_request(first_day, last_day)
-        return [score(job, space, first_day, last_day, version, runner=RUNNER)]
+        return score(job, space, first_day, last_day, version, runner=runner)
 
-    _perform(job_file, workspace, overrides, work)
+    return _perform(job_file, workspace, overrides, work)
 
 
 @deployable
 def promote(
     approve: bool = False,
     force_because: str = "",
+    version: Annotated[int, Field(ge=1)] | None = None,
     overrides: Overrides = (),
     job_file: JobFile = "",
     workspace: Folder = "",
-) -> None:
-    """Make the challenger the champion if the gate agrees.
+) -> State[Any]:
+    """Make a version the champion if the gate agrees.
 
     Args:
         approve: In manual mode, accept a challenger that passes the gate.
         force_because: A reason to skip the gate. It is recorded on the model version.
+        version: The model version. Default: the one that awaits approval, or else the challenger.
     """
     from fmpipe.pipeline.promote import promote
 
-    why = force_because.strip() or None
-    _perform(job_file, workspace, overrides, lambda job, space: [promote(job, space, None, why, approve, RUNNER)])
+    def work(job: Job, space: Workspace, runner: Runner) -> Result:
+        return promote(job, space, None, force_because.strip() or None, approve, runner, version)
+
+    return _perform(job_file, workspace, overrides, work)
 
 
 @deployable
@@ -209,7 +210,7 @@ def rollback(
     overrides: Overrides = (),
     job_file: JobFile = "",
     workspace: Folder = "",
-) -> None:
+) -> State[Any]:
     """Make an earlier champion the champion again.
 
     Args:
@@ -218,7 +219,7 @@ def rollback(
     """
     from fmpipe.pipeline.promote import rollback
 
-    def work(job: Job, space: Workspace) -> list[Result]:
-        return [rollback(job, space, steps, reason or None, RUNNER)]
+    def work(job: Job, space: Workspace, runner: Runner) -> Result:
+        return rollback(job, space, steps, reason or None, runner)
 
-    _perform(job_file, workspace, overrides, work, retry=False)  # a retry could go back twice
+    return _perform(job_file, workspace, overrides, work, retry=False)  # a retry could go back twice

@@ -1,41 +1,69 @@
 """Running a pipeline as a Prefect flow, with each of its steps as a task."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
-from prefect import flow, get_run_logger, task
+from prefect import State, flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment, flow_run
+from prefect.states import Completed
+from prefect.transactions import CommitMode, transaction
 
-from fmpipe.flows.artifacts import show_markdown
+from fmpipe.flows import old_runs
+from fmpipe.flows.artifacts import show_markdown, summarise
 from fmpipe.flows.cluster import dask_workers
 from fmpipe.flows.server.connection import connected
 from fmpipe.job import Job
+from fmpipe.registry.store import Registry
+from fmpipe.results import Result
+from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.faults import explain_faults
 from fmpipe.runtime.runner import Runner
 from fmpipe.runtime.worker_pool import WorkerPool
 from fmpipe.storage.workspace import Workspace
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Outcome = TypeVar("Outcome", bound=Result)
+
+WITH_ALERTS = "CompletedWithAlerts"
+"""The name of the final state of a run that has done its work, and needs a person's attention."""
+_MOST_FLAGS = 3
 
 
-def run_flow(pipeline: Callable[..., R], job: Job, workspace: Workspace, **arguments: Any) -> R:
+def run_flow(pipeline: Callable[..., Outcome], job: Job, workspace: Workspace, **arguments: Any) -> Outcome:
     """Run a function of `fmpipe.pipeline` as a flow of the same name."""
-    name = pipeline.__name__
+    name, results = pipeline.__name__, list[Outcome]()
 
     @flow(name=name, flow_run_name=f"{name} {job.name}", description=pipeline.__doc__, persist_result=False)
-    def perform(job: Any, workspace: Path, arguments: dict[str, Any]) -> R:
-        return pipeline(job, Workspace(workspace), **arguments, runner=PrefectRunner())
+    def perform(job: Any, workspace: Path, arguments: dict[str, Any]) -> State[Any]:
+        runner = PrefectRunner()
+        results.append(pipeline(job, Workspace(workspace), **arguments, runner=runner))
+        return runner.finish(Registry(Workspace(workspace), job.name), [*results])
 
     with connected(workspace):
-        return perform(job, workspace.root, arguments)
+        perform(job, workspace.root, arguments)
+    return results[0]
 
 
 class PrefectRunner(Runner):
+    """The runner of one flow run. `worded` turns its messages into the terms of whoever started it."""
+
+    def __init__(self, worded: Callable[[str], str] = str) -> None:
+        self._worded, self._flags = worded, list[str]()
+
+    def finish(self, registry: Registry, results: list[Result]) -> State[Any]:
+        """Show the run's summary, and return its final state."""
+        summarise(registry, flow_run.flow_name or "", results, self.worded)
+        if not (flags := list(dict.fromkeys(self._flags))):
+            return Completed()
+        more = f" And {len(flags) - _MOST_FLAGS} more." * bool(flags[_MOST_FLAGS:])
+        return Completed(name=WITH_ALERTS, message=" ".join(flags[:_MOST_FLAGS]) + more)
+
     @property
     def run_id(self) -> str:
         return str(flow_run.id)
@@ -53,11 +81,11 @@ class PrefectRunner(Runner):
         return flow_run.scheduled_start_time
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return _as_task(partial(function, *args, **kwargs), name=name)
+        return _as_task(self.wording_errors()(partial(function, *args, **kwargs)), name=name)
 
     def retrying(self, name: str, work: Callable[[], R], delays: list[float], final: tuple[type[Exception], ...]) -> R:
         return _as_task(
-            work,
+            self.wording_errors()(work),
             name=name,
             retries=len(delays),
             retry_delay_seconds=delays or None,
@@ -67,9 +95,35 @@ class PrefectRunner(Runner):
     def workers(self, dask: int | str | None, folder: Path) -> AbstractContextManager[WorkerPool | None]:
         return dask_workers(dask, folder) if dask else nullcontext()
 
+    def log(self, text: str) -> None:
+        get_run_logger().info(self.worded(text))
+
+    def flag(self, line: str) -> None:
+        self._flags += self.warn([line]) if flow_run.id else []  # a crash is notified from outside its run
+
+    def worded(self, text: str) -> str:
+        return self._worded(text)
+
+    @contextmanager
+    def wording_errors(self) -> Iterator[None]:
+        """Give the errors inside the block a plain message, in this run's terms."""
+        try:
+            with explain_faults():
+                yield
+        except (UserError, OSError) as error:
+            if len(error.args) == 1:
+                error.args = (self.worded(str(error)),)
+            raise
+
+    def runs_before(self, job: str, moment: datetime) -> list[str]:
+        return old_runs.runs_before(job, moment)
+
+    def delete_runs(self, ids: list[str]) -> None:
+        old_runs.delete_runs(ids)
+
     def warn(self, warnings: list[str]) -> list[str]:
         for warning in warnings:
-            get_run_logger().warning(warning)
+            get_run_logger().warning(self.worded(warning))
         return warnings
 
     def show_markdown(self, name: str, text: str) -> None:
@@ -102,7 +156,9 @@ class _Call:
 @task(cache_policy=NO_CACHE, persist_result=False)  # steps work on files, whose content a cache key would not see
 def _step(call: _Call) -> None:
     assert call.work is not None
-    call.result = call.work()
+    # By default, a task that fails shows the steps that it has finished as rolled back, though their work stands.
+    with transaction(commit_mode=CommitMode.EAGER):
+        call.result = call.work()
 
 
 def _as_task(work: Callable[[], R], **options: Any) -> R:

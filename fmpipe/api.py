@@ -14,13 +14,15 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import check_request
 from fmpipe.job.reading import read_job
 from fmpipe.models.catalog import CATALOG, settings_for
-from fmpipe.registry.champion_history import check_rollback
+from fmpipe.registry.champion_history import plan_rollback, version_to_promote
 from fmpipe.registry.store import Registry
 from fmpipe.results import (
+    CleanResult,
     CompareResult,
     DailyResult,
     MonitorResult,
     PromoteResult,
+    Result,
     RunResult,
     ScoreResult,
     TrainResult,
@@ -34,7 +36,7 @@ from fmpipe.warehouse.sources.finding import list_files
 JobOrPath = Job | str | Path
 Folder = str | Path | None
 Day = datetime.date | str | None
-R = TypeVar("R")
+R = TypeVar("R", bound=Result)
 
 
 def load_job(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Job:
@@ -62,21 +64,24 @@ def promote(
     force: bool = False,
     reason: str | None = None,
     approve: bool = False,
+    version: int | None = None,
     as_of: Day = None,
     workspace: Folder = None,
 ) -> PromoteResult:
-    """Move `@champion` to the challenger if it is better. A refusal is a result, not an error.
+    """Move `@champion` to `version`, by default the challenger, if it is better. A refusal is a result, not an error.
 
     With `promotion.mode = "manual"` it moves only if `approve` is given.
     """
     space, cutoff, job = Workspace.at(workspace), parse_day(as_of), _job(job)
     if force != bool(reason and reason.strip()):
         raise UserError("--force and --reason go together: the reason is recorded on the model version.")
-    Registry(space, job.name).challenger()
+    version_to_promote(Registry(space, job.name), version, approve)
     start_early(space)
     from fmpipe.pipeline.promote import promote
 
-    return _run_flow(promote, job, space, as_of=cutoff, forced_because=reason if force else None, approved=approve)
+    return _run_flow(
+        promote, job, space, as_of=cutoff, forced_because=reason if force else None, approved=approve, version=version
+    )
 
 
 def score(
@@ -145,7 +150,7 @@ def join(job: Job, workspace: Workspace) -> None:
 
 
 def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> PromoteResult:
-    check_rollback(Registry(workspace, job.name), steps)
+    plan_rollback(Registry(workspace, job.name), steps)
     start_early(workspace)
     from fmpipe.pipeline.promote import rollback
 
@@ -171,6 +176,14 @@ def monitor(job: Job, as_of: Day, workspace: Workspace) -> MonitorResult:
     from fmpipe.pipeline.monitor import monitor
 
     return _run_flow(monitor, job, workspace, as_of=cutoff)
+
+
+def clean(job: Job, dry_run: bool, workspace: Workspace) -> CleanResult:
+    check_table(job, workspace)
+    start_early(workspace)
+    from fmpipe.pipeline.clean import clean
+
+    return _run_flow(clean, job, workspace, dry_run=dry_run)
 
 
 def _job(job: JobOrPath) -> Job:

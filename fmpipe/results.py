@@ -110,15 +110,28 @@ class InitResult(Result):
     warnings: list[str]
 
 
+class OpenAlert(Result):
+    """A measure that is above its limit on its newest day, and has been since `first_day`."""
+
+    measure: str
+    column: str
+    value: float
+    limit: float
+    first_day: date
+    last_day: date
+
+
 class StatusResult(Result):
     name: str
     champion: int | None
     challenger: int | None
     last_scored: date | None
     gaps: list[date]
+    """The days between the first and the last whose scores are missing or damaged."""
     due: date
     """The newest day that the schedule should have scored by now."""
     overdue: bool
+    open_alerts: list[OpenAlert] = []
     warnings: list[str] = []
 
 
@@ -126,6 +139,7 @@ class MonitorResult(Result):
     days: int
     alerts: list[str]
     """The alerts that no earlier run has raised."""
+    open_alerts: list[OpenAlert] = []
     retrain: bool
     """Whether the alerts started a retraining."""
     path: Path
@@ -134,10 +148,33 @@ class MonitorResult(Result):
     warnings: list[str]
 
 
+class CleanResult(Result):
+    """What was removed, or in a dry run would be."""
+
+    dry_run: bool
+    scores: list[date]
+    shadow: list[date]
+    monitoring: list[date]
+    versions: list[int]
+    mlflow_runs: list[str]
+    prefect_runs: list[str]
+    logs: list[Path]
+
+
+class ForgetResult(Result):
+    rows: int
+    files: list[Location]
+    """The score files that held the entity, and were written again without it."""
+    versions: list[int]
+    """The model versions that may have learned from the entity."""
+    warnings: list[str]
+
+
 class DailyResult(ScoreResult):
     late: list[date]
     """Scored days whose data has changed since."""
     monitor: MonitorResult | None
+    clean: CleanResult | None = None
 
 
 class LeaderboardRow(Result):

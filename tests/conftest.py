@@ -36,16 +36,25 @@ def space(workspace):
 
 @pytest.fixture
 def hook():
-    """A webhook on loopback."""
+    """A webhook on loopback. Set its `status` to make it fail."""
 
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
-            server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.messages += [message] * (server.status == 200)
+            self.send_response(server.status)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.status = 200
         server.messages, server.url = [], f"http://127.0.0.1:{server.server_port}/secret"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def operated(tmp_path_factory):
+    from tests.trained import copy_of_trained
+
+    return copy_of_trained(tmp_path_factory)

@@ -1,10 +1,15 @@
 """Kills, races and faults of the machine, with commands in processes of their own."""
 
 import json
+import resource
 import shutil
 import socket
+import threading
+import uuid
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +27,7 @@ from fmpipe.runtime.errors import Damaged
 from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
+from tests.drills.servers import until
 from tests.kills import DAYS, SCORE, Victim
 from tests.processes import FORKS, Site, needs_small_disks, one_server, set_environment, small_disk
 from tests.stages import assert_same
@@ -177,11 +183,11 @@ def test_a_copy_of_a_workspace_needs_nothing_of_the_original_and_leaves_it_alone
 def test_runs_that_wait_in_a_copy_are_sent_to_the_copy(victim, copy):
     import prefect
 
-    from fmpipe.flows.server import serving
+    from fmpipe.flows.server.deployments import apply, deployments_of
 
     def deploy(space):
         job = fmpipe.load_job(victim.site.job, {"name": "moved", "schedule.score": "0 0 29 2 *"})
-        serving._apply(next(serving._deployments(victim.site.job, job, [], space)))
+        apply(next(deployments_of(victim.site.job, job, [], space)))
 
     with prefect.get_client(sync_client=True) as client:
         deploy(victim.site.workspace)
@@ -202,3 +208,102 @@ def test_the_embedded_store_is_read_as_mlflow_reads_it_also_after_a_deletion(cop
     theirs = Path(registry.client.download_artifacts(registry.run_of(1), BUNDLE))
     assert [files(ours)[ours / file.name] for file in files(theirs)] == list(files(theirs).values()) != []
     assert Registry(copy, "Shop").aliases() == {}
+
+
+def _limit_file_size(kilobytes):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1024 * kilobytes,) * 2)
+
+
+@pytest.mark.parametrize("command", ["train", "promote --force --reason x --version 1"])
+def test_a_write_that_fails_is_one_message(victim, tmp_path, command):
+    site = Site(shutil.copytree(victim.site.folder, tmp_path / "site"), victim.site.prefect)
+    Registry(site.workspace, "shop").point("champion", 2)
+    with publishing_nothing(site.workspace):
+        status, output = site.run(f"{command} --json", partial(_limit_file_size, 64))
+    assert (status, len(output.splitlines()), "ulimit -f" in output) == (1, 1, True), output
+
+
+def test_scoring_goes_on_with_a_damaged_prefect_database_and_behind_a_proxy(victim, tmp_path):
+    site = Site(shutil.copytree(victim.site.folder, tmp_path / "site"), None)
+    (site.workspace.folder("prefect") / "prefect.db").write_bytes(b"x" * 5_000)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = dict.fromkeys(["HTTP_PROXY", "http_proxy"], f"http://127.0.0.1:{closed.getsockname()[1]}")
+        status, output = site.run(SCORE, partial(set_environment, **proxy, NO_PROXY="a.test", no_proxy="a.test"))
+    assert (status, "Prefect's database was damaged" in output) == (0, True), output
+
+
+class Refusing(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(401)
+
+    do_POST = do_GET
+
+
+@pytest.mark.parametrize(("server", "key"), [("MLflow", "MLFLOW_TRACKING_TOKEN"), ("Prefect", "PREFECT_API_KEY")])
+def test_refused_credentials_are_one_message(victim, server, key):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as refusing:
+        threading.Thread(target=refusing.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{refusing.server_port}"
+        if server == "MLflow":
+            status, output = victim.site.run("train --json", partial(set_environment, MLFLOW_TRACKING_URI=url))
+        else:
+            status, output = Site(victim.site.folder, f"{url}/api").run("train --json")
+        refusing.shutdown()
+    assert (status, len(output.splitlines()), key in output) == (1, 1, True), output
+
+
+def test_deployments_lose_the_schedule_and_the_pool_that_the_job_has_lost(victim):
+    import prefect
+
+    from fmpipe.flows.server.deployments import apply, deployments_of
+
+    def retrain(schedule):
+        job = fmpipe.load_job(victim.site.job, {"name": "edited", "schedule": schedule})
+        stored = apply(list(deployments_of(victim.site.job, job, [], victim.site.workspace))[1])
+        with prefect.get_client(sync_client=True) as client:
+            found = client.read_deployment(stored)
+        return [each.schedule.cron for each in found.schedules], found.work_pool_name, bool(found.job_variables)
+
+    assert retrain({"retrain": "0 0 29 2 *", "train_pool": "gpu"}) == (["0 0 29 2 *"], "gpu", True)
+    assert retrain({"retrain": ""}) == ([], None, False)
+
+
+def test_a_silent_run_is_crashed_and_started_again_once_and_one_with_heartbeats_is_not(victim, hook):
+    import prefect
+    from prefect.states import Pending, Running
+
+    from fmpipe.flows.server.deployments import apply, deployments_of
+    from fmpipe.flows.server.watchdog import Watched, _has_heartbeat, crash_silent_runs
+
+    job = fmpipe.load_job(victim.site.job, {"name": "silent", "schedule": {"score": "0 0 29 2 *", "webhook": hook.url}})
+    stored, start = apply(next(deployments_of(victim.site.job, job, [], victim.site.workspace))), datetime.now(UTC)
+
+    def state_after(run, minutes, up_for=60):
+        now = start + timedelta(minutes=minutes)
+        crash_silent_runs({stored: Watched(job, "daily")}, now - timedelta(minutes=up_for), now)
+        return client.read_flow_run(run.id).state_name
+
+    def started(run):
+        assert client.set_flow_run_state(run.id, Pending()).status.value == "ACCEPT"  # so its slot was free
+        client.set_flow_run_state(run.id, Running())
+        return run
+
+    def reruns():
+        return [run for run in client.read_flow_runs() if run.deployment_id == stored and "rerun" in run.tags]
+
+    with prefect.get_client(sync_client=True) as client:
+        run = started(client.create_flow_run_from_deployment(stored, parameters={"day": "2024-04-15"}))
+        beat = {
+            "event": "prefect.flow-run.heartbeat",
+            "id": str(uuid.uuid4()),
+            "occurred": str(start + timedelta(minutes=5)),
+        }
+        client.request(
+            "POST", "/events", json=[beat | {"resource": {"prefect.resource.id": f"prefect.flow-run.{run.id}"}}]
+        )
+        until(lambda: _has_heartbeat(client, run, start, start), 30)
+        assert [state_after(run, 6), state_after(run, 10, up_for=1)] == ["Running"] * 2
+        assert (state_after(run, 10), "daily crashed" in hook.messages[0]["text"]) == ("Crashed", True)
+        (again,) = reruns()
+        assert (again.parameters["day"], state_after(started(again), 10), len(reruns())) == ("2024-04-15", "Crashed", 1)

@@ -1,6 +1,7 @@
 """The Prefect server that flows report to: a configured one, that of `fmpipe serve`, or else an embedded one."""
 
 import atexit
+import logging
 import os
 import shutil
 import subprocess
@@ -9,12 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 from fmpipe.flows.console import quiet_console
 from fmpipe.registry.store import Registry
 from fmpipe.runtime import child_process
 from fmpipe.runtime.errors import Fault
 from fmpipe.runtime.faults import explain_faults
+from fmpipe.storage import sqlite
 from fmpipe.storage.workspace import Workspace
 
 _LEAST_ROOM = 10_000_000
@@ -26,7 +29,37 @@ def prefect_storage(workspace: Workspace) -> dict[str, str]:
     The embedded server shares it with `fmpipe serve`, so the UI shows every run.
     """
     url = workspace.sqlite("prefect/prefect.db").replace("sqlite", "sqlite+aiosqlite", 1)
-    return {"PREFECT_HOME": str(workspace.folder("prefect")), "PREFECT_SERVER_DATABASE_CONNECTION_URL": url}
+    return {
+        "PREFECT_HOME": str(workspace.folder("prefect")),
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": url,
+        # In memory, a restart would lose the leases and block their deployments for good.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+    }
+
+
+def set_aside_damaged_database(workspace: Workspace) -> None:
+    """Rename a damaged Prefect database, so that a new one is made. No model or score depends on it."""
+    folder = workspace.folder("prefect")
+
+    def damaged() -> bool:
+        return (folder / "prefect.db").exists() and sqlite.is_damaged(folder / "prefect.db")
+
+    if damaged():
+        with workspace.lock("prefect"):
+            if damaged():
+                (folder / "prefect.db").replace(kept := folder / "damaged-prefect.db")
+                _remove_database(folder)
+                logging.getLogger("fmpipe").warning(
+                    "Prefect's database was damaged, and is now %s. The new one has no history of runs and no blocks.",
+                    kept,
+                )
+
+
+def bypass_proxies() -> None:
+    """Keep calls to loopback servers away from a proxy. Prefect's and MLflow's clients make no exception for them."""
+    if getproxies().keys() - {"no"} and not proxy_bypass("127.0.0.1"):
+        hosts = ",".join(filter(None, [getproxies().get("no"), "127.0.0.1"]))
+        os.environ.update(NO_PROXY=hosts, no_proxy=hosts)
 
 
 @contextmanager
@@ -38,12 +71,16 @@ def starting(workspace: Workspace) -> Iterator[None]:
     folder = workspace.folder("prefect")
     with workspace.lock("prefect"):
         if (unfinished := folder / "unfinished").exists():
-            for file in [*folder.glob("prefect.db*"), *folder.glob("memo_store.toml")]:
-                file.unlink()
+            _remove_database(folder)
         if not (folder / "prefect.db").exists():
             unfinished.touch()
         yield
         unfinished.unlink(missing_ok=True)
+
+
+def _remove_database(folder: Path) -> None:
+    for file in [*folder.glob("prefect.db*"), *folder.glob("memo_store.toml")]:
+        file.unlink()
 
 
 class EmbeddedServer:
@@ -59,6 +96,7 @@ class EmbeddedServer:
         if self._process and self._process.poll() is None and self._workspace == workspace and not removed:
             return
         self.stop()
+        set_aside_damaged_database(workspace)
         settings = prefect_storage(workspace) | {
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",  # it would import every Prefect plugin
@@ -80,7 +118,10 @@ class EmbeddedServer:
         if not self._url:
             if not (port := self._process.stdout.readline().strip()):
                 self.stop()
-                fault = OSError(f"The embedded Prefect server did not start. See {self._log(workspace)}.")
+                fault = OSError(
+                    f"The embedded Prefect server did not start. See {self._log(workspace)}. If its database is at "
+                    f"fault, remove {workspace.root / 'prefect'}, which holds only the history of runs and any blocks."
+                )
                 raise fault from OSError(self._log(workspace).read_text(errors="replace"))
             self._url = f"http://127.0.0.1:{int(port)}/api"
             atexit.register(self.stop)  # again, so that it runs before the handlers that Prefect has registered
@@ -128,6 +169,7 @@ def connected(workspace: Workspace) -> Iterator[None]:
     """
     with explain_faults():
         _require_room(workspace)
+        bypass_proxies()
         Registry(workspace, "fmpipe").aliases()
         from prefect import settings
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx
 
 from fmpipe.flows.server.connection import prefect_storage
+from fmpipe.registry.store import Registry
 from fmpipe.runtime import child_process
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.workspace import Workspace
@@ -68,12 +69,16 @@ def prefect_server(workspace: Workspace, port: int | None) -> Iterator[Service]:
 
 
 @contextmanager
-def mlflow_ui(workspace: Workspace, store: str, port: int | None) -> Iterator[Service]:
-    command = ["mlflow", "server", "--backend-store-uri", store, "--workers", "1"]
+def mlflow_ui(registry: Registry, port: int | None) -> Iterator[Service]:
+    workspace, command = registry.workspace, ["mlflow", "server", "--workers", "1", "--uvicorn-opts=--no-access-log"]
     # Artifacts that went through the server could not be found again once it has stopped.
     command += ["--no-serve-artifacts", "--default-artifact-root", (workspace.root / "artifacts").as_uri()]
     # With docker on its PATH, MLflow would call it to clean up containers.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PATH": str(Path(sys.executable).parent)}
+    # As arguments, their passwords would show in the list of processes.
+    settings |= {"MLFLOW_BACKEND_STORE_URI": registry.uri, "MLFLOW_REGISTRY_STORE_URI": registry.uri}
+    if not registry.registry_uri.startswith(("http", "databricks")):
+        settings["MLFLOW_REGISTRY_STORE_URI"] = registry.registry_uri
     with _started(workspace, command, _free_port(port, 5000, "--mlflow-port"), "/health", settings) as service:
         yield service
 
@@ -84,7 +89,8 @@ def _started(
 ) -> Iterator[Service]:
     log = workspace.folder("logs") / f"{command[0]}.log"
     whole = child_process.module_command(command[0], *command[1:], "--host", "127.0.0.1", "--port", port)
-    with log.open("w") as file:
+    log.write_bytes(b"")
+    with log.open("a") as file:  # appending goes on at the start once `fmpipe clean` has emptied it
         process = child_process.start_program(whole, settings, stdout=file, stderr=file)
     with process:  # leaving it closes stdin, and waits
         yield Service(f"http://127.0.0.1:{port}", health, process, log)

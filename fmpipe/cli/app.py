@@ -1,6 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -58,6 +58,7 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Skip the comparison. Needs --reason.")] = False,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why; recorded on the model version.")] = None,
     approve: Annotated[bool, typer.Option("--approve", help="In manual mode, promote if the gate agrees.")] = False,
+    version: Annotated[int | None, typer.Option(metavar="N", help="Default: the challenger.")] = None,
     as_of: AsOf = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
@@ -67,11 +68,8 @@ def promote(
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
-        session.show(
-            api.promote(
-                load(job, overrides), force=force, reason=reason, approve=approve, as_of=as_of, workspace=workspace
-            )
-        )
+        options: dict[str, Any] = {"force": force, "reason": reason, "approve": approve, "version": version}
+        session.show(api.promote(load(job, overrides), **options, as_of=as_of, workspace=workspace))
 
 
 @app.command()

@@ -89,9 +89,11 @@ def _console(stream: TextIO) -> Console:
 
 def _configure_libraries(workspace: Workspace) -> None:
     """Keep the libraries' logs off the terminal, unless asked for. Call this before they are imported."""
-    if not os.environ.get("PREFECT_API_URL"):
-        os.environ.setdefault("PREFECT_HOME", str(workspace.root / "prefect"))
-    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    if not (os.environ.get("PREFECT_API_URL") or os.environ.get("PREFECT_HOME")):
+        os.environ["PREFECT_HOME"] = str(workspace.root / "prefect")
+        if (profiles := Path("~/.prefect/profiles.toml").expanduser()).exists():  # which another home would hide
+            os.environ.setdefault("PREFECT_PROFILES_PATH", str(profiles))
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # it logs a traceback for errors that it also raises
     if logs_requested():
         return
     handler = logging.StreamHandler()

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from fmpipe.reports.views import Part, grid
 from fmpipe.results import RunResult
-from fmpipe.scoring.score_table import day_file, preview
+from fmpipe.scoring.score_table import day_file, read_rows
 from fmpipe.storage.workspace import Workspace
 
 _SHOWN = ("carrier", "flight", "scheduled_at", "score", "prediction", "model_version")
 
 
 def after_demo(result: RunResult, job: Path, workspace: Workspace) -> list[Part]:
-    rows = preview(day_file(result.score.path, result.score.dates[0]), rows=5)
+    rows = read_rows(day_file(result.score.path, result.score.dates[0]))[:5].to_pylist()
     rows = [{name: row[name] for name in row if name in _SHOWN} for row in rows]
     where = "" if workspace == Workspace.at(None) else f" --workspace {_short(workspace.root)}"
     fmpipe, target = _program(), _short(job) + where

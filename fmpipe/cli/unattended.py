@@ -63,7 +63,7 @@ def status(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Show the champion, the last scored day and any gaps."""
+    """Show the champion, the last scored day, any gaps and open alerts."""
     with open_session(workspace, as_json) as session:
         loaded = load(job, overrides)
         from fmpipe.pipeline.status import status
@@ -71,6 +71,37 @@ def status(
         session.show(found := status(loaded, session.workspace))
     if check and found.overdue:
         raise typer.Exit(1)
+
+
+@app.command()
+def clean(
+    job: JobFile,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Remove the scores, versions, runs and logs that [retention] does not keep."""
+    with open_session(workspace, as_json) as session:
+        from fmpipe import api
+
+        session.show(api.clean(load(job, overrides), dry_run, session.workspace))
+
+
+@app.command()
+def forget(
+    job: JobFile,
+    entity: Annotated[list[str], typer.Option(metavar="KEY", help="Once for each column of events.entity.")],
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Remove one entity from the stored scores and the cache."""
+    with open_session(workspace, as_json) as session:
+        loaded = load(job, overrides)
+        from fmpipe.pipeline.forget import forget
+
+        session.show(forget(loaded, session.workspace, entity))
 
 
 @app.command()

@@ -1,11 +1,13 @@
-"""Choosing a device, and managing its memory."""
+"""Choosing a device, and managing its threads and memory."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+import joblib
 import torch
 
 from fmpipe.job import Train
@@ -26,6 +28,13 @@ def choose_device(name: str = "auto") -> torch.device:
 def check_devices(train: Train) -> None:
     if choose_device(train.device).type == "cuda" and train.processes > (gpus := torch.cuda.device_count()):
         raise UserError(f"train.processes is {train.processes}, and torch finds {gpus} GPUs here. Each needs its own.")
+
+
+@cache
+def limit_threads() -> None:
+    """Keep torch within a container's CPU limit. By itself it starts a thread for each core of the host."""
+    if not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys():
+        torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
 
 
 @cache

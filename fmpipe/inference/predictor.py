@@ -11,7 +11,7 @@ from fmpipe.batches import plans
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.feed import Feed
-from fmpipe.inference.devices import explain_out_of_memory, keep_freed_memory
+from fmpipe.inference.devices import explain_out_of_memory, keep_freed_memory, limit_threads
 from fmpipe.layers.step_encoder import StepEncoder
 from fmpipe.models.network import Network
 from fmpipe.objectives.objective import Objective
@@ -30,6 +30,7 @@ class Predictor:
 
     def __post_init__(self) -> None:
         keep_freed_memory()
+        limit_threads()
 
     @property
     def device(self) -> torch.device:

@@ -1,7 +1,7 @@
 """The job file: its sections, and reading it."""
 
 from fmpipe.job.data import Events, Features
-from fmpipe.job.operation import Monitor, Promotion, Schedule
+from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
 from fmpipe.job.question import Candidates, Output, Split, Target
 from fmpipe.job.sections import Job, Model, Resources, Train
 
@@ -15,6 +15,7 @@ __all__ = [
     "Output",
     "Promotion",
     "Resources",
+    "Retention",
     "Schedule",
     "Split",
     "Target",

@@ -3,6 +3,7 @@
 from datetime import date, timedelta
 from itertools import groupby
 
+from fmpipe.job.values import DAY, seconds
 from fmpipe.runtime.errors import UserError
 
 MOST_DAYS = 3_660
@@ -34,3 +35,13 @@ def in_batches(days: list[date], size: int) -> list[list[date]]:
 
 def every_day(first: date, last: date) -> list[date]:
     return [first + timedelta(days) for days in range((last - first).days + 1)]
+
+
+def kept_days(days: list[date], stored: list[date], duration: str | None) -> list[date]:
+    """Return those of `days` that a retention of `duration` keeps.
+
+    It counts back from the newest `stored` day, so a job that has stopped loses nothing.
+    """
+    if not (duration and stored):
+        return days
+    return [day for day in days if (min(max(stored), date.today()) - day).days * DAY < seconds(duration)]

@@ -1,23 +1,37 @@
-"""The sections on running unattended: `[schedule]`, `[promotion]` and `[monitor]`."""
+"""The sections on running unattended: `[schedule]`, `[promotion]`, `[monitor]` and `[retention]`."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Literal
 
-from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
 
-from fmpipe.job.values import Columns, Delay, Section, Zone
+from fmpipe.job.values import Columns, Delay, Duration, Section, Zone
 from fmpipe.storage.locations import Location
 
 Metric = Literal["auc", "group_auc", "ndcg", "accuracy", "r2", "log_loss", "rmse", "mae", "calibration_error"]
 
 
 def _cron(text: str) -> str:
+    """Accept the lines that Prefect's scheduler runs."""
+    from croniter import croniter  # a host that only trains need not have it
+
     try:
         if len(text.split()) != 5:
-            raise CronSimError("it needs five fields")
-        CronSim(text, datetime.min)
-    except CronSimError as error:
+            raise ValueError("it needs five fields")
+        if re.search(r"(?i)\b[hr]\b", text):
+            raise ValueError("Prefect takes no random or hashed fields")
+        croniter(text, datetime(2000, 1, 1)).get_next()
+    except ValueError as error:
         raise ValueError(f"'{text}' is not a cron line ({error}). '30 2 * * *' is every day at 02:30") from None
     return text
 
@@ -73,3 +87,15 @@ class Monitor(Section):
     ignore: Columns = []
     retrain: bool = False
     retrain_after_days: PositiveInt = 7
+
+
+class Retention(Section):
+    """What `fmpipe clean` and `daily` keep. Whatever has no key is kept for good."""
+
+    scores: Duration | None = None
+    shadow: Duration | None = None
+    monitoring: Duration | None = None
+    versions: NonNegativeInt | None = None
+    rollbacks: NonNegativeInt | None = None
+    runs: Duration | None = None
+    logs: Duration | None = None

@@ -3,9 +3,11 @@
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim
+from croniter import croniter
 
 from fmpipe.job import Job
+
+_CLOCK_CHANGE = timedelta(hours=3)
 
 
 def schedule_zone(job: Job) -> str:
@@ -19,5 +21,10 @@ def day_of(job: Job, time: datetime) -> date:
 
 def last_scheduled_time(job: Job, now: datetime, grace_seconds: float = 0) -> datetime:
     """Return the latest time at which scoring was scheduled, at least `grace_seconds` before `now`."""
-    before = (now.astimezone(UTC) - timedelta(seconds=grace_seconds)).astimezone(ZoneInfo(schedule_zone(job)))
-    return next(CronSim(job.schedule.score, before, reverse=True))
+    before, zone = now.astimezone(UTC) - timedelta(seconds=grace_seconds), ZoneInfo(schedule_zone(job))
+    # As Prefect does, find wall-clock times and then give them the zone. A clock change can reorder those nearby.
+    wall = before.astimezone(zone).replace(tzinfo=None)
+    times, found = croniter(job.schedule.score, wall + _CLOCK_CHANGE), list[datetime]()
+    while not found or found[-1].replace(tzinfo=None) > wall - _CLOCK_CHANGE:
+        found.append(times.get_prev(datetime).replace(tzinfo=zone))
+    return max(time for time in (each.astimezone(UTC) for each in found) if time <= before)

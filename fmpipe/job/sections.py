@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from fmpipe.job.data import Events, Features
-from fmpipe.job.operation import Monitor, Promotion, Schedule
+from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
 from fmpipe.job.question import Candidates, Output, Split, Target
 from fmpipe.job.values import Section
 from fmpipe.runtime.errors import suggest
@@ -94,6 +94,7 @@ class Job(Section):
     promotion: Promotion = Promotion()
     monitor: Monitor = Monitor()
     resources: Resources = Resources()
+    retention: Retention = Retention()
 
     @field_validator("name")
     @classmethod

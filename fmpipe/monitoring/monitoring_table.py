@@ -1,14 +1,15 @@
 """The monitoring table: one row per day, measure and column."""
 
 from datetime import date
+from itertools import takewhile
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fmpipe.evaluation.drift_baseline import MEASUREMENTS, Measurement
 from fmpipe.job import Monitor
-from fmpipe.scoring.score_table import read_metadata, replacing, write_parts
+from fmpipe.results import OpenAlert
+from fmpipe.scoring.score_table import read_metadata, read_rows, replacing, write_parts
 
 RETRAINED = "retrained"
 """The measure that marks a day on which alerts started a retraining."""
@@ -45,7 +46,7 @@ def read_monitoring_table(file: Path) -> list[Entry]:
     if not file.exists():
         return []
     read_metadata(file)
-    return [Entry(**row) for row in pq.ParquetFile(file).read().to_pylist()]
+    return [Entry(**row) for row in read_rows(file).to_pylist()]
 
 
 def write_monitoring_table(file: Path, entries: list[Entry]) -> None:
@@ -85,3 +86,15 @@ def changes_and_alerts(before: list[Entry], after: list[Entry]) -> tuple[list[En
     old = {entry.key: entry for entry in before}
     changed = [entry for entry in after if old.get(entry.key) != entry]
     return changed, [entry for entry in changed if entry.alert and not (entry.key in old and old[entry.key].alert)]
+
+
+def open_alerts(entries: list[Entry]) -> list[OpenAlert]:
+    """Return the alerts of the newest day on which their measure was judged, with the first day of their streak."""
+    judged = sorted((entry for entry in entries if entry.limit is not None), key=lambda entry: entry.key)
+    newest, found = {entry.measure: entry.day for entry in judged}, []
+    for last in (entry for entry in judged if entry.alert and entry.day == newest[entry.measure]):
+        series = (entry for entry in reversed(judged) if entry.key[1:] == last.key[1:])
+        *_, first = takewhile(lambda entry: entry.alert, series)
+        facts = last.model_dump(include={"measure", "column", "value", "limit"})
+        found.append(OpenAlert(**facts, first_day=first.day, last_day=last.day))
+    return found

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from fmpipe.batches.arrays import Truth
 from fmpipe.evaluation.drift_baseline import LEAST_ROWS, Measurement
 from fmpipe.objectives.objective import Objective
-from fmpipe.scoring.score_table import read_metadata
+from fmpipe.scoring.score_table import read_metadata, read_rows
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.features.coding import label_numbers
 from fmpipe.warehouse.queries.actual_labels import actual_labels
@@ -27,7 +27,7 @@ def measure_quality(
     """
     key_columns = kind.key_columns
     keys = {
-        day: pq.ParquetFile(file).read(key_columns)
+        day: read_rows(file, key_columns)
         for day, file in day_files.items()
         if pq.read_schema(file).names[: len(key_columns) + 1] == [*key_columns, "score"]
     }
@@ -37,7 +37,7 @@ def measure_quality(
     for day in pc.unique(labels["day"]).to_pylist():
         rows = labels.filter(pc.field("day") == day)
         if pc.sum(rows["weight"]).as_py() > 0:
-            scores = pq.ParquetFile(day_files[day]).read().take(rows["position"])
+            scores = read_rows(day_files[day]).take(rows["position"])
             found[day] = _measurements(objective, scores, rows, read_metadata(day_files[day]))
     return found
 

@@ -9,7 +9,7 @@ from fmpipe.warehouse.events.loading import EventLog
 
 def save_bad_rows(log: EventLog, workspace: Workspace, name: str) -> list[str]:
     """Replace the job's file of rows that were set aside, or remove it if there are none. Return where it is."""
-    file = workspace.root / "bad_rows" / f"{name}.csv"
+    file = workspace.bad_rows(name)
     if not log.bad_rows:
         file.unlink(missing_ok=True)
         return []

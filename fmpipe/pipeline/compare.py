@@ -9,6 +9,7 @@ from fmpipe.job import Job
 from fmpipe.models.catalog import CATALOG, with_model
 from fmpipe.objectives.catalog import OBJECTIVES
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
+from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, leak_suspects, training_run
 from fmpipe.registry.tracking import Run
 from fmpipe.reports import views
@@ -49,12 +50,12 @@ def compare(
             evaluation, version, _ = evaluate_and_register(
                 fitted[rows[0].model], dataset, job.train.device, run, scratch, runner
             )
-            warnings = warnings + runner.warn(leak_suspects(dataset, evaluation))
+            warnings = warnings + runner.warn(leak_suspects(dataset, evaluation) + run.artifact_warnings())
             parent.log_json("leaderboard.json", {row.model: row.model_dump() for row in rows})
         for each in fitted.values():
             cache.discard(each.checkpoints)
     runner.show_markdown(f"{job.name}-leaderboard", views.markdown([views.leaderboard(rows)]))
-    return CompareResult(
+    result = CompareResult(
         winner=rows[0].model,
         version=version,
         run_id=parent.id,
@@ -63,6 +64,7 @@ def compare(
         failed=failed,
         warnings=warnings,
     )
+    return logged(runner, result)
 
 
 def _measure(job: Job, fitted: Fitted, dataset: Dataset, run: Run) -> LeaderboardRow:

@@ -5,9 +5,10 @@ from datetime import date, timedelta
 
 from fmpipe.job import Job
 from fmpipe.job.days import listed
-from fmpipe.runtime.errors import UserError
-from fmpipe.scoring.arrival import NotArrived, why_not_arrived
+from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.scoring.arrival import NotArrived, StillMissing, why_not_arrived
 from fmpipe.scoring.guards import Doubt, Guards, describe
+from fmpipe.scoring.publishing import FailedCheck, Failures, describe_failures
 from fmpipe.storage.locations import Location
 
 
@@ -22,17 +23,26 @@ class Decisions:
     held: dict[date, list[Doubt]] = field(default_factory=dict)
     doubted: dict[date, list[Doubt]] = field(default_factory=dict)
     """The days that are ready in spite of doubts."""
+    failed: Failures = field(default_factory=dict)
+    damaged: dict[date, str] = field(default_factory=dict)
+    """The days that were published earlier, and can no longer be read."""
 
-    def raise_unless_complete(self) -> None:
-        """Raise one error for all days that were not published. It is retried only if some may still arrive."""
-        days = sorted([*self.waiting, *self.held])
-        release = days and f"If the data is right, release it with `fmpipe score JOB --date {days[0]}`."
-        held = f"Held, and not published: {describe(self.held)} " * bool(self.held)
+    def raise_unless_complete(self, last: date) -> None:
+        """Raise one error for all days that have no good scores. It is retried only if `last` may still arrive."""
+        causes: list[tuple[type[Exception], str]] = []
         if self.waiting:
-            why = next(iter(self.waiting.values()))
-            raise NotArrived(f"The data for {listed(list(self.waiting))} has not arrived: {why}. {held}{release}")
+            text = f"The data for {listed(list(self.waiting))} has not arrived: {next(iter(self.waiting.values()))}."
+            causes.append((NotArrived if last in self.waiting else StillMissing, text))
         if self.held:
-            raise Held(f"{held}Mend the data and run `fmpipe daily` again. {release}")
+            text = f"Held, and not published: {describe(self.held)} Mend the data and run `fmpipe daily` again."
+            causes.append((Held, text))
+        if days := sorted([*self.waiting, *self.held]):
+            causes.append((Held, f"If the data is right, release it with `fmpipe score JOB --date {days[0]}`."))
+        if self.failed:
+            causes.append((FailedCheck, describe_failures(self.failed)))
+        causes += [(Damaged, text) for text in list(self.damaged.values())[:3]]
+        if causes:
+            raise causes[0][0](" ".join(text for _, text in causes))
 
 
 def decide(job: Job, guards: Guards, days: list[date], absent: dict[date, Location], trusted: set[date]) -> Decisions:

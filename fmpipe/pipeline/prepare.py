@@ -18,6 +18,7 @@ from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.unchecked import unchecked_features, unchecked_warnings
+from fmpipe.reports import views
 from fmpipe.results import Rows
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
@@ -72,7 +73,7 @@ class Dataset:
     def facts(self) -> dict[str, Any]:
         """What an MLflow run records about the data."""
         read = {"fingerprint": self.log.fingerprint, "events": self.log.events, "as_of": self.as_of}
-        return read | self.spec.split.model_dump(exclude_none=True)
+        return read | {"last_day": self.log.last_day} | self.spec.split.model_dump(exclude_none=True)
 
     def checkpoints(self, model: str, *settings: object) -> Path:
         """Return the folder for the checkpoints of a training with these settings. Discard it once that is done."""
@@ -95,11 +96,13 @@ def prepare(
     """
     kind = kind_of(spec)
     log = runner.step("load-events", load_events, warehouse, kind, as_of)
-    kind = kind.with_spec(cell_formats=log.cell_formats)
+    kind, span = kind.with_spec(cell_formats=log.cell_formats), f", from {log.first_day} to {log.last_day}"
+    runner.log(f"Read {log.events:,} events{span * kind.has_days}.")
     folder = cache.only(cache_folder, cache.key_of(kind.spec, log.fingerprint)) if cache_folder else warehouse.folder
     if not (folder / _RECORD).exists():
         _build(warehouse, kind, refit, folder, runner)
     record = _Record.model_validate_json((folder / _RECORD).read_bytes())
+    runner.log(f"{views.row_counts(record.splits.rows)} Each has {len(record.encoding.fields)} fields.")
     warnings = _spec_warnings(kind) + log.warnings + gap_warnings(log.rows_by_day, spec.events)
     warnings += record.splits.warnings + record.leaks + unchecked_warnings(kind, log)
     return Dataset(

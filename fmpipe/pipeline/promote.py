@@ -11,9 +11,10 @@ from fmpipe.evaluation.evaluate import baseline_of_refit
 from fmpipe.inference.bundle import Bundle, read_manifest
 from fmpipe.job import Job, Split
 from fmpipe.pipeline.fit import refit
-from fmpipe.pipeline.notifications import notify
+from fmpipe.pipeline.notifications import alert
 from fmpipe.pipeline.prepare import cached_dataset, open_warehouse
 from fmpipe.pipeline.questions import differences, stored_spec
+from fmpipe.pipeline.run_log import logged
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.registry.tracking import tracked
@@ -37,32 +38,33 @@ def promote(
     forced_because: str | None = None,
     approved: bool = False,
     runner: Runner = PLAIN_RUNNER,
+    version: int | None = None,
 ) -> PromoteResult:
-    """Make the challenger the champion if it is better, or if a reason to force it is given."""
+    """Make `version`, by default the challenger, the champion if it is better, or if a reason to force it is given."""
     registry = Registry(workspace, job.name)
     # MLflow has no compare-and-set, so the lock spans reading the aliases and moving one.
     with workspace.lock(f"promotion-{job.name}"), workspace.scratch() as scratch:
-        challenger, champion = registry.challenger(), registry.aliases().get(CHAMPION)
-        if not registry.distinct_challenger():
+        challenger, champion = (
+            champion_history.version_to_promote(registry, version, approved),
+            registry.aliases().get(CHAMPION),
+        )
+        if registry.is_champion(challenger):
             refitted = "" if challenger == champion else f", refitted as version {champion}"
             reason = f"Version {challenger} is already the champion{refitted}."
-            return PromoteResult(promoted=False, champion=champion, challenger=challenger, reason=reason)
+            return logged(
+                runner, PromoteResult(promoted=False, champion=champion, challenger=challenger, reason=reason)
+            )
         bundle = runner.step("fetch-model", registry.download, challenger, scratch / "challenger")
         if forced_because:
             verdict = gate.Verdict(True, f"Forced: {forced_because}")
         elif champion_history.ROLLED_BACK in registry.tags(challenger):
             verdict = gate.Verdict(False, "It was rolled back. To promote it again, use --force --reason TEXT.")
-        elif champion:
-            # A refit has learned from the test rows, so the version that it was made from is judged in its place.
-            original = registry.original_of(champion)
-            rival = runner.step("fetch-model", registry.download, original, scratch / "champion")
-            verdict = judge(job, bundle, rival, scratch, as_of, runner)
-            if verdict.evidence:
-                verdict = replace(verdict, evidence=verdict.evidence | {"against_version": original})
         else:
-            verdict = judge(job, bundle, None, scratch, as_of, runner)
-        if verdict.better and job.promotion.mode == "manual" and not (forced_because or approved):
-            waiting = "promotion.mode is 'manual': to accept it, run `fmpipe promote --approve`."
+            verdict = _judge_against(job, registry, bundle, champion, scratch, as_of, runner)
+        if waits := verdict.better and job.promotion.mode == "manual" and not (forced_because or approved):
+            waiting = (
+                f"promotion.mode is 'manual': to accept it, run `fmpipe promote --approve --version {challenger}`."
+            )
             verdict = replace(verdict, better=False, reason=f"{verdict.reason} {waiting}")
         winner = challenger
         if verdict.better and job.promotion.refit and not forced_because:
@@ -73,8 +75,8 @@ def promote(
         facts = asdict(verdict)
         before, champion = champion, winner if facts.pop("better") else registry.aliases().get(CHAMPION)
         result = PromoteResult(promoted=verdict.better, champion=champion, challenger=challenger, **facts)
-        runner.step("record-decision", champion_history.record_decision, registry, result)
-        return _alert_if_question_changed(job, registry, before, result, runner)
+        runner.step("record-decision", champion_history.record_decision, registry, result, waits)
+        return _alert_if_question_changed(job, registry, before, logged(runner, result), runner)
 
 
 def rollback(
@@ -84,7 +86,7 @@ def rollback(
     with workspace.lock(f"promotion-{job.name}"):
         before = (registry := Registry(workspace, job.name)).aliases().get(CHAMPION)
         result = runner.step("roll-back", champion_history.roll_back, registry, steps, reason)
-        return _alert_if_question_changed(job, registry, before, result, runner)
+        return _alert_if_question_changed(job, registry, before, logged(runner, result), runner)
 
 
 def judge(
@@ -128,6 +130,19 @@ def judge(
     return compare(gate.ComparedModel(ours, our_arrays, our_rows), gate.ComparedModel(theirs, their_arrays, their_rows))
 
 
+def _judge_against(
+    job: Job, registry: Registry, bundle: Path, champion: int | None, scratch: Path, as_of: date | None, runner: Runner
+) -> gate.Verdict:
+    if not champion:
+        return judge(job, bundle, None, scratch, as_of, runner)
+    # A refit has learned from the test rows, so the version that it was made from is judged in its place.
+    if not registry.exists(original := registry.original_of(champion)):
+        return gate.incomparable(f"the champion is a refit of version {original}, which has been deleted")
+    rival = runner.step("fetch-model", registry.download, original, scratch / "champion")
+    verdict = judge(job, bundle, rival, scratch, as_of, runner)
+    return replace(verdict, evidence=verdict.evidence and verdict.evidence | {"against_version": original})
+
+
 def _alert_if_question_changed(
     job: Job, registry: Registry, before: int | None, result: PromoteResult, runner: Runner
 ) -> PromoteResult:
@@ -144,7 +159,7 @@ def _alert_if_question_changed(
         f"The new champion, version {result.champion}, answers another question than version {before}: {changes} now. "
         "Scores from now on cannot be compared with earlier ones."
     )
-    notify(job, runner, "alert", "the question has changed", [warning])
+    alert(job, registry.workspace, runner, "the question has changed", [warning])
     return result.model_copy(update={"warnings": runner.warn([warning])})
 
 
@@ -156,6 +171,7 @@ def _refit(job: Job, registry: Registry, version: int, original: Path, as_of: da
         tracked(registry, f"refit of version {version}", {}) as run,
     ):
         run.log_json("data.json", {key: str(value) for key, value in dataset.facts.items()})
+        run.log_params({"data": dataset.facts})
         run.log_metrics({"rows": dataset.rows.model_dump()})
         bundle = runner.step("refit-model", refit, manifest, version, dataset, job.train.scoring_device)
         folder = bundle.save(scratch / "bundle")

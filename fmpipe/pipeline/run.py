@@ -22,7 +22,7 @@ def run(
 ) -> RunResult:
     """Train a challenger, promote it if it is better, and score with whichever model is then the champion."""
     trained = train(job, workspace, as_of, runner)
-    promoted = promote(job, workspace, as_of, runner=runner)
+    promoted = promote(job, workspace, as_of, runner=runner, version=trained.version)
     if promoted.champion is None:
         raise UserError(
             f"'{job.name}' has no champion to score with: version {trained.version} was trained but not promoted. "

@@ -11,12 +11,13 @@ from fmpipe.job import Job
 from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.prepare import open_warehouse
 from fmpipe.pipeline.questions import name_of, question_warnings
+from fmpipe.pipeline.run_log import logged
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.results import ScoreResult
 from fmpipe.runtime.errors import MissingColumn
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, stale_warnings
-from fmpipe.scoring.publishing import publish_days
+from fmpipe.scoring.publishing import FailedCheck, Failures, describe_failures, publish_days
 from fmpipe.scoring.score_table import table_of
 from fmpipe.scoring.scorer import Scorer, load_scorer
 from fmpipe.storage.locations import Location
@@ -40,7 +41,7 @@ def score(
         check_dated(kind, first)
         first = first or (as_of if kind.days_ahead else None)
         days = days_to_score(first, last, kind, scorer.log) if kind.has_days else []
-        scored = publish(job, scorer, days, table_of(job, workspace))
+        scored = _publish_all(job, scorer, days, table_of(job, workspace))
     warnings = scored.warnings + scorer.doubt_warnings(days)
     warnings += [] if version else score_in_shadow(job, registry, scored, as_of, runner)
     return scored.model_copy(update={"warnings": runner.warn(warnings)})
@@ -67,18 +68,21 @@ def open_scorer(
                 f'{{ NEW_NAME = "{error.column}" }}. {error}',
                 error.column,
             ) from None
+        runner.log(f"Version {version} reads {scorer.log.events:,} events, the newest of {scorer.log.last_day}.")
         warnings = question_warnings(job, spec, version, is_champion) + scorer.log.warnings
         warnings += save_bad_rows(scorer.log, workspace, job.name)
         yield replace(scorer, log=replace(scorer.log, warnings=warnings))
 
 
-def publish(job: Job, scorer: Scorer, days: list[date], table: Location) -> ScoreResult:
+def publish(job: Job, scorer: Scorer, days: list[date], table: Location) -> tuple[ScoreResult, Failures]:
     """Write the scores of `days` into `table`. A table without times has no days, and is written whole."""
     assert scorer.version is not None
-    rows = publish_days(scorer, days if scorer.kind.has_days else None, table, job.name)
+    rows, failures = publish_days(scorer, days if scorer.kind.has_days else None, table, job.name)
+    days = [day for day in days if day not in failures]
     warnings = scorer.log.warnings + stale_warnings(days, scorer.log)
     warnings += in_sample_warnings(days, scorer.bundle.manifest.spec, scorer.version)
-    return ScoreResult(rows=rows, dates=days, version=scorer.version, path=table, warnings=warnings)
+    result = ScoreResult(rows=rows, dates=days, version=scorer.version, path=table, warnings=warnings)
+    return logged(scorer.runner, result) if days or rows else result, failures
 
 
 def score_in_shadow(job: Job, registry: Registry, scored: ScoreResult, as_of: date | None, runner: Runner) -> list[str]:
@@ -87,10 +91,17 @@ def score_in_shadow(job: Job, registry: Registry, scored: ScoreResult, as_of: da
         return []
     try:
         with _fetched_scorer(job, registry, version, min(scored.dates, default=None), as_of, runner) as scorer:
-            publish(job, scorer, scored.dates, registry.workspace.shadow(job.name))
+            _publish_all(job, scorer, scored.dates, registry.workspace.shadow(job.name))
     except Exception as error:
         return [f"Shadow scoring with version {version} failed: {error}"]
     return []
+
+
+def _publish_all(job: Job, scorer: Scorer, days: list[date], table: Location) -> ScoreResult:
+    scored, failures = publish(job, scorer, days, table)
+    if failures:
+        raise FailedCheck(describe_failures(failures))
+    return scored
 
 
 @contextmanager

@@ -3,24 +3,31 @@
 from datetime import UTC, datetime
 
 from fmpipe.job import Job
-from fmpipe.job.days import every_day
+from fmpipe.job.days import every_day, kept_days
 from fmpipe.job.schedule_times import day_of, last_scheduled_time
 from fmpipe.job.values import seconds
+from fmpipe.monitoring.monitoring_table import open_alerts, read_monitoring_table
 from fmpipe.pipeline.questions import champion_warnings
 from fmpipe.registry.store import CHALLENGER, CHAMPION, Registry
 from fmpipe.results import StatusResult
-from fmpipe.scoring.score_table import day_file, scored_days, table_of
+from fmpipe.runtime.errors import Damaged
+from fmpipe.scoring.score_table import damaged_days, day_file, scored_days, table_of
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
 
 
 def status(job: Job, workspace: Workspace, now: datetime | None = None) -> StatusResult:
     table, registry = table_of(job, workspace), Registry(workspace, job.name)
-    aliases = registry.aliases()
-    days, scheduled = (
-        scored_days(table),
-        last_scheduled_time(job, now or datetime.now(UTC), seconds(job.schedule.grace)),
-    )
+    aliases, stored = registry.aliases(), scored_days(table)
+    damaged = damaged_days(table, stored)
+    days = [day for day in stored if day not in damaged]
+    expected = kept_days(every_day(stored[0], stored[-1]), stored, job.retention.scores) if stored else []
+    scheduled = last_scheduled_time(job, now or datetime.now(UTC), seconds(job.schedule.grace))
+    warnings = champion_warnings(job, registry, aliases[CHAMPION]) if CHAMPION in aliases else []
+    try:
+        alerts = open_alerts(read_monitoring_table(workspace.monitoring_table(job.name)))
+    except Damaged as error:
+        alerts, warnings = [], [*warnings, str(error)]
     whole = day_file(table, None)
     fresh = day_of(job, scheduled) <= days[-1] if days else files.exists(whole) and files.modified(whole) >= scheduled
     return StatusResult(
@@ -28,8 +35,9 @@ def status(job: Job, workspace: Workspace, now: datetime | None = None) -> Statu
         champion=aliases.get(CHAMPION),
         challenger=aliases.get(CHALLENGER),
         last_scored=days[-1] if days else None,
-        gaps=sorted(set(every_day(days[0], days[-1])) - set(days)) if days else [],
+        gaps=sorted(set(expected) - set(days)),
         due=day_of(job, scheduled),
         overdue=not fresh,
-        warnings=champion_warnings(job, registry, aliases[CHAMPION]) if CHAMPION in aliases else [],
+        open_alerts=alerts,
+        warnings=[*warnings, *damaged.values()],
     )

@@ -14,11 +14,12 @@ from fmpipe.job import Job
 from fmpipe.models.catalog import notices
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
+from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.unchecked import importance_warnings
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
 from fmpipe.reports import views
-from fmpipe.reports.model import model_report
+from fmpipe.reports.model import model_report, split_grid
 from fmpipe.results import Seconds, TrainResult
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache
@@ -43,14 +44,16 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
     with cached_dataset(job, workspace, as_of, runner) as (dataset, scratch):
         warnings, prepared = runner.warn(notices(job.model) + dataset.warnings), time.perf_counter()
         with training_run(job, workspace, dataset, job.model.name, runner) as run:
+            warnings = warnings + runner.warn(run.artifact_warnings())
             fitted = runner.step("fit-model", fit_model, job, dataset, run, scratch)
+            runner.log(f"Fitted {job.model.name} for {fitted.epochs:.3g} epochs in {fitted.seconds:.0f} s.")
             evaluation, version, report = evaluate_and_register(fitted, dataset, job.train.device, run, scratch, runner)
         cache.discard(fitted.checkpoints)
     warnings += runner.warn(
         ["Training resumed from the last checkpoint of a run that did not finish."] * fitted.resumed
     )
     warnings += runner.warn(leak_suspects(dataset, evaluation))
-    return TrainResult(
+    result = TrainResult(
         version=version,
         model=job.model.name,
         run_id=run.id,
@@ -64,6 +67,7 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
         unchecked=dataset.unchecked,
         warnings=warnings,
     )
+    return logged(runner, result)
 
 
 @contextmanager
@@ -121,7 +125,8 @@ def _write_report(fitted: Fitted, evaluation: Evaluation, dataset: Dataset, run:
     title, labels = f"{registry.name}, version {version}: {manifest.model}", arrays.label[arrays.rows("test")]
     warnings = dataset.warnings + leak_suspects(dataset, evaluation)
     notes = [*views.unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
-    html = model_report(title, manifest.objective, manifest.encoding.classes, fitted.points, evaluation, labels, notes)
+    splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
+    html = model_report(title, manifest, fitted.points, evaluation, labels, [splits, *notes])
     run.log_report(html)
     file = registry.workspace.report(registry.name, f"version-{version}")
     file.write_text(html, encoding="utf-8")

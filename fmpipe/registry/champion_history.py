@@ -5,70 +5,99 @@ The registered model's tag `champions` lists the champions in order. Each decisi
 
 import json
 from datetime import UTC, datetime
+from itertools import groupby
 
-from fmpipe.registry.store import CHALLENGER, CHAMPION, Registry
+from fmpipe.registry.store import CHALLENGER, CHAMPION, Registry, ignoring
 from fmpipe.results import PromoteResult
 from fmpipe.runtime.errors import UserError
 
-_TAG, _MOST_CHAMPIONS = "champions", 200
+_CHAMPIONS, _AWAITING, _MOST_CHAMPIONS = "champions", "awaiting_approval", 200
 ROLLED_BACK = "rolled_back"
 
 
 def past_champions(registry: Registry) -> list[int]:
-    """Return the champions in order, up to the current one. One that was set by hand in MLflow counts as the newest."""
-    champion = registry.aliases().get(CHAMPION)
-    if champion is None:
-        return []
-    recorded = json.loads(registry.client.get_registered_model(registry.name).tags.get(_TAG, "[]"))
-    return recorded if recorded[-1:] == [champion] else [*recorded, champion]
+    """Return the champions in order, without deleted ones. One that was set by hand in MLflow counts as the newest."""
+    champion, recorded = registry.aliases().get(CHAMPION), _listed(registry, _CHAMPIONS)
+    return recorded if champion is None or recorded[-1:] == [champion] else [*recorded, champion]
 
 
-def record_decision(registry: Registry, result: PromoteResult) -> PromoteResult:
+def awaiting_approval(registry: Registry) -> list[int]:
+    """Return the versions that have passed the gate in manual mode since the champion last changed."""
+    return _listed(registry, _AWAITING)
+
+
+def version_to_promote(registry: Registry, version: int | None, approving: bool) -> int:
+    """Return the version named, or else the one that awaits the approval, or else the challenger."""
+    if version is not None:
+        return registry.resolve(version)
+    waiting = awaiting_approval(registry) if approving else []
+    if waiting[1:]:
+        raise UserError(f"Versions {', '.join(map(str, waiting))} await approval. Name one with --version.")
+    return waiting[0] if waiting else registry.challenger()
+
+
+def record_decision(registry: Registry, result: PromoteResult, awaits_approval: bool = False) -> PromoteResult:
     """Record the decision on the versions it is about, and move the alias if the challenger was promoted."""
     for version in {result.challenger, result.champion if result.promoted else None} - {None}:
-        _record(registry, version, result)
+        _record(registry, version, result, result.reason)
     if result.promoted and result.champion:
         _set_champions(registry, [*past_champions(registry), result.champion])
+    else:
+        others = [version for version in awaiting_approval(registry) if version != result.challenger]
+        waiting = [*others, *[result.challenger] * awaits_approval][-_MOST_CHAMPIONS:]
+        registry.client.set_registered_model_tag(registry.name, _AWAITING, json.dumps(waiting))
     return result
 
 
-def check_rollback(registry: Registry, steps: int) -> list[int]:
-    registry.resolve(None)
-    champions = past_champions(registry)
-    if steps >= len(champions):
-        earlier = ", ".join(map(str, champions[:-1])) or "none"
-        raise UserError(f"Cannot go back {steps} from version {champions[-1]}. The earlier champions are: {earlier}.")
-    return champions
+def plan_rollback(registry: Registry, steps: int) -> tuple[list[int], list[int]]:
+    """Return the champions that stay, and those that go. Going back from one that was deleted is the first step."""
+    champions, current = past_champions(registry), registry.aliases().get(CHAMPION)
+    if not champions:
+        registry.resolve(None)
+    earlier = champions[:-1] if current else champions
+    if steps > len(earlier):
+        origin, listed = f" from version {current}" * bool(current), ", ".join(map(str, earlier)) or "none"
+        raise UserError(f"Cannot go back {steps}{origin}. The earlier champions that still exist are: {listed}.")
+    stay = len(earlier) - steps + 1
+    return champions[:stay], champions[stay:]
 
 
 def roll_back(registry: Registry, steps: int, why: str | None) -> PromoteResult:
-    champions = check_rollback(registry, steps)
-    kept, dropped = champions[:-steps], champions[-steps:]
+    kept, dropped = plan_rollback(registry, steps)
     with registry.workspace.scratch() as scratch:
         registry.download(kept[-1], scratch)  # which refuses a damaged one
-    result = PromoteResult(
-        promoted=True,
-        champion=kept[-1],
-        challenger=registry.aliases().get(CHALLENGER),
-        reason=f"Rolled back from version {champions[-1]}" + (f": {why}" if why else "."),
-    )
-    for version in dict.fromkeys([*dropped, kept[-1]]):
-        _record(registry, version, result)
+    current, because = registry.aliases().get(CHAMPION), f": {why}" if why else "."
+    origin = f"version {current}" if current else "a deleted version"
+    challenger, reason = registry.aliases().get(CHALLENGER), f"Rolled back from {origin}{because}"
+    result = PromoteResult(promoted=True, champion=kept[-1], challenger=challenger, reason=reason)
     for version in set(dropped) - {kept[-1]}:
-        registry.tag(registry.original_of(version), ROLLED_BACK, "true")
+        _record(registry, version, result, f"Rolled back to version {kept[-1]}{because}")
+        if registry.exists(original := registry.original_of(version)):
+            registry.tag(original, ROLLED_BACK, "true")
+    _record(registry, kept[-1], result, f"The champion again, in place of {origin}.")
     _set_champions(registry, kept)
     return result
+
+
+def _listed(registry: Registry, tag: str) -> list[int]:
+    """Return the versions in a tag of the registered model that still exist."""
+    with ignoring("RESOURCE_DOES_NOT_EXIST"):
+        versions = json.loads(registry.client.get_registered_model(registry.name).tags.get(tag, "[]"))
+        return [version for version, _ in groupby(filter(registry.exists, versions))]
+    return []
 
 
 def _set_champions(registry: Registry, champions: list[int]) -> None:
     """Move the alias, then store the list. If the run dies in between, the move looks like one made by hand."""
     registry.point(CHAMPION, champions[-1])
-    registry.client.set_registered_model_tag(registry.name, _TAG, json.dumps(champions[-_MOST_CHAMPIONS:]))
+    registry.client.set_registered_model_tag(registry.name, _CHAMPIONS, json.dumps(champions[-_MOST_CHAMPIONS:]))
+    registry.client.set_registered_model_tag(registry.name, _AWAITING, "[]")
+    registry.back_up()
 
 
-def _record(registry: Registry, version: int | None, result: PromoteResult) -> None:
+def _record(registry: Registry, version: int | None, result: PromoteResult, description: str) -> None:
     assert version is not None
     number = 1 + sum(key.startswith("decision.") for key in registry.tags(version))
     decision = {"at": datetime.now(UTC).isoformat(timespec="seconds"), **result.model_dump(mode="json")}
     registry.tag(version, f"decision.{number}", json.dumps(decision))
-    registry.client.update_model_version(registry.name, str(version), description=result.reason)
+    registry.client.update_model_version(registry.name, str(version), description=description)

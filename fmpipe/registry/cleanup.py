@@ -35,4 +35,4 @@ def _clean_up_model(registry: Registry, run: Run) -> None:
     if not (versions := client.search_model_versions(f"run_id = '{run_id}'")):
         shutil.rmtree(registry.workspace.root / "artifacts" / registry.name / run_id / "artifacts" / "model", True)
     elif str(versions[0].version) not in map(str, registry.aliases().values()):
-        client.log_text(run_id, str(versions[0].version), f"{BUNDLE}/{VERSION_FILE}")
+        registry.log_text(run_id, str(versions[0].version), f"{BUNDLE}/{VERSION_FILE}")

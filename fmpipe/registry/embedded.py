@@ -3,17 +3,17 @@
 Importing MLflow takes seconds, so the two facts that `status` and `score` need are read from its tables directly.
 """
 
+import logging
 import sqlite3
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
+from fmpipe.registry.migration import migrate
+from fmpipe.runtime.errors import Damaged
+from fmpipe.storage import sqlite
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 DATABASE = "mlflow.db"
 
@@ -42,41 +42,59 @@ def read_artifact_uri(workspace: Workspace, name: str, version: int) -> str | No
     return next((uri for (uri,) in _select(workspace, query, name, version)), None)
 
 
-def open_embedded(workspace: Workspace) -> "MlflowClient":
-    """Open the workspace's store, creating it if necessary. Call this under a lock."""
-    from mlflow import MlflowClient
-    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
-
-    file, uri = workspace.root / DATABASE, workspace.sqlite(DATABASE)
+def prepare_embedded(workspace: Workspace) -> None:
+    """Make the workspace's store ready for MLflow: create it, or check it and migrate it. Call this under a lock."""
+    file = workspace.root / DATABASE
     if not file.exists():
+        from mlflow import MlflowClient
+
         # MLflow can never open a store whose creation was cut short.
         with scratch_in(workspace.folder("scratch")) as folder:
-            MlflowClient(Workspace(folder).sqlite(DATABASE))
-            with closing(sqlite3.connect(folder / DATABASE)) as draft:
-                draft.execute("VACUUM INTO ?", [str(folder / "closed.db")])
+            MlflowClient(uri := Workspace(folder).sqlite(DATABASE), uri)
+            sqlite.copy(folder / DATABASE, folder / "closed.db")
             (folder / "closed.db").replace(file)
-    _follow_move(workspace)
-    _artifact_repos_cache.clear()  # it goes by run id, which a copy of a workspace shares with its original
-    return MlflowClient(uri, uri)
+    if sqlite.is_damaged(file):
+        raise _damaged(workspace)
+    ((revision,),) = _select(workspace, "SELECT version_num FROM alembic_version")
+    migrate(workspace, file, revision)
+
+
+def back_up(workspace: Workspace) -> None:
+    """Replace the store's backup. A failure is only logged, since the change that it follows has been made."""
+    try:
+        sqlite.copy(workspace.root / DATABASE, workspace.folder("backups") / DATABASE)
+    except (OSError, sqlite3.Error) as error:
+        logging.getLogger("fmpipe").warning("Could not back up %s: %s", DATABASE, error)
 
 
 def _select(workspace: Workspace, query: str, *parameters: object) -> list[Any]:
     """Return the rows of a query, or none if the store does not exist yet."""
     if not (workspace.root / DATABASE).exists():
         return []
-    _follow_move(workspace)
-    with _connect(workspace) as db:
-        return db.execute(query, parameters).fetchall()
+    try:
+        _follow_move(workspace)
+        with sqlite.connect(workspace.root / DATABASE) as db:
+            return db.execute(query, parameters).fetchall()
+    except (sqlite3.DatabaseError, UnicodeError) as error:
+        if sqlite.is_damage(error) or "no such table" in str(error):
+            raise _damaged(workspace) from None
+        raise
 
 
-def _connect(workspace: Workspace) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(workspace.root / DATABASE, timeout=60))
+def _damaged(workspace: Workspace) -> Damaged:
+    file, backup = workspace.root / DATABASE, workspace.root / "backups" / DATABASE
+    remedy = (
+        f"copy {backup} over it. That backup was made when a version was last registered or promoted"
+        if backup.exists()
+        else "restore it from your backup, or else remove it and train again"
+    )
+    return Damaged(f"The registry {file} is damaged. Stop `fmpipe serve`, and {remedy}. Scores are not affected.")
 
 
 def _follow_move(workspace: Workspace) -> None:
     """Rewrite the stored artifact paths after a move, in one transaction. MLflow has no call for this."""
     here = (workspace.root / "artifacts").as_uri() + "/"
-    with _connect(workspace) as db, db:
+    with sqlite.connect(workspace.root / DATABASE) as db:
         found = db.execute("SELECT value FROM experiment_tags WHERE experiment_id = 0 AND key = ?", [_HOME]).fetchone()
         if found == (here,):
             return

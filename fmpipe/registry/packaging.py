@@ -6,14 +6,19 @@ from importlib import metadata, resources
 from pathlib import Path
 
 import mlflow.pyfunc
+import numpy as np
 from mlflow.models import ModelSignature
-from mlflow.types import ParamSchema, ParamSpec
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType
+
+from fmpipe.inference.bundle import read_manifest
+from fmpipe.warehouse.queries.kinds import kind_of
 
 _NEEDED_TO_SCORE = (
-    "cronsim",
     "duckdb",
     "filelock",
     "fsspec",
+    "joblib",
     "mlflow",
     "numpy",
     "pandas",
@@ -22,6 +27,7 @@ _NEEDED_TO_SCORE = (
     "safetensors",
     "torch",
 )
+_TYPES = {"rank": "long", "score": "double", "prediction": "string", "model_version": "long"}
 
 
 def save_pyfunc(bundle: Path, scratch: Path) -> Path:
@@ -39,6 +45,17 @@ def save_pyfunc(bundle: Path, scratch: Path) -> Path:
             python_model=str(here / "pyfunc_model.py"),
             artifacts={"bundle": str(bundle), "source": str(source)},
             pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _NEEDED_TO_SCORE],
-            signature=ModelSignature(params=params),
+            signature=ModelSignature(outputs=_outputs(bundle), params=params),
         )
     return model
+
+
+def _outputs(bundle: Path) -> Schema:
+    """Return the columns of the scores. Keys keep the types in which they come, so they may have any."""
+    manifest = read_manifest(bundle)
+    kind, objective = kind_of(manifest.spec.for_scoring()), manifest.objective
+    scores = objective.score_columns(np.zeros((1, objective.outputs)), manifest.encoding.classes)
+    names = [*kind.leading_columns, *scores, *["reasons"] * bool(manifest.spec.output.reasons), "model_version"]
+    # Candidates are ranked only for a date.
+    optional = set(kind.leading_columns) if manifest.spec.candidates else set()
+    return Schema([ColSpec(_TYPES.get(name) or AnyType(), name, name not in optional) for name in names])

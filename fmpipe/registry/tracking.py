@@ -1,6 +1,7 @@
 """One training as an MLflow run: its parameters, curves and metrics, and the version that it registers."""
 
 import hashlib
+import logging
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,7 @@ from fmpipe.models.catalog import settings_for
 from fmpipe.monitoring.monitoring_table import Entry
 from fmpipe.registry.cleanup import OWNER_LOCK_TAG, clean_up_runs, owner_lock_folder
 from fmpipe.registry.packaging import save_pyfunc
-from fmpipe.registry.store import BUNDLE, CHALLENGER, REFIT_OF, Registry
+from fmpipe.registry.store import BUNDLE, CHALLENGER, REFIT_OF, REPORT, Registry, ignoring
 from fmpipe.runtime import progress
 from fmpipe.storage.owner_locks import owner_lock
 from fmpipe.training.loop import Stopped, ValidationPoint
@@ -32,15 +33,17 @@ class Run:
 
     def log_job(self, job: Job, facts: Mapping[str, Any]) -> None:
         """Log every setting of the job, defaults included, and `facts` about its data."""
-        settings = job.model_dump(mode="json", exclude_none=True, exclude={"schedule", "promotion", "monitor"})
+        settings = job.model_dump(
+            mode="json", exclude_none=True, exclude={"schedule", "promotion", "monitor", "retention"}
+        )
         settings["model"] = {"name": job.model.name, "window": job.model.window, **settings_for(job.model).model_dump()}
-        for section, key in [
-            ("events", "tables"),
-            ("events", "rename"),
-            ("features", "groups"),
-        ]:  # users' names are no parameter names
+        # Users' names are no parameter names.
+        for section, key in [("events", "tables"), ("events", "rename"), ("features", "groups")]:
             settings[section][key] = str(settings[section][key])
-        params = [Param(key, str(value)) for key, value in _flatten({**settings, **facts}).items()]
+        self.log_params({**settings, **facts})
+
+    def log_params(self, values: Mapping[str, Any]) -> None:
+        params = [Param(key, str(value)) for key, value in _flatten(values).items()]
         self.registry.client.log_batch(self.id, params=params)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int = 0) -> None:
@@ -54,11 +57,22 @@ class Run:
         self.log_metrics({point.curve: metrics}, point.step)
 
     def log_report(self, html: str) -> None:
-        self.registry.client.log_text(self.id, html, "report.html")
+        self.registry.client.log_text(self.id, html, REPORT)
 
     def log_json(self, name: str, content: dict[str, Any]) -> None:
         """Log a JSON file. Use it for values keyed by users' names, which MLflow would refuse as metric names."""
         self.registry.client.log_dict(self.id, content, name)
+
+    def artifact_warnings(self) -> list[str]:
+        """Warn if the run is in a database that other hosts may share, and its model on this host alone."""
+        registry, place = self.registry, self.registry.client.get_run(self.id).info.artifact_uri
+        if registry.embedded or registry.server or not place.startswith(("file:", "/")):
+            return []
+        return [
+            f"MLflow's database is outside the workspace, but the model's files go to {place}, which only this host "
+            "may see. Share that folder, use an MLflow server, or create the job's experiment with an s3:// artifact "
+            "location before the first training."
+        ]
 
     def register(self, bundle: Path, scratch: Path, refit_of: int | None = None) -> int:
         """Register a new version, as the challenger unless it is a refit.
@@ -72,12 +86,13 @@ class Run:
         source = f"{client.get_run(self.id).info.artifact_uri}/model"
         tags = {REFIT_OF: str(refit_of)} if refit_of else {}
         with registry.workspace.lock(f"registry-{registry.name}"):
-            with _unless_it_exists():
+            with ignoring("RESOURCE_ALREADY_EXISTS"):
                 client.create_registered_model(registry.name)
             version = int(client.create_model_version(registry.name, source, self.id, tags).version)
             client.log_text(self.id, str(version), f"{BUNDLE}/{VERSION_FILE}")
             if not refit_of:
                 registry.point(CHALLENGER, version)
+            registry.back_up()
         return version
 
 
@@ -94,20 +109,25 @@ def tracked(registry: Registry, name: str, tags: dict[str, str], parent: Run | N
         try:
             yield run
         except BaseException as error:
+            # A cancellation arrives as a signal, whose error is no Exception.
+            failed = isinstance(error, Exception) and not isinstance(error, Stopped)
             with suppress(MlflowException):  # the fault may be the registry's own; the next run tidies up
-                client.set_terminated(run.id, "KILLED" if isinstance(error, Stopped | KeyboardInterrupt) else "FAILED")
+                client.set_terminated(run.id, "FAILED" if failed else "KILLED")
             raise
         client.set_terminated(run.id)
         own.unlink(missing_ok=True)
 
 
-def log_monitoring(registry: Registry, entries: list[Entry], report: str) -> str:
-    """Log to the job's one monitoring run, with the days since 1970 as steps. Return the run's id."""
+def log_monitoring(registry: Registry, entries: list[Entry], changed: list[Entry], report: str) -> str:
+    """Log the `changed` entries to the job's monitoring run, or all to a new one. Return the run's id.
+
+    A step is a day, counted from 1970.
+    """
     client, experiment = registry.client, _experiment(registry)
     runs = client.search_runs([experiment], "tags.`fmpipe.monitoring` = 'true'", max_results=1)
     run = runs[0] if runs else client.create_run(experiment, tags={"fmpipe.monitoring": "true"}, run_name="monitoring")
-    client.log_batch(run.info.run_id, list(map(_daily_metric, entries)))
-    client.log_text(run.info.run_id, report, "report.html")
+    client.log_batch(run.info.run_id, list(map(_daily_metric, changed if runs else entries)))
+    registry.log_text(run.info.run_id, report, REPORT)
     client.set_terminated(run.info.run_id)
     return run.info.run_id
 
@@ -122,22 +142,19 @@ def _daily_metric(entry: Entry) -> Metric:
 
 
 def _experiment(registry: Registry) -> str:
-    # Left to itself, an embedded store puts artifacts under the current folder.
-    artifacts = None if registry.server else (registry.workspace.root / "artifacts" / registry.name).as_uri()
-    with _unless_it_exists():
-        registry.client.create_experiment(registry.name, artifacts)
-    experiment = registry.client.get_experiment_by_name(registry.name)
+    """Return the id of the job's experiment. A deleted one is restored, since MLflow keeps its name reserved."""
+    # Left to itself, a store without a server puts artifacts under the current folder.
+    artifacts = (registry.workspace.root / "artifacts" / registry.name).as_uri() if registry.is_database else None
+    client = registry.client
+    if not (experiment := client.get_experiment_by_name(registry.name)):
+        with ignoring("RESOURCE_ALREADY_EXISTS"):
+            client.create_experiment(registry.name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        experiment = client.get_experiment_by_name(registry.name)
     assert experiment is not None
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+        logging.getLogger("fmpipe").warning("The MLflow experiment '%s' was deleted, and is restored.", registry.name)
     return experiment.experiment_id
-
-
-@contextmanager
-def _unless_it_exists() -> Iterator[None]:
-    try:
-        yield
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
 
 
 def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

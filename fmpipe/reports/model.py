@@ -1,38 +1,47 @@
 """The report of a trained model."""
 
+from datetime import date
 from functools import partial
+from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from fmpipe.batches.arrays import Floats
 from fmpipe.evaluation.evaluate import Evaluation
+from fmpipe.inference.bundle import Manifest
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.objectives.objective import Objective
-from fmpipe.reports.page import Chart, page
-from fmpipe.reports.views import metric_grid
+from fmpipe.reports.page import Bars, Chart, page
+from fmpipe.reports.views import Grid, Part, grid, metric_grid
+from fmpipe.results import Rows
 from fmpipe.training.loop import ValidationPoint
 
 _GUIDE = {"color": "grey", "linestyle": ":"}
 _MOST_CLASSES, _MOST_COLUMNS, _POINTS = 8, 15, 200
+_MEANINGS = {
+    "(gap)": "is the time from each event to the one before it",
+    "(since last)": "is the time since the last event that the query sees",
+    "(hour)": "is an event's hour of the day",
+    "(weekday)": "is the day of the week",
+    "(frequency)": "is the number of the entity's recent events",
+    "(all events)": "is the number and the mean label of all entities' recent events",
+}
 
 Series = dict[str, tuple[Floats, Floats]]
 """Scores and labels by name: one pair, or one per class."""
 
 
 def model_report(
-    title: str,
-    objective: Objective,
-    classes: list[str],
-    points: list[ValidationPoint],
-    found: Evaluation,
-    labels: Floats,
-    notes: list[str],
+    title: str, manifest: Manifest, points: list[ValidationPoint], found: Evaluation, labels: Floats, notes: list[Part]
 ) -> str:
+    objective, classes = manifest.objective, manifest.encoding.classes
     predictions = found.test_predictions
     series: Series = {"": (predictions[:, 0], labels)}
     if objective.outputs > 1:
         largest = np.argsort(objective.constant)[::-1][:_MOST_CLASSES]
-        series = {f" {classes[n]}": (predictions[:, n], (labels == n) * 1.0) for n in largest}
+        series = {classes[n]: (predictions[:, n], (labels == n) * 1.0) for n in largest}
     residuals = Chart(
         "Residuals", "Label minus score on the test split, without the outer 1%.", partial(_residuals, series)
     )
@@ -54,22 +63,48 @@ def model_report(
             "The mean label among the highest scores of the test split, against that of all rows.",
             partial(_lift, series, objective),
         ),
-        Chart(
-            "Importance",
-            f"How much the validation {objective.criterion} rises without each column.",
-            partial(_importance, found),
-        ),
     ]
-    return page(title, [metric_grid(found.metrics, found.baseline), *notes], charts)
+    top = dict(list(found.drift.importance.items())[:_MOST_COLUMNS])
+    meanings = _MEANINGS | {
+        manifest.spec.target.column or "": "is the label of earlier events, never of the row itself"
+    }
+    explained = "".join(f" {name} {meanings[name]}." for name in top if name in meanings)
+    importance = Bars(
+        "Importance", f"How much the validation {objective.criterion} rises without each.{explained}", top
+    )
+    parts = [metric_grid(found.metrics, found.baseline), *notes]
+    return page(title, _verdict(objective, found), parts, [*charts, importance])
+
+
+def split_grid(spec: DataSpec, rows: Rows, first_day: date, last_day: date) -> Grid:
+    """Return each split's number of queries and, if it is by time, its span."""
+    counts, split = rows.model_dump(), spec.split
+    if not (split.valid_from and split.test_from):
+        return grid(["split", "queries"], ([name, f"{count:,}"] for name, count in counts.items()))
+    starts = (time.astimezone(ZoneInfo(spec.events.timezone)) for time in (split.valid_from, split.test_from))
+    spans = pairwise([first_day, *(f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for time in starts), last_day])
+    lines = ([name, f"{count:,}", *span] for (name, count), span in zip(counts.items(), spans, strict=True))
+    return grid(["split", "queries", "from", "until"], lines)
+
+
+def _verdict(objective: Objective, found: Evaluation) -> str:
+    name = objective.criterion
+    ours, constant = found.metrics.test[name], found.baseline.test[name]
+    figures = f"its {name} on the test split, which it never learned from, is {ours:.4g} against {constant:.4g}"
+    if ours >= constant:
+        return f"This model is no better than predicting the same for every row: {figures}."
+    return (
+        f"This model's error is {1 - ours / constant:.1%} below that of predicting the same for every row: {figures}."
+    )
 
 
 def _curves(points: list[ValidationPoint], objective: Objective, axes: Axes) -> None:
-    for n, curve in enumerate(dict.fromkeys(point.curve for point in points if "first_stage" not in point.curve)):
+    for curve in dict.fromkeys(point.curve for point in points if "first_stage" not in point.curve):
         own = [point for point in points if point.curve == curve]
-        epochs, once = [point.epoch for point in own], "_" * bool(n)
-        axes.plot(epochs, [point.valid[objective.criterion] for point in own], "C0.-", label=once + "validation")
+        epochs = [point.epoch for point in own]
+        axes.plot(epochs, [point.valid[objective.criterion] for point in own], "C0.-", gid="validation")
         if not objective.predicts_amounts:  # whose training loss is in other units
-            axes.plot(epochs, [point.train_loss for point in own], "C1.-", label=once + "training")
+            axes.plot(epochs, [point.train_loss for point in own], "C1.-", gid="training")
     axes.set(xlabel="epoch", ylabel=objective.criterion)
 
 
@@ -82,7 +117,7 @@ def _from_the_top(scores: Floats, labels: Floats) -> tuple[Floats, Floats]:
 def _roc(series: Series, axes: Axes) -> None:
     for name, pair in series.items():
         rows, hits = _from_the_top(*pair)
-        axes.plot((rows - hits) / max(rows[-1] - hits[-1], 1), hits / max(hits[-1], 1), label=name)
+        axes.plot((rows - hits) / max(rows[-1] - hits[-1], 1), hits / max(hits[-1], 1), gid=name)
     axes.plot([0, 1], [0, 1], **_GUIDE)  # type: ignore[arg-type]
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
 
@@ -97,7 +132,7 @@ def _calibration(series: Series, axes: Axes) -> None:
     for name, (scores, labels) in series.items():
         tenths = np.array_split(np.argsort(scores), min(10, len(scores)))
         means = [scores[rows].mean() for rows in tenths]
-        axes.plot(means, [labels[rows].mean() for rows in tenths], ".-", label=name)
+        axes.plot(means, [labels[rows].mean() for rows in tenths], ".-", gid=name)
         axes.plot(means, means, **_GUIDE)  # type: ignore[arg-type]
     axes.set(xlabel="mean score", ylabel="mean label")
 
@@ -108,11 +143,5 @@ def _lift(series: Series, objective: Objective, axes: Axes) -> None:
         rows, total = _from_the_top(*pair)
         means = total / rows
         lift = means - means[-1] if objective.predicts_amounts else means / (means[-1] or 1)
-        axes.plot(100 * rows[2:] / rows[-1], lift[2:], label=name)
+        axes.plot(100 * rows[2:] / rows[-1], lift[2:], gid=name)
     axes.set(xlabel="top % by score", ylabel="above the mean" if objective.predicts_amounts else "times the mean")
-
-
-def _importance(found: Evaluation, axes: Axes) -> None:
-    top = list(found.drift.importance.items())[:_MOST_COLUMNS][::-1]
-    axes.barh(range(len(top)), [rise for _, rise in top], tick_label=[name[:30] for name, _ in top])
-    axes.locator_params(axis="x", nbins=4)

@@ -1,15 +1,19 @@
 """The report of a monitored job."""
 
 from collections import defaultdict
+from datetime import date
 from functools import partial
+from itertools import cycle
 
+import numpy as np
 from matplotlib.axes import Axes
 
-from fmpipe.monitoring.monitoring_table import Entry
-from fmpipe.reports.page import Chart, page
-from fmpipe.reports.views import grid
+from fmpipe.job.days import listed
+from fmpipe.monitoring.monitoring_table import Entry, open_alerts
+from fmpipe.reports.page import COLOURS, Chart, page
+from fmpipe.reports.views import open_alert_parts
 
-_MOST_ALERTS, _MOST_LINES = 10, 8
+_MOST_LINES = 6
 _MEASURES = {
     "log_loss": ("Realised log loss", "Of the published scores, once their labels are known."),
     "rmse": ("Realised RMSE", "Of the published scores, once their labels are known."),
@@ -29,28 +33,34 @@ def monitoring_report(name: str, entries: list[Entry]) -> str:
         by_measure[entry.measure].append(entry)
     if len({entry.model_version for entry in entries}) > 1:
         by_measure["model_version"] = [e.model_copy(update={"value": e.model_version}) for e in by_measure["rows"]]
-    alerts = sorted((entry for entry in entries if entry.alert), key=lambda entry: entry.key, reverse=True)
-    newest = grid(
-        ["day", "measure", "column", "value", "limit"],
-        ([alert.day, alert.measure, alert.column, alert.value, alert.limit] for alert in alerts[:_MOST_ALERTS]),
-    )
-    count = f"Scored days: {len(by_measure['rows'])}. Alerts: {len(alerts)}, circled in red. Dotted lines are limits."
-    charts = [
-        Chart(*words, partial(_over_time, by_measure[key])) for key, words in _MEASURES.items() if by_measure[key]
-    ]
-    return page(f"{name}: monitoring", [count, *([newest] if alerts else [])], charts)
+    lines = {measure: _lines(by_measure[measure]) for measure in _MEASURES if by_measure[measure]}
+    names = dict.fromkeys(column for own in lines.values() for column in own if column)
+    colours = {"": "#1c2430", **dict(zip(names, cycle(COLOURS)))}
+    charts = [Chart(*_MEASURES[measure], partial(_over_time, own, colours)) for measure, own in lines.items()]
+    still_open, days = open_alerts(entries), [entry.day for entry in by_measure["rows"]]
+    verdict = f"Open alerts: {len(still_open)}." if still_open else "No alert is open."
+    count = f"Scored days: {listed(days)}. Alerts in all: {sum(entry.alert for entry in entries)}, circled in red."
+    parts = [*open_alert_parts(still_open)[:1], f"{count} A dotted line is the limit of the line in its colour."]
+    return page(f"{name}: monitoring", verdict, parts, charts)
 
 
-def _over_time(entries: list[Entry], axes: Axes) -> None:
+def _lines(entries: list[Entry]) -> dict[str, list[Entry]]:
+    """Return the entries of the few columns to draw: those with the latest alerts, then those with the most."""
     by_column = defaultdict(list)
     for entry in entries:
         by_column[entry.column].append(entry)
-    for own in sorted(by_column.values(), key=lambda own: -max(each.value + 1e9 * each.alert for each in own))[
-        :_MOST_LINES
-    ]:
-        days, label = [each.day for each in own], own[0].column and f" {own[0].column[:30]}"
-        (line,) = axes.plot(days, [each.value for each in own], ".-", label=label)  # type: ignore[arg-type]
-        if len(by_column) == 1 and any(each.limit for each in own):
-            axes.plot(days, [each.limit for each in own], ":", color=line.get_color())  # type: ignore[arg-type]
-    if alerts := [entry for entry in entries if entry.alert]:
-        axes.plot([a.day for a in alerts], [a.value for a in alerts], "ro", fillstyle="none", markersize=9)  # type: ignore[arg-type]
+
+    def urgency(column: str) -> tuple[date, float]:
+        own = by_column[column]
+        return max((each.day for each in own if each.alert), default=date.min), max(each.value for each in own)
+
+    return {column: by_column[column] for column in sorted(by_column, key=urgency, reverse=True)[:_MOST_LINES]}
+
+
+def _over_time(lines: dict[str, list[Entry]], colours: dict[str, str], axes: Axes) -> None:
+    for column, own in lines.items():
+        days, values = np.array([each.day for each in own], "datetime64[D]"), np.array([each.value for each in own])
+        alerts = [each.alert for each in own]
+        axes.plot(days, values, ".-", color=colours[column], gid=column)
+        axes.plot(days, np.array([each.limit for each in own], float), ":_", color=colours[column], markersize=4)
+        axes.plot(days[alerts], values[alerts], "ro", fillstyle="none", markersize=9)

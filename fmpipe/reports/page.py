@@ -9,21 +9,25 @@ from importlib import resources
 import jinja2
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from fmpipe.reports.views import Grid
+from fmpipe.reports.views import Part
 
 _STYLE = {
     "svg.fonttype": "none",
-    "text.parse_math": False,  # a column may be called "$ spent"
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.alpha": 0.25,
-    "legend.frameon": False,
     "date.converter": "concise",
 }
+
+
+_PAIRS = matplotlib.color_sequences["tab20"]
+COLOURS = [to_hex(colour) for colour in (*_PAIRS[::2], *_PAIRS[1::2])]
+"""Twenty colours, the strong ones first."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +35,32 @@ class Chart:
     title: str
     caption: str
     draw: Callable[[Axes], object]
+    """It gives each line that the legend should name that name as its `gid`."""
 
 
-def page(title: str, parts: Sequence[str | Grid], charts: Sequence[Chart]) -> str:
+@dataclass(frozen=True)
+class Bars:
+    """A bar for each name. The browser draws them, so that a long name wraps and is not cut."""
+
+    title: str
+    caption: str
+    values: dict[str, float]
+
+
+def page(title: str, verdict: str, parts: Sequence[Part], figures: Sequence[Chart | Bars]) -> str:
     source = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
-    return template.render(title=title, parts=parts, charts=[(chart, _svg(chart)) for chart in charts])
+    drawn = [(figure, *(_drawn(figure) if isinstance(figure, Chart) else ("", {}))) for figure in figures]
+    return template.render(title=title, verdict=verdict, parts=parts, figures=drawn)
 
 
-def _svg(chart: Chart) -> str:
-    # The browser sets the text, so glyphs that matplotlib's own font lacks do not matter.
+def _drawn(chart: Chart) -> tuple[str, dict[str, str]]:
+    """Return a chart as SVG, and its lines' colours by name. The page sets that legend below it, where it can wrap."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
         figure, text = Figure(figsize=(4.8, 3.2), layout="constrained"), io.StringIO()
         chart.draw(axes := figure.subplots())
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend()
+        legend = {name: to_hex(line.get_color()) for line in axes.lines if (name := line.get_gid())}
+        for line in axes.lines:
+            line.set_gid("")
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    return text.getvalue()[text.getvalue().index("<svg") :], legend

@@ -8,15 +8,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import singledispatch
 
+from fmpipe.job.days import listed
 from fmpipe.results import (
     CheckResult,
+    CleanResult,
     CompareResult,
     DailyResult,
+    ForgetResult,
     InitResult,
     LeaderboardRow,
     ModelEntry,
     ModelsResult,
     MonitorResult,
+    OpenAlert,
     PromoteResult,
     Result,
     Rows,
@@ -29,11 +33,20 @@ from fmpipe.results import (
     TuneResult,
 )
 
+ALERT_ADVICE = (
+    "The scores were published. Open the monitoring report. If the source is wrong, mend it and replace those days "
+    "with `fmpipe score JOB`. If the world has changed, retrain."
+)
+
 
 @dataclass(frozen=True)
 class Grid:
     header: list[str]
     rows: list[list[str]]
+
+
+class ReportPath(str):
+    """The line that names a report's file. Where there is a browser, a link takes its place."""
 
 
 Part = str | Grid
@@ -65,6 +78,27 @@ def leaderboard(standings: list[LeaderboardRow]) -> Grid:
     return grid(["model", *map(" ".join, columns), "parameters", "training s", "scored/s"], map(line, standings))
 
 
+def open_alert_parts(alerts: list[OpenAlert]) -> list[Part]:
+    rows = ([each.measure, each.column, each.value, each.limit, each.first_day] for each in alerts)
+    return [grid(["open alert", "column", "value", "limit", "first day"], rows), ALERT_ADVICE] if alerts else []
+
+
+def open_alert_line(alert: OpenAlert) -> str:
+    subject = f"{alert.measure} of '{alert.column}'" if alert.column else alert.measure
+    return f"Open since {alert.first_day}: {subject} is {alert.value:.3g}, above its limit of {alert.limit:.3g}."
+
+
+def plain_text(part: Part) -> str:
+    """Return a part for a log, which has no tables."""
+    if isinstance(part, str):
+        return part
+    cells = (
+        [" ".join(filter(None, pair)) for pair in zip(part.header[1:], row[1:], strict=True) if pair[1]]
+        for row in part.rows
+    )
+    return "\n".join(f"{row[0]}: {', '.join(own)}" for row, own in zip(part.rows, cells, strict=True))
+
+
 def unchecked_lines(features: list[str]) -> list[str]:
     return [f"Not checked for leaks, since their times are unknown: {', '.join(features)}."] * bool(features)
 
@@ -83,11 +117,11 @@ def render(result: Result) -> list[Part]:
 def _(result: TrainResult) -> list[Part]:
     return [
         f"Trained {result.model} for {result.epochs:g} epochs and registered version {result.version} as @challenger.",
-        _rows(result.rows),
+        row_counts(result.rows),
         metric_grid(result.metrics, result.baseline),
         "Most important: " + ", ".join(list(result.importance)[:5]) + ".",
         *unchecked_lines(result.unchecked),
-        f"Report: {result.report}",
+        ReportPath(f"Report: {result.report}"),
     ]
 
 
@@ -120,14 +154,14 @@ def _(result: CheckResult) -> list[Part]:
         *([f"Each query also has {result.summaries} summaries of earlier events."] if result.summaries else []),
         *([f"Valid begins at {result.valid_from} and test at {result.test_from}."] if result.valid_from else []),
         *unchecked_lines(result.unchecked),
-        _rows(result.rows),
+        row_counts(result.rows),
     ]
 
 
 @render.register
 def _(result: InitResult) -> list[Part]:
     path = shlex.quote(str(result.path))
-    return [result.toml, _rows(result.rows), f"Wrote {result.path}. Read it through, then: fmpipe run {path}"]
+    return [result.toml, row_counts(result.rows), f"Wrote {result.path}. Read it through, then: fmpipe run {path}"]
 
 
 @render.register
@@ -140,13 +174,14 @@ def _(result: StatusResult) -> list[Part]:
         "gaps": gaps,
         "due": f"{result.due}{', overdue' * result.overdue}",
     }
-    return [grid([result.name, ""], ([name, fact or "none"] for name, fact in facts.items()))]
+    rows = ([name, fact or "none"] for name, fact in facts.items())
+    return [grid([result.name, ""], rows), *open_alert_parts(result.open_alerts)]
 
 
 @render.register
 def _(result: CompareResult) -> list[Part]:
     return [
-        _rows(result.rows),
+        row_counts(result.rows),
         leaderboard(result.leaderboard),
         *(f"{model} failed: {error}" for model, error in result.failed.items()),
         f"{result.winner} is best by validation, and is registered as version {result.version}, the @challenger.",
@@ -172,16 +207,43 @@ def _(result: ModelsResult) -> list[Part]:
 @render.register
 def _(result: MonitorResult) -> list[Part]:
     return [
-        f"Monitored {result.days} days, with {len(result.alerts)} new alerts. Report: {result.report}",
+        f"Monitored {result.days} days, with {len(result.alerts)} new alerts and {len(result.open_alerts)} open.",
         *result.alerts,
-        *(["They started a retraining."] if result.retrain else []),
+        *open_alert_parts(result.open_alerts),
+        *(["The alerts started a retraining."] if result.retrain else []),
+        ReportPath(f"Report: {result.report}"),
+    ]
+
+
+@render.register
+def _(result: CleanResult) -> list[Part]:
+    removed = {
+        "Scores": listed(result.scores),
+        "Shadow scores": listed(result.shadow),
+        "Monitoring": listed(result.monitoring),
+        "Versions": ", ".join(map(str, result.versions)),
+        "MLflow runs": len(result.mlflow_runs),
+        "Prefect runs": len(result.prefect_runs),
+        "Logs": ", ".join(file.name for file in result.logs),
+    }
+    if not (rows := [[what, which] for what, which in removed.items() if which]):
+        return ["[retention] keeps all that is there."]
+    return [grid(["would remove" if result.dry_run else "removed", ""], rows)]
+
+
+@render.register
+def _(result: ForgetResult) -> list[Part]:
+    versions = ", ".join(map(str, result.versions)) or "none"
+    return [
+        f"Removed {result.rows:,} rows from {len(result.files):,} score files, and emptied the job's cache.",
+        f"Versions that may have learned from the entity, and are unchanged: {versions}.",
     ]
 
 
 @render.register
 def _(result: DailyResult) -> list[Part]:
     scored = render.dispatch(ScoreResult)(result) if result.dates or result.rows else ["Every day is already scored."]
-    return [*scored, *(render(result.monitor) if result.monitor else [])]
+    return [*scored, *(part for each in (result.monitor, result.clean) if each for part in render(each))]
 
 
 @render.register
@@ -193,7 +255,7 @@ def _(result: ServeResult) -> list[Part]:
     ]
 
 
-def _rows(rows: Rows) -> str:
+def row_counts(rows: Rows) -> str:
     return f"Queries: {rows.train:,} train, {rows.valid:,} valid, {rows.test:,} test."
 
 

@@ -16,6 +16,10 @@ class Damaged(Fault):
     """A stored model or table is not as it was written. Trying again will not help."""
 
 
+class Denied(Fault):
+    """A server has refused the credentials. Trying again will not help."""
+
+
 class IncompleteFile(UserError):
     """A data file is empty or cut off, as it is while it is still being written."""
 

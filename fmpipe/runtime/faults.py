@@ -1,14 +1,44 @@
-"""One plain message for a full disk or a server that does not answer, whichever library met it."""
+"""One plain message for a fault of a disk or a server, whichever library met it."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fmpipe.runtime.errors import Fault, UserError
+from fmpipe.runtime.errors import Denied, Fault, UserError
 
-_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
-_MLFLOW_DOWN = re.compile(r"API request to (\w+://)(?:\S*@)?([^/\s]+)\S* failed with (?:timeout )?exception")
-_PREFECT_DOWN = re.compile(r"Failed to reach API at (\w+://)(?:\S*@)?([^/\s]+)")
+_ADDRESS = r"(\w+://)(?:\S*@)?([^/\s']+)"
+_OF_SERVERS = {
+    rf"API request to {_ADDRESS}\S* failed with (?:timeout )?exception": (
+        "The MLflow server at {} does not answer. Start it, or check MLFLOW_TRACKING_URI."
+    ),
+    rf"Failed to reach API at {_ADDRESS}": (
+        "The Prefect server at {} does not answer. Start it, or check PREFECT_API_URL and the active Prefect profile."
+    ),
+    rf"Server error '5\d\d [^']*' for url '{_ADDRESS}": (
+        "The Prefect server at {} failed, as when it cannot write to its database. See its log, which for the "
+        "workspace's own server is in logs/. To start without the history of runs, remove the workspace's prefect/."
+    ),
+}
+_DENIED = {
+    r"Client error '40[13] [^']*' for url|Invalid API key": (
+        "The Prefect server refused the credentials (HTTP 401 or 403). Set PREFECT_API_AUTH_STRING to user:password, "
+        "or for Prefect Cloud PREFECT_API_KEY."
+    ),
+    r"failed with error code 40[13]\b|^(UNAUTHENTICATED|PERMISSION_DENIED):": (
+        "The MLflow server refused the credentials (HTTP 401 or 403). Set MLFLOW_TRACKING_USERNAME and "
+        "MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+    ),
+}
+_OF_DISKS = {
+    "No space left on device|Disk quota exceeded|database or disk is full": (
+        "The disk is full. Nothing half written was published. Make room for the workspace and in the temporary "
+        "folder, or name a larger folder for intermediate files in FMPIPE_SCRATCH, and run the command again."
+    ),
+    "File too large|disk I/O error|attempt to write a readonly database|Read-only file system": (
+        "A file could not be written ({}). Nothing half written was published. Check the disk, the rights to the "
+        "workspace and the limit on file sizes (`ulimit -f`), and run the command again."
+    ),
+}
 
 
 @contextmanager
@@ -22,26 +52,24 @@ def explain_faults() -> Iterator[None]:
     except Fault:
         raise
     except Exception as error:
-        if not (message := _explain(error)):
+        if not (fault := _explain(error)):
             raise
-        raise Fault(message) from error
+        raise fault from error
 
 
-def _explain(error: BaseException) -> str | None:
+def _explain(error: BaseException) -> Fault | None:
     text = "\n".join(map(str, causes(error)))
-    if _FULL.search(text):
-        return (
-            "The disk is full. Nothing half written was published. Make room for the workspace and in the temporary "
-            "folder, or name a larger folder for intermediate files in FMPIPE_SCRATCH, and run the command again."
-        )
+    for sign, message in _OF_DISKS.items():
+        if found := re.search(sign, text):
+            return Fault(message.format(found[0]))
     if isinstance(error, UserError):
         return None
-    for server, key, sign in [
-        ("MLflow", "MLFLOW_TRACKING_URI", _MLFLOW_DOWN),
-        ("Prefect", "PREFECT_API_URL", _PREFECT_DOWN),
-    ]:
-        if found := sign.search(text):
-            return f"The {server} server at {found[1]}{found[2]} does not answer. Start it, or check {key}."
+    for sign, message in _DENIED.items():
+        if re.search(sign, text, re.MULTILINE):
+            return Denied(message)
+    for sign, message in _OF_SERVERS.items():
+        if found := re.search(sign, text):
+            return Fault(message.format(found[1] + found[2]))
     return None
 
 

@@ -46,6 +46,23 @@ class Runner:
         """Provide the workers that `resources.dask` names. With None, shards are not used."""
         return nullcontext()
 
+    def log(self, text: str) -> None:
+        """Write a line to the run's log."""
+
+    def flag(self, line: str) -> None:
+        """Log something that needs a person's attention, and mark the run as one with alerts."""
+
+    def worded(self, text: str) -> str:
+        """Return a message in the terms of whoever started the run. These are written for the command line."""
+        return text
+
+    def runs_before(self, job: str, moment: datetime) -> list[str]:
+        """Return the ids of the job's flow runs that ended before `moment`."""
+        return []
+
+    def delete_runs(self, ids: list[str]) -> None:
+        """Delete flow runs with their logs and artifacts."""
+
     def warn(self, warnings: list[str]) -> list[str]:
         """Write the warnings to the run's log, and return them."""
         return warnings

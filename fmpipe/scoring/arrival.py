@@ -4,12 +4,12 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from fmpipe.job import Schedule
-from fmpipe.job.days import every_day, listed
+from fmpipe.job import Job, Schedule
+from fmpipe.job.days import every_day, kept_days, listed
 from fmpipe.job.values import DAY, seconds
 from fmpipe.runtime.errors import IncompleteFile, UserError
 from fmpipe.scoring.guards import Guards
-from fmpipe.scoring.score_table import day_file, read_metadata, scored_days
+from fmpipe.scoring.score_table import readable_metadata, scored_days
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location, Url, locate
 from fmpipe.warehouse.events.loading import EventLog
@@ -22,10 +22,17 @@ class NotArrived(OSError):
     """A day's data is not there yet. A later retry may succeed."""
 
 
-def missing_days(table: Location, day: date) -> list[date]:
-    """Return the days up to `day` that have no scores, beginning with the first scored day or else with `day`."""
+class StillMissing(NotArrived):
+    """Only earlier days have not arrived. The next run tries them again, so this one does not wait."""
+
+
+def missing_days(job: Job, table: Location, day: date) -> list[date]:
+    """Return the days up to `day` that have no scores, beginning with the first scored day or else with `day`.
+
+    Days that `retention.scores` does not keep are not missing.
+    """
     scored = scored_days(table)
-    return sorted(set(every_day(min([day, *scored]), day)) - set(scored))
+    return sorted(set(kept_days(every_day(min([day, *scored]), day), scored, job.retention.scores)) - set(scored))
 
 
 def within_log(days: list[date], last: date, log: EventLog) -> tuple[list[date], list[str]]:
@@ -78,7 +85,11 @@ def changed_since_scored(table: Location, fingerprints: dict[date, str]) -> list
 
     A day that was scored with other features has a fingerprint with another prefix, and is not compared.
     """
-    stored = {day: read_metadata(day_file(table, day)).get("input_fingerprint", "") for day in fingerprints}
+    stored = {
+        day: metadata.get("input_fingerprint", "") for day, metadata in readable_metadata(table, fingerprints).items()
+    }
     return [
-        day for day, now in fingerprints.items() if now != stored[day] and stored[day].startswith(now.split("-")[0])
+        day
+        for day, then in stored.items()
+        if then != fingerprints[day] and then.startswith(fingerprints[day].split("-")[0])
     ]

@@ -18,27 +18,34 @@ from fmpipe.storage.locations import Location
 from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
 from fmpipe.warehouse.query_kind import QueryKind
 
+Failures = dict[date | None, str]
+"""Why each day, or with None the whole table, was not published."""
+
 
 class FailedCheck(UserError):
     """A day's scores were not published because they failed a check."""
 
 
-def publish_days(scorer: Scorer, days: list[date] | None, table: Location, model_name: str) -> int:
-    """Score `days`, or with None the whole table, into `table`. Return the number of rows written.
+def publish_days(scorer: Scorer, days: list[date] | None, table: Location, model_name: str) -> tuple[int, Failures]:
+    """Score `days`, or with None the whole table, into `table`. Return the number of rows written, and the failures.
 
-    A day that fails its checks is left as it was. The other days are written before the failure is raised.
+    A day that fails its checks is left as it was.
     """
-    rows, failures = 0, list[str]()
+    rows, failures = 0, Failures()
     for encoded in scorer.encode(days):
         written, failed = scorer.runner.step("write-scores", _publish_batch, encoded, table, model_name)
-        rows, failures = rows + written, failures + failed
-    if failures:
-        more = f" {len(failures) - 1} more days failed their checks." if failures[1:] else ""
-        raise FailedCheck(f"{failures[0]} What was there before is unchanged.{more}")
-    return rows
+        rows, failures = rows + written, failures | failed
+    return rows, failures
 
 
-def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tuple[int, list[str]]:
+def describe_failures(failures: Failures) -> str:
+    first, *others = failures.values()
+    return f"{first} What was there before is unchanged." + f" {len(others)} more days failed their checks." * bool(
+        others
+    )
+
+
+def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tuple[int, Failures]:
     """Return the number of rows written, and the reason for each day that was not."""
     scorer = encoded.scorer
     assert scorer.bundle.folder is not None
@@ -52,13 +59,13 @@ def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tu
         "target": scorer.kind.spec.target.model_dump_json(exclude_defaults=True),
     }
     fingerprints = day_fingerprints(scorer.warehouse, scorer.kind, encoded.days or [])
-    rows, failures = 0, []
+    rows, failures = 0, Failures()
     for day in encoded.days or (None,):
         fingerprint = fingerprints[day] if day else scorer.log.fingerprint
         try:
             rows += _publish_day(encoded, day, table, baseline, metadata | {"input_fingerprint": fingerprint})
         except FailedCheck as failure:
-            failures.append(str(failure))
+            failures[day] = str(failure)
     return rows, failures
 
 

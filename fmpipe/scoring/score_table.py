@@ -1,7 +1,8 @@
 """The score table, on disk or in S3: one Parquet file per day, replaced whole or not at all."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import date
 from itertools import chain
 from pathlib import Path
@@ -11,12 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fmpipe.job import Job
-from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.errors import Damaged, Fault, UserError
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location, Url
 from fmpipe.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
+MOST_BYTES_VERIFIED, MOST_DAYS_VERIFIED = 200_000_000, 400
 
 
 Place = TypeVar("Place", Path, Url, Location)
@@ -53,23 +55,62 @@ def replacing(target: Location, table: Location) -> AbstractContextManager[Path]
 def write_parts(parts: Iterator[pa.Table], file: Path, metadata: Callable[[], dict[str, str]] = dict) -> None:
     """Write the parts as one Parquet file. `metadata` is called after the last part."""
     first = next(parts)
-    with pq.ParquetWriter(file, first.schema, compression="zstd", store_schema=False) as writer:
+    options = {"compression": "zstd", "store_schema": False, "write_page_checksum": True}
+    with pq.ParquetWriter(file, first.schema, **options) as writer:
         for part in chain([first], parts):
             writer.write_table(part)
-        stamped = {"format_version": str(FORMAT_VERSION), **metadata()}
+        stamped = {**metadata(), "format_version": str(FORMAT_VERSION)}
+        stamped["checksum"] = _checksum(stamped)
         writer.add_key_value_metadata({f"fmpipe.{key}": value for key, value in stamped.items()})
 
 
 def read_metadata(file: Location) -> dict[str, str]:
-    try:
-        with files.open_binary(file) as content:
-            stored = pq.read_metadata(content).metadata or {}
-    except pa.ArrowInvalid:
-        raise Damaged(f"{file} is cut off or damaged. Remove it, and `fmpipe daily` will write it again.") from None
-    found = {key.decode().removeprefix("fmpipe."): value.decode() for key, value in stored.items()}
-    if int(found.get("format_version", 0)) > FORMAT_VERSION:
-        raise UserError(f"{file} has format {found['format_version']}, newer than this fmpipe reads. Upgrade fmpipe.")
+    with _opened(file) as parquet:
+        stored = {key.decode(): value.decode() for key, value in (parquet.metadata.metadata or {}).items()}
+        found = {key.removeprefix("fmpipe."): value for key, value in stored.items() if key.startswith("fmpipe.")}
+        version = int(found.get("format_version", 0))
+        if found.get("checksum", _checksum(found)) != _checksum(found) and version <= FORMAT_VERSION:
+            raise ValueError("its metadata is not as it was written")
+    if version > FORMAT_VERSION:
+        raise UserError(f"{file} has format {version}, newer than this fmpipe reads. Upgrade fmpipe.")
     return found
+
+
+def readable_metadata(table: Location, days: Iterable[date]) -> dict[date, dict[str, str]]:
+    """Return the metadata of those days whose files are not damaged there."""
+
+    def read(day: date) -> dict[str, str]:
+        with suppress(Damaged):
+            return read_metadata(day_file(table, day))
+        return {}
+
+    days = list(days)
+    return {day: found for day, found in zip(days, files.map_in_threads(read, days), strict=True) if found}
+
+
+def read_rows(file: Location, columns: list[str] | None = None) -> pa.Table:
+    """Return a file's rows, after checking the checksums of its pages."""
+    with _opened(file) as parquet:
+        return parquet.read(columns)
+
+
+def damaged_days(table: Location, days: list[date]) -> dict[date, str]:
+    """Read the newest of `days`, up to `MOST_BYTES_VERIFIED`. Return those that are damaged, each with its message."""
+
+    def damage(day: date) -> str:
+        try:
+            read_metadata(day_file(table, day))
+            with _opened(day_file(table, day)) as parquet:
+                parquet.scan_contents()
+        except Damaged as error:
+            return str(error)
+        return ""
+
+    newest, room = list[date](), MOST_BYTES_VERIFIED
+    for day in reversed(days[-MOST_DAYS_VERIFIED:]):
+        if room > 0:
+            newest, room = [day, *newest], room - files.size(day_file(table, day))
+    return {day: text for day, text in zip(newest, files.map_in_threads(damage, newest), strict=True) if text}
 
 
 def refuse_newer(file: Location) -> None:
@@ -78,6 +119,22 @@ def refuse_newer(file: Location) -> None:
         read_metadata(file)
 
 
-def preview(file: Location, rows: int) -> list[dict[str, object]]:
-    with files.open_binary(file) as content:
-        return pq.ParquetFile(content).read().slice(0, rows).to_pylist()
+@contextmanager
+def _opened(file: Location) -> Iterator[pq.ParquetFile]:
+    try:
+        with files.open_binary(file) as content:
+            yield pq.ParquetFile(content, page_checksum_verification=True)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        # Arrow reports damage as an OSError without a number.
+        if isinstance(error, Fault | UserError | FileNotFoundError) or getattr(error, "errno", None):
+            raise
+        day = file.parent.name.partition("score_date=")[2]
+        remedy = f"Replace it with `fmpipe score JOB --date {day}`" if day else "Remove it, and it is written again"
+        raise Damaged(f"{file} is cut off or damaged. {remedy}.") from None
+
+
+def _checksum(metadata: dict[str, str]) -> str:
+    """Return a checksum of fmpipe's metadata. Parquet's own cover only the pages."""
+    return str(
+        zlib.crc32("\0".join(f"{key}={metadata[key]}" for key in sorted(metadata) if key != "checksum").encode())
+    )

@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -35,6 +35,20 @@ def is_file(location: Location) -> bool:
 def modified(file: Location) -> datetime:
     with _filesystem(file) as filesystem:
         return filesystem.modified(str(file))
+
+
+def size(file: Location) -> int:
+    with _filesystem(file) as filesystem:
+        return filesystem.size(str(file))
+
+
+def remove(location: Location) -> None:
+    """Remove a file, and the folder that held it if that is now empty."""
+    with _filesystem(location) as filesystem:
+        filesystem.rm_file(str(location))
+    if isinstance(location, Path):
+        with suppress(OSError):
+            location.parent.rmdir()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Connecting to S3, and turning its errors into plain messages that hold no credentials."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,7 +35,10 @@ def _filesystem(url: str) -> Any:
     except ImportError:
         raise UserError(f"{url} needs fmpipe's extra `s3`. Install it as fmpipe[s3].") from None
     # s3fs keeps one instance per process. Without a cache of listings, it sees files that arrive later.
-    filesystem = s3fs.S3FileSystem(use_listings_cache=False, default_block_size=BLOCK_BYTES)
+    region = os.environ.get("AWS_REGION") or None  # botocore reads only AWS_DEFAULT_REGION
+    filesystem = s3fs.S3FileSystem(
+        use_listings_cache=False, default_block_size=BLOCK_BYTES, client_kwargs={"region_name": region}
+    )
     try:
         filesystem.connect()
     except ValueError:

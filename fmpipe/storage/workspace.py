@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +42,9 @@ class Workspace:
     def monitoring_table(self, name: str) -> Path:
         return self.root / "monitoring" / name / "monitoring.parquet"
 
+    def bad_rows(self, name: str) -> Path:
+        return self.root / "bad_rows" / f"{name}.csv"
+
     def report(self, name: str, page: str) -> Path:
         return self.folder(f"reports/{name}") / f"{page}.html"
 
@@ -53,7 +56,9 @@ class Workspace:
             with self.lock("serve").acquire(blocking=False):
                 return {}  # it was killed, and left its file
         except Timeout:
-            return json.loads(file.read_bytes())
+            with suppress(FileNotFoundError):  # it has just stopped
+                return json.loads(file.read_bytes())
+            return {}
 
     def lock(self, name: str) -> FileLock:
         """Return a lock between processes. The system frees it when its holder dies."""

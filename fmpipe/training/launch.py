@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import joblib
 from pydantic import BaseModel
 
 from fmpipe.inference.bundle import Bundle
@@ -82,7 +83,7 @@ def _torchrun(folder: Path, train: Train) -> Iterator["subprocess.Popen[bytes]"]
         "local-addr": "127.0.0.1",
     }
     flags = [f"--{key}={value}" for key, value in options.items()]
-    defaults = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // train.processes, 1))}
+    defaults = {"OMP_NUM_THREADS": str(max(joblib.cpu_count() // train.processes, 1))}
     defaults["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # or each process warns that it looks for unused weights
     if train.hosts == 1:
         defaults |= dict.fromkeys(

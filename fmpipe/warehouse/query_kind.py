@@ -93,6 +93,11 @@ class QueryKind(ABC):
         """The leading columns of the scores that no two rows of a day may share, or none if rows may repeat."""
 
     @property
+    def leading_columns(self) -> list[str]:
+        """All columns of the scores that come before `score`."""
+        return self.key_columns
+
+    @property
     def label_keys(self) -> list[str]:
         """The leading key columns by which a published score is matched with its actual label."""
         return self.key_columns

@@ -1,5 +1,6 @@
 """Real processes on loopback, and a job whose log runs up to today."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -106,3 +107,39 @@ class Prefect:
     def artifacts(self, run):
         found = self.call("POST", "artifacts/filter", artifacts={"flow_run_id": {"any_": [run["id"]]}})
         return {artifact["type"]: artifact["data"] for artifact in found}
+
+
+class Served:
+    """A folder with the job, for `fmpipe serve` to run in."""
+
+    def __init__(self, folder):
+        self.folder, self.job, self.ports = folder, write_files(folder), (free_port(), free_port())
+        self.prefect, self.table = Prefect(self.ports[0]), folder / "workspace" / "scores" / "shop"
+
+    def command(self, name, *arguments):
+        return subprocess.run(module("fmpipe", name, self.job, *arguments), cwd=self.folder, check=False).returncode
+
+    @contextmanager
+    def serving(self, *keys):
+        ports = ["--prefect-port", self.ports[0], "--mlflow-port", self.ports[1]]
+        command, log = (
+            module("fmpipe", "serve", self.job, *ports, *(f"--set={key}" for key in keys)),
+            self.folder / "serve.log",
+        )
+        log.write_text("")
+        with running(command, log, cwd=self.folder) as process:
+            until(lambda: "Serving" in log.read_text() or process.poll() is not None)
+            assert f"Prefect: {self.prefect.url}" in log.read_text()
+            yield process
+        until(lambda: not any(map(listens, self.ports)), 30)
+
+
+@contextmanager
+def browser_page(width=1200, height=725):
+    """A page of a browser that can reach only loopback."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[only_here])
+        yield browser.new_context(viewport={"width": width, "height": height}).new_page()

@@ -2,47 +2,28 @@
 
 import os
 import shutil
-import subprocess
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from fmpipe.flows.server.connection import prefect_storage
+from fmpipe.registry.store import Registry
 from fmpipe.scoring.score_table import day_file, scored_days
-from tests.drills.servers import TODAY, Prefect, free_port, listens, module, running, until, write_files
+from fmpipe.storage.workspace import Workspace
+from tests.drills.servers import TODAY, Served, browser_page, module, running, until
 
 pytestmark = pytest.mark.drill
 
 
-class Site:
-    def __init__(self, folder):
-        self.folder, self.job, self.ports = folder, write_files(folder), (free_port(), free_port())
-        self.prefect, self.table = Prefect(self.ports[0]), folder / "workspace" / "scores" / "shop"
-
-    def command(self, name, *arguments):
-        return subprocess.run(module("fmpipe", name, self.job, *arguments), cwd=self.folder, check=False).returncode
-
-    @contextmanager
-    def serving(self, *keys):
-        ports = ["--prefect-port", self.ports[0], "--mlflow-port", self.ports[1]]
-        command, log = (
-            module("fmpipe", "serve", self.job, *ports, *(f"--set={key}" for key in keys)),
-            self.folder / "serve.log",
-        )
-        log.write_text("")
-        with running(command, log, cwd=self.folder) as process:
-            until(lambda: "Serving" in log.read_text() or process.poll() is not None)
-            assert f"Prefect: {self.prefect.url}" in log.read_text()
-            yield process
-        until(lambda: not any(map(listens, self.ports)), 30)
-
-
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path)
+    return Served(tmp_path)
 
 
 def test_a_scheduled_run_writes_its_day_and_a_restart_fills_the_gap(site):
@@ -103,10 +84,7 @@ def test_training_goes_through_a_work_pool_with_the_model_as_a_parameter(site, t
 def test_a_backfill_starts_from_the_form_and_mlflow_shows_the_champion(site):
     days, pictures = [TODAY - timedelta(back) for back in (3, 2)], Path(os.environ.get("SCREENSHOTS", site.folder))
     assert site.command("run") == 0
-    with site.serving(), sync_playwright() as playwright:
-        only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[only_here])
-        page = browser.new_page(viewport={"width": 1200, "height": 725})
+    with site.serving(), browser_page() as page:
         page.goto(f"{site.prefect.url}/v2/deployments/deployment/{site.prefect.deployment('backfill')['id']}/run")
         page.get_by_role("tab", name="date").click()
         for day in days:
@@ -132,3 +110,59 @@ def test_a_backfill_starts_from_the_form_and_mlflow_shows_the_champion(site):
         page.screenshot(
             path=pictures / "mlflow.png", animations="disabled", clip={"x": 0, "y": 0, "width": 1112, "height": 290}
         )
+
+
+def waiting_run(site):
+    """Start a daily run that waits for a marker, and return it with its process."""
+    waits = ["schedule.marker=never/{date}", "schedule.retry_seconds=3000"]
+    path = f"deployments/{site.prefect.deployment('daily')['id']}/create_flow_run"
+    run = site.prefect.call("POST", path, parameters={"overrides": waits})
+    logs = {"logs": {"flow_run_id": {"any_": [run["id"]]}}}
+    until(lambda: any("Retry 1" in line["message"] for line in site.prefect.call("POST", "logs/filter", **logs)))
+    return run
+
+
+def test_after_its_host_is_killed_a_run_is_crashed_its_slot_freed_and_its_day_filled(site, hook):
+    assert site.command("train") == site.command("promote", "--force", "--reason=a test") == 0
+    keys = ["schedule.score=0 0 29 2 *", f"schedule.webhook={hook.url}"]
+    with site.serving(*keys) as process:
+        run = waiting_run(site)
+        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            each.kill()
+    (site.folder / "never").mkdir()
+    (site.folder / "never" / str(TODAY)).touch()
+    assert list(site.folder.glob("workspace/prefect/concurrency_leases/*-*.json"))
+    with site.serving(*keys):
+        until(lambda: site.prefect.call("GET", f"flow_runs/{run['id']}")["state_type"] == "CRASHED", 300)
+        until(lambda: scored_days(site.table) == [TODAY])
+    assert "shop: daily crashed" in hook.messages[0]["text"]
+
+
+def test_a_run_outlives_a_restart_of_the_prefect_server_and_the_next_one_gets_its_slot(site):
+    assert site.command("train") == site.command("promote", "--force", "--reason=a test") == 0
+    settings, url = prefect_storage(Workspace(site.folder / "workspace")), f"{site.prefect.url}/api"
+    start = module("prefect", "server", "start", "--no-ui", "--host", "127.0.0.1", "--port", site.ports[0])
+    server = partial(running, start, site.folder / "prefect.log", env=os.environ | settings)
+    serve = module("fmpipe", "serve", site.job, "--mlflow-port", site.ports[1], "--set=schedule.score=0 0 29 2 *")
+    with ExitStack() as first:
+        first.enter_context(server())
+        until(lambda: site.prefect.call("GET", "health"))
+        with running(serve, site.folder / "serve.log", cwd=site.folder, env=os.environ | {"PREFECT_API_URL": url}):
+            run, began = waiting_run(site), time.monotonic()
+            first.close()
+            with server():
+                until(lambda: site.prefect.call("GET", "health"))
+                time.sleep(max(began + 330 - time.monotonic(), 0))  # past its lease's renewal, and the watchdog's limit
+                assert site.prefect.call("GET", f"flow_runs/{run['id']}")["state_type"] == "RUNNING"
+                site.prefect.call("POST", f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+                site.prefect.run("daily")
+    assert scored_days(site.table) == [TODAY]
+
+
+def test_a_training_that_is_cancelled_is_killed_in_mlflow(site):
+    with site.serving("train.epochs=100000", "train.patience=100000"):
+        run = site.prefect.call("POST", f"deployments/{site.prefect.deployment('train')['id']}/create_flow_run")
+        until(lambda: list(site.folder.glob("workspace/cache/shop/train/*/checkpoints/*/*/*.pt")))
+        site.prefect.call("POST", f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+        client = Registry(Workspace(site.folder / "workspace"), "shop").client
+        assert until(lambda: client.search_runs(["1"], "attributes.status != 'RUNNING'"))[0].info.status == "KILLED"

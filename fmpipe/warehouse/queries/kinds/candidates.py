@@ -56,6 +56,10 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
     def unique_columns(self) -> list[str]:
         return self.key_columns + self.candidates.id
 
+    @property
+    def leading_columns(self) -> list[str]:
+        return [*self.unique_columns, "rank"]
+
     def create_entity_days(self, db: Connection, first: date, last: date, scratch: Path) -> None:
         """Pair the candidates with the active entities. Pairs that the table gives are all scored, active or not."""
         with self._open_table(db, scratch, rows=True) as raw:
@@ -78,7 +82,7 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
         with warehouse.connect() as db:
             db.register("ranking_scores", pa.table({"query": np.arange(len(scores)), "ranking_score": scores}))
             best = db.sql(script("queries/top_candidates"), params={"top_k": self.candidates.top_k})
-            yield from keyed_rows(best, [*self.unique_columns, "rank"])
+            yield from keyed_rows(best, self.leading_columns)
 
 
 def _casts(cells: RawColumns, candidates: Candidates, features: list[Feature]) -> dict[str, Cast]:

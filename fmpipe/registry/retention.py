@@ -1,0 +1,78 @@
+"""Which of a job's versions and runs `[retention]` lets go, and removing them."""
+
+import subprocess
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fmpipe.job import Retention
+from fmpipe.registry.champion_history import awaiting_approval, past_champions
+from fmpipe.registry.store import REFIT_OF, Registry, all_pages
+from fmpipe.runtime import child_process
+from fmpipe.runtime.errors import Fault
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+_REMOVED = "fmpipe.removed"
+"""The tag of a run that is being removed, by which a removal that was killed is finished."""
+_ALL_RUNS = 3
+"""MLflow's `ViewType.ALL`."""
+
+
+@dataclass(frozen=True)
+class Expired:
+    versions: list[int]
+    runs: list[str]
+
+
+def find_expired(registry: Registry, retention: Retention, runs_before: datetime | None) -> Expired:
+    """Return the versions that nothing needs, and the runs that are theirs or old and hold no version that stays."""
+    versions = {int(each.version): each for each in registry.versions()}
+    needed = {*registry.aliases().values(), *awaiting_approval(registry), *_newest(list(versions), retention.versions)}
+    # The list ends with the champion, unless that was deleted.
+    needed |= {*_newest(past_champions(registry), None if retention.rollbacks is None else retention.rollbacks + 1)}
+    needed |= {int(versions[version].tags.get(REFIT_OF, version)) for version in needed & versions.keys()}
+    runs, expired = _runs(registry), [version for version in versions if version not in needed]
+    kept = {each.run_id for version, each in versions.items() if version in needed}
+    kept |= {run.data.tags.get("mlflow.parentRunId") for run in runs if run.info.run_id in kept}
+    theirs = {versions[version].run_id for version in expired}
+
+    def goes(run: "Run") -> bool:
+        if run.info.lifecycle_stage == "deleted" and not registry.tracks_in_workspace:
+            return False
+        old = runs_before and run.info.start_time < 1000 * runs_before.timestamp() and run.info.status != "RUNNING"
+        return bool(old or run.info.run_id in theirs or _REMOVED in run.data.tags)
+
+    return Expired(expired, [run.info.run_id for run in runs if run.info.run_id not in kept and goes(run)])
+
+
+def remove(registry: Registry, expired: Expired) -> None:
+    """Delete the versions and runs. Only in the workspace's own store are the runs' rows and files purged too."""
+    client = registry.client
+    active = [run for run in expired.runs if client.get_run(run).info.lifecycle_stage == "active"]
+    for run in active:
+        client.set_tag(run, _REMOVED, "true")
+    for version in expired.versions:
+        client.delete_model_version(registry.name, str(version))
+    for run in active:
+        client.delete_run(run)
+    if expired.runs and registry.tracks_in_workspace:
+        stores = ["--backend-store-uri", registry.uri, "--tracking-uri", registry.uri]
+        command = child_process.module_command("mlflow", "gc", *stores, "--run-ids", ",".join(expired.runs))
+        if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+            raise Fault(f"`mlflow gc` could not purge old runs: {done.stderr.strip().splitlines()[-1:]}")
+    registry.back_up()
+
+
+def _newest(versions: list[int], count: int | None) -> list[int]:
+    return versions[::-1][:count]
+
+
+def _runs(registry: Registry) -> "list[Run]":
+    if not (experiment := registry.client.get_experiment_by_name(registry.name)):
+        return []
+    found = all_pages(partial(registry.client.search_runs, [experiment.experiment_id], run_view_type=_ALL_RUNS))
+    # The experiment may also hold runs that its users have made by hand.
+    return [run for run in found if any(tag.startswith("fmpipe.") for tag in run.data.tags)]

@@ -1,0 +1,22 @@
+"""Finding one entity by the key that a user types, which is compared as text as keys always are."""
+
+from datetime import date
+
+import pyarrow as pa
+
+from fmpipe.warehouse.database import Connection, Warehouse, only_row
+
+
+def is_entity(db: Connection, columns: pa.Table, key: list[str]) -> pa.ChunkedArray:
+    """Return for each row whether its `columns` hold the parts of `key`. The connection must have the macros."""
+    db.register("key_cells", columns.rename_columns([f"key_{n}" for n in range(len(key))]))
+    macros = ("canonical_decimal" if pa.types.is_decimal(kind) else "canonical" for kind in columns.schema.types)
+    same = " AND ".join(f"{macro}(key_{n}) = canonical(?)" for n, macro in enumerate(macros))
+    return db.sql(f"SELECT coalesce({same}, false) FROM key_cells", params=key).to_arrow_table()[0]
+
+
+def first_day_of(warehouse: Warehouse, key: list[str]) -> date | None:
+    """Return the day of the entity's first loaded event, or None if it has none."""
+    joined = " || ".join(f"length(canonical(${n})) || ':' || canonical(${n})" for n in range(1, len(key) + 1))
+    with warehouse.connect() as db:
+        return only_row(db.execute(f"SELECT min(time)::DATE FROM revisions WHERE entity = {joined}", key))[0]
