@@ -14,10 +14,23 @@ import duckdb
 
 import fmpipe
 from fmpipe import api, demo
+from fmpipe.pipeline.holds import Held
+from fmpipe.results import DailyResult
+from fmpipe.scoring.arrival import NotArrived
 from fmpipe.storage.workspace import Workspace
 
 FIRST, DAYS = date(2013, 11, 1), 30
 ROLLING = {"split": {"valid_days": 14, "test_days": 14}, "train": {}}
+
+
+def morning(job: fmpipe.Job, day: date, workspace: Workspace) -> DailyResult:
+    """Run `daily`. A day that it does not publish is printed with its cause, and released."""
+    try:
+        return api.daily(job, day, day, workspace)
+    except (Held, NotArrived) as error:
+        print(day, error, flush=True)
+        fmpipe.score(job, day, as_of=day, workspace=workspace.root)
+        return api.daily(job, day, day, workspace)
 
 
 def replay(job: fmpipe.Job, workspace: Workspace) -> None:
@@ -27,7 +40,7 @@ def replay(job: fmpipe.Job, workspace: Workspace) -> None:
             fmpipe.train(job, as_of=day, workspace=workspace.root)
             decision = fmpipe.promote(job, as_of=day, workspace=workspace.root)
             print(day, f"champion {decision.champion}.", decision.reason, flush=True)
-        result = api.daily(job, day, day, workspace)
+        result = morning(job, day, workspace)
         alerts = result.monitor.alerts if result.monitor else []
         noisy += bool(alerts)
         print(day, f"{result.rows} rows.", *result.warnings, *alerts, flush=True)
@@ -42,9 +55,7 @@ def shifted(job: fmpipe.Job, workspace: Workspace) -> None:
     month = "month(scheduled_at)" if source.suffix == ".parquet" else "month::INTEGER"
     changed = f"SELECT * REPLACE (distance::DOUBLE * if({month} = 12, 1.609, 1) AS distance) FROM {reader}"
     duckdb.execute(f"COPY ({changed}) TO $2", [str(source), str(file)])
-    result = api.daily(
-        job.model_copy(update={"events": job.events.model_copy(update={"path": file})}), day, day, workspace
-    )
+    result = morning(job.model_copy(update={"events": job.events.model_copy(update={"path": file})}), day, workspace)
     print(day, "with distance in kilometres:", *(result.monitor.alerts if result.monitor else []))
 
 

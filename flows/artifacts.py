@@ -30,8 +30,8 @@ def show_markdown(name: str, text: str, description: str | None = None) -> None:
     create_markdown_artifact(text, key=re.sub("[^a-z0-9]", "-", name.lower()), description=description)
 
 
-def summarise(registry: Registry, what: str, results: list[Result], worded: Callable[[str], str]) -> None:
-    """Show the results on the run's page, below links to their reports and versions if an MLflow UI is known."""
+def summarise(registry: Registry, what: str, results: list[Result], worded: Callable[[str], str]) -> dict[str, str]:
+    """Show the results on the run's page, below links to their reports and versions. Return those links."""
     links = {name: url for result in results for name, url in _links(registry, result).items() if url}
     parts = [part for result in results for part in views.render(result)]
     parts += [f"Warning: {warning}" for result in results for warning in views.warnings(result)]
@@ -39,6 +39,7 @@ def summarise(registry: Registry, what: str, results: list[Result], worded: Call
     text = views.markdown(worded(part) if isinstance(part, str) else part for part in shown)
     header = " · ".join(f"[{name}]({url})" for name, url in links.items())
     show_markdown(f"{registry.name}-{what}", f"{header}\n\n{text}".strip(), "Summary")
+    return links
 
 
 def _links(registry: Registry, result: Result) -> dict[str, str | None]:

@@ -16,6 +16,7 @@ from prefect.transactions import CommitMode, transaction
 from fmpipe.flows import old_runs
 from fmpipe.flows.artifacts import show_markdown, summarise
 from fmpipe.flows.cluster import dask_workers
+from fmpipe.flows.run_logs import keep_readable
 from fmpipe.flows.server.connection import connected
 from fmpipe.job import Job
 from fmpipe.registry.store import Registry
@@ -55,10 +56,12 @@ class PrefectRunner(Runner):
 
     def __init__(self, worded: Callable[[str], str] = str) -> None:
         self._worded, self._flags = worded, list[str]()
+        keep_readable(str(flow_run.id))
 
     def finish(self, registry: Registry, results: list[Result]) -> State[Any]:
         """Show the run's summary, and return its final state."""
-        summarise(registry, flow_run.flow_name or "", results, self.worded)
+        for name, url in summarise(registry, flow_run.flow_name or "", results, self.worded).items():
+            self.log(f"{name}: {url}")
         if not (flags := list(dict.fromkeys(self._flags))):
             return Completed()
         more = f" And {len(flags) - _MOST_FLAGS} more." * bool(flags[_MOST_FLAGS:])

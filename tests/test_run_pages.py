@@ -71,6 +71,7 @@ def test_a_good_run_logs_each_stage_and_links_to_its_report(site, trained):
     assert trained.state.name == "Completed"
     for words in ("Read 6,000 events", "Queries: ", "Fitted lr", "log_loss: valid 0.", "1 is now the champion"):
         assert words in trained.log
+    assert trained.log.count("Finished in state") == 1
     run = Registry(site.workspace, "shop").run_of(1)
     assert f"/runs/{run}/artifacts/report.html?workflowType=machine_learning)" in trained.summary
     assert str(site.workspace.root) not in trained.summary
@@ -112,6 +113,7 @@ def test_steps_that_published_stay_completed_when_the_run_then_fails(site, train
 def test_errors_name_the_fields_of_the_form(site, trained):
     page = Page(deployed.backfill, site, first_day=DAY, last_day=DAY - timedelta(1))
     assert f"last_day {DAY - timedelta(1)} is before first_day {DAY}" in page.state.message
+    assert ("is before first_day" in page.log, "Traceback" in page.log) == (True, False)
     assert in_form_terms(
         "Run `fmpipe score JOB --date 2024-04-01 --until 2024-04-02`, or use --force --reason TEXT."
     ) == ("Run the deployment 'backfill' with first_day 2024-04-01, last_day 2024-04-02, or use force_because.")

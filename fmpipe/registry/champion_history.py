@@ -44,7 +44,7 @@ def record_decision(registry: Registry, result: PromoteResult, awaits_approval: 
         _set_champions(registry, [*past_champions(registry), result.champion])
     else:
         others = [version for version in awaiting_approval(registry) if version != result.challenger]
-        waiting = [*others, *[result.challenger] * awaits_approval][-_MOST_CHAMPIONS:]
+        waiting = [*others, *([result.challenger] if awaits_approval else [])][-_MOST_CHAMPIONS:]
         registry.client.set_registered_model_tag(registry.name, _AWAITING, json.dumps(waiting))
     return result
 

@@ -68,9 +68,8 @@ def model_report(
     meanings = _MEANINGS | {
         manifest.spec.target.column or "": "is the label of earlier events, never of the row itself"
     }
-    explained = "".join(f" {name} {meanings[name]}." for name in top if name in meanings)
     importance = Bars(
-        "Importance", f"How much the validation {objective.criterion} rises without each.{explained}", top
+        "Importance", f"How much the validation {objective.criterion} rises without each column.", top, meanings
     )
     parts = [metric_grid(found.metrics, found.baseline), *notes]
     return page(title, _verdict(objective, found), parts, [*charts, importance])

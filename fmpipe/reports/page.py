@@ -45,6 +45,8 @@ class Bars:
     title: str
     caption: str
     values: dict[str, float]
+    notes: dict[str, str]
+    """What some of the names mean."""
 
 
 def page(title: str, verdict: str, parts: Sequence[Part], figures: Sequence[Chart | Bars]) -> str:

@@ -208,8 +208,8 @@ def _(result: ModelsResult) -> list[Part]:
 def _(result: MonitorResult) -> list[Part]:
     return [
         f"Monitored {result.days} days, with {len(result.alerts)} new alerts and {len(result.open_alerts)} open.",
-        *result.alerts,
         *open_alert_parts(result.open_alerts),
+        *(f"New: {alert}" for alert in result.alerts),
         *(["The alerts started a retraining."] if result.retrain else []),
         ReportPath(f"Report: {result.report}"),
     ]

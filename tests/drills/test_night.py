@@ -1,6 +1,7 @@
 """A night with alerts, walked in a browser from the run's page to the report. `SCREENSHOTS` names a folder for them."""
 
 import os
+import re
 import shutil
 from datetime import timedelta
 from pathlib import Path
@@ -56,6 +57,8 @@ def test_from_a_run_with_alerts_to_its_reports(tmp_path):
                 expect(report.get_by_text(name).first).to_be_attached()
             page.keyboard.press("Escape")  # MLflow's welcome
             page.screenshot(path=pictures / f"{link.split()[0].lower()}-in-mlflow.png", animations="disabled")
+        page.goto(re.search(r"\[Model version 1\]\((.*?)\)", site.prefect.artifacts(night)["markdown"])[1])
+        expect(page.get_by_text("champion").first).to_be_visible(timeout=60_000)
         for name, picture in [("monitoring", "monitoring"), ("version-1", "model")]:
             page.goto((tmp_path / f"workspace/reports/shop/{name}.html").as_uri())
             assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
