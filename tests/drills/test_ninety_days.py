@@ -43,11 +43,14 @@ def day_rows(day):
     return pd.DataFrame({**cells, "at": at, "clicked": draw.logistic(size=rows) < np.log(price) - 2})
 
 
-def megabytes(*folders):
-    return sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file()) / 1e6
+def megabytes(folder):
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
 
 
-def test_every_day_is_scored_once_and_the_workspace_stops_growing(tmp_path, hook):
+def test_every_day_is_scored_once_and_the_workspace_stops_growing(tmp_path, hook, monkeypatch):
+    # Prefect removes its events by itself, after seven days on the clock.
+    monkeypatch.setenv("PREFECT_SERVER_EVENTS_RETENTION_PERIOD", "PT60S")
+    monkeypatch.setenv("PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS", "10")
     (days := tmp_path / "days").mkdir()
     (tmp_path / "job.toml").write_text(JOB % hook.url)
     pd.concat(day_rows(DAYS[0] - timedelta(n)) for n in range(1, 60)).to_parquet(days / "0.parquet")
@@ -81,11 +84,13 @@ def test_every_day_is_scored_once_and_the_workspace_stops_growing(tmp_path, hook
                 shutil.copy(space.root / "backups" / "mlflow.db", space.root / "mlflow.db")
             rows.to_parquet(file)
             runs |= {(each, read_metadata(day_file(table, each))["run"]) for each in scored_days(table)}
-            own = megabytes(*(each for each in space.root.iterdir() if each.is_dir() and each.name != "prefect"))
-            sizes.append((own + (space.root / "mlflow.db").stat().st_size / 1e6, megabytes(space.root / "prefect")))
-    print("MB outside and inside prefect/, every seventh day:", np.round(sizes[6::7], 1).tolist())
+            stored, history = megabytes(space.root) - megabytes(space.root / "cache"), megabytes(space.root / "prefect")
+            sizes.append((stored - history, history))
+    print("MB without and of prefect/, every seventh day:", np.round(sizes[6::7], 1).tolist())
     assert Counter(day for day, _ in runs) == dict.fromkeys(DAYS, 1)
     found = status(fmpipe.load_job(site.job), space)
     assert (scored_days(table), found.gaps, found.champion) == (DAYS[-14:], [], 13)
-    # The cache alone grows, with the log that it encodes.
-    assert max(map(sum, sizes[-14:])) < 1.1 * max(map(sum, sizes[35:49]))
+    # The cache is left out: it holds one encoding of the growing log. Prefect's share varies with the machine's speed.
+    for own, slack in zip(zip(*sizes, strict=True), (1.05, 1.25), strict=True):
+        assert max(own[-14:]) < slack * max(own[28:42])
+    assert len(list(space.cache("shop").glob("*/*/features.json"))) == 1
