@@ -15,8 +15,8 @@ _OF_SERVERS = {
         "The Prefect server at {} does not answer. Start it, or check PREFECT_API_URL and the active Prefect profile."
     ),
     rf"Server error '5\d\d [^']*' for url '{_ADDRESS}": (
-        "The Prefect server at {} failed, as when it cannot write to its database. See its log, which for the "
-        "workspace's own server is in logs/. To start without the history of runs, remove the workspace's prefect/."
+        "The Prefect server at {} failed, as when it cannot write to its database. Check its disk, `ulimit -f` and "
+        "its log. The workspace's own server logs to logs/, and starts anew if prefect/ is removed."
     ),
 }
 _DENIED = {
