@@ -22,7 +22,7 @@ CREATE OR REPLACE MACRO canonical_decimal(cell) AS regexp_replace(cell::VARCHAR,
 
 -- How exports spell "no value" in a column of numbers, times or yes-or-no labels. Never applied to categories.
 CREATE OR REPLACE MACRO is_blank(cell) AS
-    cell IS NULL OR lower(trim(cell::VARCHAR)) IN ('', 'na', 'n/a', '#n/a', 'nan', 'nat', 'null', 'none', '\n');
+    cell IS NULL OR lower(trim(cell::VARCHAR)) IN ('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'nat', 'null', 'none', '\n');
 
 CREATE OR REPLACE MACRO unread(cell, value) AS CASE WHEN value IS NULL AND NOT is_blank(cell) THEN cell::VARCHAR END;
 
@@ -61,13 +61,17 @@ CREATE OR REPLACE MACRO unquoted(item) AS
     CASE WHEN item[1] IN ('''', '"') AND item[-1] = item[1] THEN regexp_replace(item[2:-2], '\\([\\''"])', '\1', 'g')
          WHEN trim(item) NOT IN ('NULL', 'null', 'None', 'nan') THEN item END;
 
-CREATE OR REPLACE MACRO printed_list(cell) AS
+CREATE OR REPLACE MACRO bracketed_list(cell) AS
     CASE WHEN cell::VARCHAR IN ('set()', '()') THEN []
          WHEN regexp_matches(cell::VARCHAR, '(?s)^\s*(\[.*\]|\{.*\}|\([''"].*\))\s*$') THEN coalesce(
             try_cast(try_cast(cell::VARCHAR AS JSON) AS VARCHAR[]),
             list_transform(
                 printed_items(regexp_replace(trim(cell::VARCHAR)[2:-2], 'np\.\w+\((''[^'']*''|"[^"]*"|[^)]*)\)', '\1', 'g')),
                 lambda item: unquoted(item))) END;
+
+-- NumPy's array([1, 2], dtype=int32) and Scala's WrappedArray(1, 2) name their type.
+CREATE OR REPLACE MACRO printed_list(cell) AS bracketed_list(regexp_replace(cell::VARCHAR,
+    '(?s)^\s*(?:array\(\[(.*)\](?:,\s*dtype=[^,]*)?|(?:WrappedArray|ArraySeq|ArrayBuffer)\((.*))\)\s*$', '[\1\2]'));
 
 CREATE OR REPLACE MACRO split_items(cell) AS regexp_split_to_array(cell::VARCHAR, '[|,;]');
 

@@ -22,9 +22,14 @@ def warnings(folder, log, changes=None):
 
 
 @pytest.mark.parametrize("changes", [{}, FORECAST], ids=["event", "forecast"])
-@pytest.mark.parametrize("day", ["1970-01-01", "2014-03-10", "2034-03-10"])
-def test_a_stray_date_moves_no_split_and_makes_no_label(tmp_path, changes, day):
-    stray, changes = LOG[:1].assign(id=-1, at=pd.Timestamp(day), known=pd.Timestamp(day)), changes | {"split": {}}
+@pytest.mark.parametrize(
+    ("day", "rows"), [("1970-01-01", 1), ("2014-03-10", 1), ("2023-04-01", 1), ("2025-03-10", 5), ("2034-03-10", 1)]
+)
+def test_a_stray_date_moves_no_split_and_makes_no_label(tmp_path, changes, day, rows):
+    stray, changes = (
+        LOG[:rows].assign(id=range(-rows, 0), at=pd.Timestamp(day), known=pd.Timestamp(day)),
+        changes | {"split": {}},
+    )
     clean, found = (prepared(tmp_path, log, changes).dataset for log in (LOG, pd.concat([LOG, stray])))
     assert (found.spec.split, found.rows, clean.warnings) == (clean.spec.split, clean.rows, [])
     assert f"dated {day} lie far" in found.warnings[0]

@@ -55,6 +55,18 @@ SAME = {
     "a literal Z in the format": (dated("%d|%m|%Y %H:%MZ"), NEW_YORK | {"events.time_format": "%d|%m|%Y %H:%MZ"}),
     "CET and CEST": (zoned("Europe/Berlin", "%Y-%m-%d %H:%M:%S %Z"), NEW_YORK),
     "BST in London": (zoned("Europe/London", "%Y-%m-%d %H:%M:%S %Z"), {"events.timezone": "Europe/London"}),
+    "an offset after UTC": (zoned("Asia/Kolkata", "%Y-%m-%d %H:%M:%S UTC+5:30"), NEW_YORK),
+    "an offset after GMT": (zoned("Etc/GMT+3", "%Y-%m-%d %H:%M:%S GMT-3"), NEW_YORK),
+    "a zone inside the format": (
+        zoned("Europe/London", "%a %b %d %H:%M:%S %Z %Y"),
+        {"events.timezone": "Europe/London", "events.time_format": "%a %b %d %H:%M:%S %Z %Y"},
+    ),
+    "UTC inside the format": (
+        dated("%H:%M:%S UTC %d/%m/%Y"),
+        NEW_YORK | {"events.time_format": "%H:%M:%S UTC %d/%m/%Y"},
+    ),
+    "NumPy's repr": (printed(lambda tags: repr(np.array(tags, dtype=object))), {}),
+    "Scala's arrays": (printed(lambda tags: f"WrappedArray({', '.join(tags)})"), {}),
     "Java's zoned time": (zoned("Asia/Tokyo", "%Y-%m-%dT%H:%M:%S+09:00[Asia/Tokyo]"), NEW_YORK),
     "NumPy's arrays": (printed(lambda tags: str(np.array(tags))), {}),
     "lists of NumPy's strings": (printed(lambda tags: str(list(np.array(tags)))), {}),
@@ -108,8 +120,11 @@ def test_a_partition_above_the_jobs_path_adds_no_column(tmp_path):
         read(folder, csv(LOG.drop(columns="item")))
 
 
-def test_a_file_that_is_not_read_is_named(tmp_path):
-    assert "2.txt" in read(tmp_path, {"1.csv": csv(A), "2.txt": csv(B), "notes.md": "x"}).log.warnings[0]
+@pytest.mark.parametrize("name", ["2.txt", "_2.csv", "_late/2.csv"])
+def test_a_file_that_is_not_read_is_named(tmp_path, name):
+    files = {"1.csv": csv(A), name: csv(B), "notes.md": "x", "_temporary/0/3.csv": csv(C)}
+    (warning,) = read(tmp_path, files).log.warnings
+    assert (name in warning, "3.csv" in warning) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,16 @@ CREATE OR REPLACE MACRO year_comes_first(cell) AS regexp_matches(cell, '^\s*\d{4
 -- The abbreviation that ends a time, such as CEST. `zone_offsets` maps those that can be read to their offsets.
 CREATE OR REPLACE MACRO zone_abbreviation(cell) AS regexp_extract(cell, '(?:\d|[AaPp][Mm] ) *([Zz]|[A-Za-z]{3,5})$', 1);
 
+CREATE OR REPLACE MACRO names_utc(cell) AS contains(cell, 'UTC') OR contains(cell, 'GMT');
+
+-- UTC+5:30 as +05:30.
+CREATE OR REPLACE MACRO without_utc_prefix(cell) AS
+    regexp_replace(regexp_replace(cell, '([\dMm]) *(?:UTC|GMT) ?([-+][\d:]+)$', '\1\2'), '([-+])(\d(:?\d\d)?)$', '\10\2');
+
 -- A time with its zone as an offset or a full name. DuckDB would read BST as the time of Bangladesh.
 CREATE OR REPLACE MACRO with_offset(cell) AS
     CASE WHEN suffix(cell, ']') THEN regexp_replace(cell, '([Z\d])\[[\w/+-]+\]$', '\1')
+         WHEN cell[-1] < 'A' AND names_utc(cell) AND NOT contains(cell, '/GMT') THEN without_utc_prefix(cell)
          WHEN cell[-1] < 'A' OR zone_abbreviation(cell) = '' THEN cell
          ELSE rtrim(cell[:-1 - length(zone_abbreviation(cell))]) || getvariable('zone_offsets')[upper(zone_abbreviation(cell))] END;
 
@@ -56,7 +63,8 @@ CREATE OR REPLACE MACRO as_zoned_year_first(cell) AS
 -- The first branch takes the usual times, which end in a digit or in a digit and Z, without any search.
 CREATE OR REPLACE MACRO as_year_first(cell) AS
     coalesce(
-        CASE WHEN cell[-1] BETWEEN '0' AND '9' OR suffix(cell, 'Z') AND cell[-2] <= '9' THEN try_cast(cell AS TIMESTAMPTZ) END,
+        CASE WHEN cell[-1] BETWEEN '0' AND '9' AND NOT names_utc(cell) OR suffix(cell, 'Z') AND cell[-2] <= '9'
+             THEN try_cast(cell AS TIMESTAMPTZ) END,
         list_transform([with_offset(trim(cell))], lambda zoned: as_zoned_year_first(zoned))[1]);
 
 CREATE OR REPLACE MACRO date_part_number(cell, place) AS

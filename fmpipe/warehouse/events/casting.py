@@ -140,16 +140,28 @@ def time_sql(cell: str, kind: str, form: str | None) -> tuple[str, str]:
         return f"{cell}::TIMESTAMPTZ" if "ZONE" in kind else f"{cell}::TIMESTAMP::TIMESTAMPTZ", ""
     if form in _PER_SECOND:
         return f"as_epoch_time({cell}, {_PER_SECOND[form]})", ""
-    if form and (zone := _ZONE_AT_END.search(form)):
-        text, offset_form = f"trim({cell}::VARCHAR)", literal(form[: zone.start()] + " %z")
-        with_offset = f"try_strptime(spaced_offset(with_offset({text})), {offset_form})"
-        with_name = f"CASE WHEN regexp_matches({text}, '\\pL/\\pL') THEN try_strptime({text}, {literal(form)}) END"
-        return f"coalesce({with_offset}, {with_name}::TIMESTAMPTZ)", ""
+    if form and (zoned := _zoned_time_sql(f"trim({cell}::VARCHAR)", form)):
+        return zoned, ""
     if form:
         return f"try_strptime(trim({cell}::VARCHAR), {literal(form)})::TIMESTAMPTZ", ""
     if is_number(kind):
         return f"as_digits_time({cell})", "epoch_sign"
     return f"as_written_time({cell}::VARCHAR)", "time_sign"
+
+
+def _zoned_time_sql(text: str, form: str) -> str | None:
+    """Return the SQL that reads `text` in the zone that it states, or None if the format has no zone."""
+    words = form.split()
+    if (n := next((n for n in reversed(range(len(words))) if _ZONE_AT_END.search(words[n])), None)) is None:
+        return None
+    if words[n + 1 :]:  # the word with the zone moves to the end, in the format and in the cell
+        form = " ".join([*words[:n], *words[n + 1 :], words[n]])
+        moved = f"array_to_string(words[:{n}] || words[{n + 2}:] || [words[{n + 1}]], ' ')"
+        text = f"list_transform([regexp_split_to_array({text}, ' +')], lambda words: {moved})[1]"
+    offset_form = literal(_ZONE_AT_END.sub("", form.rstrip()) + " %z")
+    with_offset = f"try_strptime(spaced_offset(with_offset({text})), {offset_form})"
+    with_name = f"CASE WHEN regexp_matches({text}, '\\pL/\\pL') THEN try_strptime({text}, {literal(form)}) END"
+    return f"coalesce({with_offset}, {with_name}::TIMESTAMPTZ)"
 
 
 def packed(cells: list[str]) -> Cast:

@@ -11,7 +11,7 @@ from fmpipe.warehouse.query_kind import QueryKind
 
 _LEAST_ROWS = 200
 """A smaller log is too sparse for any of its dates to stand out."""
-_STRAY_SHARE, _FAR_SHARE = 0.001, 0.2
+_STRAY_SHARE, _APART_SHARE, _FAR_SHARE = 0.001, 0.01, 0.2
 _DAYS_BEFORE, _DAYS_AFTER, _FAR_DAYS = 365, 60, 1_825
 _LEAST_MISSING_ROWS = 20
 
@@ -65,16 +65,17 @@ def gap_warnings(rows: dict[date, int], events: Events) -> list[str]:
 def _strays(days: list[date], rows: dict[date, int], least_gap: int) -> list[date]:
     """Return the days at the start of `days` that a long gap parts from the rest of the log.
 
-    They must hold very few rows, or else be years away, as the zero time 1970-01-01 is. A log that has gaps of similar
-    length elsewhere has no strays.
+    The longer the gap, the more rows they may hold: many if they are years away, as the zero time 1970-01-01 is.
+    A log that has gaps of similar length elsewhere has no strays.
     """
     total, outer, found = sum(map(rows.__getitem__, days)), 0, list[date]()
     gaps = [abs((after - before).days) for before, after in pairwise(days)]
     for n, gap in enumerate(gaps if total >= _LEAST_ROWS else []):
         if (outer := outer + rows[days[n]]) > _FAR_SHARE * total:
             break
-        # The second longest, since the other end may have a stray too.
-        few = outer <= max(2, _STRAY_SHARE * total) and gap > least_gap and gap > 3 * sorted([0, 0, *gaps[n + 1 :]])[-2]
-        if few or (gap > _FAR_DAYS and gap > 2 * abs((days[-1] - days[n + 1]).days)):
+        few = outer <= max(2, _STRAY_SHARE * total) and gap > least_gap
+        apart = gap > max(_DAYS_AFTER, 2 * abs((days[-1] - days[n + 1]).days))
+        alone = gap > 3 * sorted([0, 0, *gaps[n + 1 :]])[-2]  # the second longest, since the other end may have a stray
+        if (alone and (few or (apart and outer <= _APART_SHARE * total))) or (apart and gap > _FAR_DAYS):
             found = days[: n + 1]
     return found

@@ -24,6 +24,8 @@ _LOOSE_EXTENSIONS: dict[str, Format] = {".txt": "csv", ".tab": "csv", ".psv": "c
 """Notes and manifests have these too, so they count only where no file has one of `EXTENSIONS`."""
 
 _NO_DATA = re.compile(r"(readme|licen[cs]e|manifest)(\..*)?|.*\.(md|crc|done|toml|sql|py)|.*\$folder\$|", re.IGNORECASE)
+_WORK_FILES = re.compile(r"\.|_+(te?mp|staging|started|committed|spark_metadata|checkpoint|MACOSX)")
+"""The names under which programs keep unfinished files and their own records."""
 _TABLE_FORMATS = {
     "a Delta": "_delta_log/*",
     "an Iceberg": "metadata/*.metadata.json",
@@ -50,7 +52,7 @@ class FoundFiles:
 
 def find_files(path: Location, key: str, default: Format | None = None) -> FoundFiles:
     """Return the data files at a file, folder or glob. `key` is for messages, and `default` is `events.format`."""
-    base, found = list_files(path, key)
+    base, found, hidden = list_files(path, key)
     formats = _formats(found, default)
     skipped = [file for file in found if file not in formats and not _NO_DATA.fullmatch(file.name)]
     if not formats:
@@ -63,16 +65,20 @@ def find_files(path: Location, key: str, default: Format | None = None) -> Found
         raise UserError(f"{key}: {first} and {other} differ in format. Choose one kind with a glob such as *.csv.")
     if found != [path]:
         _refuse_table_formats(base, formats, key)
-    more = f" and {len(skipped) - 3:,} more" * bool(skipped[3:])
-    warning = (
-        f"{key}: these files are not read, since their names give no format: {', '.join(map(str, skipped[:3]))}{more}. "
-        "If they hold data, set events.format or rename them. Otherwise leave them out with a glob such as *.csv."
+    unnamed = (
+        f"{key}: these files are not read, since their names give no format: {_some(skipped)}. If they hold data, "
+        "set events.format or rename them. Otherwise leave them out with a glob such as *.csv."
     )
-    return FoundFiles(base, formats[first], list(formats), [warning] * bool(skipped))
+    left_out = [file for file in hidden if _extension(file) in EXTENSIONS and not _is_work_file(file, base)]
+    underscored = (
+        f"{key}: these files are not read, since their name or their folder's begins with _: {_some(left_out)}. "
+        "If they hold data, rename them. Otherwise move them away, or begin the name with a dot."
+    )
+    return FoundFiles(base, formats[first], list(formats), [unnamed] * bool(skipped) + [underscored] * bool(left_out))
 
 
-def list_files(path: Location, key: str) -> tuple[Location, list[Location]]:
-    """Return the start of `path` that is no pattern, and the files that are not hidden, in order."""
+def list_files(path: Location, key: str) -> tuple[Location, list[Location], list[Location]]:
+    """Return the start of `path` that is no pattern, the visible files in order, and the hidden ones."""
     if any("**" in part and part != "**" for part in path.parts):
         raise UserError(f"{key}: in {path}, '**' must stand alone between slashes, as in logs/**/*.csv.")
     base = path
@@ -82,7 +88,7 @@ def list_files(path: Location, key: str) -> tuple[Location, list[Location]]:
     if not (visible := sorted({file for file in found if file.name and not _hidden(file, base)}, key=_naturally)):
         relative = "; it is relative to the job file" * isinstance(path, Path)
         raise UserError(f"{key}: there is no data file at {path}. Check the path{relative}.")
-    return base, visible
+    return base, visible, sorted({*found} - {*visible}, key=_naturally)
 
 
 def _formats(found: list[Location], default: Format | None) -> dict[Location, Format]:
@@ -118,6 +124,14 @@ def _refuse_table_formats(base: Location, data: Iterable[Location], key: str) ->
                     f"{key}: {root} is {name} table, whose folder also holds files that are no longer part of it. "
                     "Export its current rows to Parquet, and name that folder."
                 )
+
+
+def _some(found: list[Location]) -> str:
+    return ", ".join(map(str, found[:3])) + f" and {len(found) - 3:,} more" * bool(found[3:])
+
+
+def _is_work_file(file: Location, base: Location) -> bool:
+    return any(map(_WORK_FILES.match, file.parts[len(base.parts) :]))
 
 
 def _extension(file: Location) -> str:
