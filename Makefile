@@ -6,12 +6,12 @@ STAGE := build/stage
 # FuxiCTR, apart from the environment and without its own pins.
 RIVALS := build/rivals
 
-.PHONY: demo test lint drills bench quality gpu
+.PHONY: demo test lint postgresql drills bench quality gpu
 
 demo: $(INSTALLED)
 	$(BIN)/fmpipe demo
 
-test: lint
+test: lint postgresql
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
@@ -21,8 +21,15 @@ lint: $(INSTALLED)
 	cd $(STAGE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fmpipe
 	cd $(STAGE) && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
-drills: $(INSTALLED)
+drills: $(INSTALLED) postgresql
 	$(BIN)/pytest -m drill
+
+# The tests start their own server. This installs its programs, unless they are there.
+postgresql:
+	@PATH="$$PATH:build/postgresql/bin:$$(echo /usr/lib/postgresql/*/bin | tr ' ' :)" command -v initdb > /dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && RUNLEVEL=1 DEBIAN_FRONTEND=noninteractive apt-get install -qq postgresql; } \
+		|| micromamba create --quiet --yes --prefix "$(CURDIR)/build/postgresql" --channel conda-forge postgresql \
+		|| { echo "The tests need PostgreSQL's initdb and postgres on the PATH. Install them, or micromamba."; exit 1; }
 
 bench: $(INSTALLED) $(RIVALS)
 	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/speed.py

@@ -7,6 +7,7 @@ Memory is the most anonymous memory that the command and its children held toget
 
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -36,16 +37,16 @@ lstm_size = 16
 attention_size = 16
 """
 
-LOG = """
-COPY (
-    SELECT
-        if(n % 20 = 0, 0, hash(n, 1) % 1000000)::BIGINT AS customer,  -- one of them has 5% of the events
-        TIMESTAMP '2025-01-01' + to_seconds(n * 200 * 86400 // $events) AS "at",
-        (hash(n, 2) % 1000)::INTEGER AS item,
-        hash(n, 3) % 10000 / 100 AS price,
-        hash(n, 4) % 100 < 5 + customer % 20 + item % 20 AS bought
-    FROM range($events) AS numbers (n)
-) TO $file
+EVENT = """
+    if(n % 20 = 0, 0, hash(n, 1) % 1000000)::BIGINT AS customer,  -- one of them has 5% of the events
+    (hash(n, 2) % 1000)::INTEGER AS item,
+    hash(n, 3) % 10000 / 100 AS price,
+    hash(n, 4) % 100 < 5 + customer % 20 + item % 20 AS bought
+"""
+
+LOG = f"""
+COPY (SELECT {EVENT}, TIMESTAMP '2025-01-01' + to_seconds(n * 200 * 86400 // $events) AS "at"
+      FROM range($events) AS numbers (n)) TO $file
 """
 
 STAGES = """
@@ -63,11 +64,15 @@ def anonymous_memory(process: psutil.Process) -> int:
     return total
 
 
-def measured(folder: Path, *arguments: str) -> tuple[dict[str, Any], float, int, int]:
-    """A command's result, its seconds, its peak memory, and the most that it added to the disk."""
+def measured(folder: Path, *arguments: str, site: Path | None = None) -> tuple[dict[str, Any], float, int, int]:
+    """A command's result, its seconds, its peak memory, and the most that it added to the disk.
+
+    `site` is a folder with another copy of fmpipe to run.
+    """
+    variables = os.environ | ({"PYTHONPATH": str(site)} if site else {})
     command = [sys.executable, "-m", "fmpipe", arguments[0], "job.toml", "--json", *arguments[1:]]
     began, peak, disk = time.perf_counter(), 0, [shutil.disk_usage(folder).used]
-    with psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
+    with psutil.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE) as process:
         while process.poll() is None:
             peak = max(peak, anonymous_memory(process))
             disk.append(shutil.disk_usage(folder).used)

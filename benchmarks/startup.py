@@ -6,6 +6,7 @@ Both use this environment's libraries, and each has a workspace in which it has 
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -24,7 +25,15 @@ def install(checkout: Path, folder: Path) -> Path:
     shutil.copytree(checkout / "fmpipe", folder / "fmpipe")
     for part in ("flows", "sql"):
         shutil.copytree(checkout / part, folder / "fmpipe" / part)
+    compileall.compile_dir(folder, quiet=1)
     return folder
+
+
+def install_both(folder: Path, commit: str) -> tuple[Path, Path]:
+    """Return installations of this checkout and of `commit`."""
+    subprocess.run(["git", "archive", "--output", folder / "old.tar", commit], cwd=ROOT, check=True)
+    shutil.unpack_archive(folder / "old.tar", folder / "checkout", filter="data")
+    return install(ROOT, folder / "new"), install(folder / "checkout", folder / "old")
 
 
 def seconds(site: Path, command: str, job: Path) -> float:
@@ -40,9 +49,7 @@ def main() -> None:
     commit = parser.parse_args().commit
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        subprocess.run(["git", "archive", "--output", folder / "old.tar", commit], cwd=ROOT, check=True)
-        shutil.unpack_archive(folder / "old.tar", folder / "checkout", filter="data")
-        sites = [install(ROOT, folder / "new"), install(folder / "checkout", folder / "old")]
+        sites = install_both(folder, commit)
         job = shutil.copytree(ROOT / "examples", folder / "examples") / "click.toml"
         subprocess.run([sys.executable, job.with_name("make_data.py")], check=True, capture_output=True)
         for site in sites:

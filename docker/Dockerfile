@@ -11,7 +11,7 @@ RUN case "$DEVICE" in cpu) torch="pytorch-cpu>=2.11" ;; cuda) torch=pip ;; *) ex
 
 COPY --chown=$MAMBA_USER:$MAMBA_USER . /tmp/fmpipe
 RUN if [ "$DEVICE" = cpu ]; then sed -i '/^torch==/d' /tmp/fmpipe/constraints.txt; fi \
-    && pip install --no-cache-dir --constraint /tmp/fmpipe/constraints.txt "/tmp/fmpipe[dask,postgres,s3]" \
+    && pip install --no-cache-dir --constraint /tmp/fmpipe/constraints.txt "/tmp/fmpipe[dask,delta,iceberg,postgres,s3]" \
     && mkdir /home/mambauser/workspace /home/mambauser/artifacts /home/mambauser/prefect
 
 ENV FMPIPE_WORKSPACE=/home/mambauser/workspace \

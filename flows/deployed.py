@@ -82,18 +82,27 @@ def _perform(job_file: str, workspace: str, overrides: tuple[str, ...], work: Wo
 
 @deployable
 def daily(
-    day: date | None = None, overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = ""
+    day: date | None = None,
+    overrides: Overrides = (),
+    job_file: JobFile = "",
+    workspace: Folder = "",
+    full_read: bool = False,
 ) -> State[Any]:
     """Score every missing day, then monitor.
 
     Args:
         day: The last day to score. Default: that of the run's scheduled time.
+        full_read: Empty the cache, and read all events again.
     """
     from fmpipe.pipeline.daily import daily
 
     # It retries its scoring and its monitoring separately.
     return _perform(
-        job_file, workspace, overrides, lambda job, space, runner: daily(job, space, day, runner=runner), retry=False
+        job_file,
+        workspace,
+        overrides,
+        lambda job, space, runner: daily(job, space, day, None, runner, full_read),
+        retry=False,
     )
 
 

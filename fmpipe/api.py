@@ -30,6 +30,7 @@ from fmpipe.results import (
 )
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.score_table import check_table, scored_days, table_of
+from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.finding import list_files
 
@@ -96,7 +97,8 @@ def score(
     """Score a day (default: the newest) or an inclusive range, with `version` (default: the champion)."""
     space, first, last, job = Workspace.at(workspace), parse_day(date), parse_day(until), _job(job)
     check_request(first, last, parse_day(as_of))
-    list_files(job.events.path, "events.path")
+    if not (job.events.table or isinstance(job.events.path, DatabaseUrl)):
+        list_files(job.events.path, "events.path")
     check_table(job, space)
     Registry(space, job.name).resolve(version)
     start_early(space)
@@ -157,14 +159,14 @@ def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> 
     return _run_flow(rollback, job, workspace, steps=steps, reason=reason)
 
 
-def daily(job: Job, day: Day, as_of: Day, workspace: Workspace) -> DailyResult:
+def daily(job: Job, day: Day, as_of: Day, workspace: Workspace, full_read: bool = False) -> DailyResult:
     last, cutoff = parse_day(day), parse_day(as_of)
     check_request(last, None, cutoff)
     Registry(workspace, job.name).resolve(None)
     start_early(workspace)
     from fmpipe.pipeline.daily import daily
 
-    return _run_flow(daily, job, workspace, day=last or cutoff, as_of=cutoff)
+    return _run_flow(daily, job, workspace, day=last or cutoff, as_of=cutoff, full_read=full_read)
 
 
 def monitor(job: Job, as_of: Day, workspace: Workspace) -> MonitorResult:

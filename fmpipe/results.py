@@ -100,6 +100,8 @@ class CheckResult(Result):
     summaries: int
     unchecked: list[str] = []
     """The features that cannot be checked for leaks: those from `events.tables`, or all in a table without times."""
+    read_whole: str | None = None
+    """Why `daily` reads all events every morning, or None if it reads only what is new."""
     warnings: list[str]
 
 

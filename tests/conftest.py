@@ -58,3 +58,12 @@ def operated(tmp_path_factory):
     from tests.trained import copy_of_trained
 
     return copy_of_trained(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.databases import postgresql
+
+    with postgresql() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TEST_DB_PASSWORD", server.password)
+        yield server

@@ -63,4 +63,5 @@ def assert_same(ours, theirs):
 
 
 def _scratch(job):
-    return Path(tempfile.mkdtemp(prefix="_", dir=next(folder for folder in job.events.path.parents if folder.is_dir())))
+    parents = job.events.path.parents if isinstance(job.events.path, Path) else []
+    return Path(tempfile.mkdtemp(prefix="_", dir=next((folder for folder in parents if folder.is_dir()), None)))

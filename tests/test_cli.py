@@ -41,7 +41,7 @@ def test_run_prints_one_json_object_and_the_other_commands_see_its_work(folder):
     assert (result["promote"]["champion"], result["score"]["dates"]) == (1, ["2024-04-15", "2024-04-16"])
     assert "2024-04-16" in CliRunner().invoke(app, ["status", "job.toml"]).stdout
     assert CliRunner().invoke(app, ["status", "job.toml", "--check"]).exit_code == 1
-    assert "earlier champions are: none" in CliRunner().invoke(app, ["rollback", "job.toml"]).stderr
+    assert "earlier champions that still exist are: none" in CliRunner().invoke(app, ["rollback", "job.toml"]).stderr
     assert "no version 7" in CliRunner().invoke(app, ["score", "job.toml", "--version", "7"]).stderr
     assert sorted(path.name for path in folder.iterdir()) == ["job.toml", "log.csv", "workspace"]
 

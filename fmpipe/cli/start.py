@@ -13,7 +13,12 @@ def _column(text: str) -> Any:
 
 
 def init(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, folder, glob or s3:// URL.", show_default=False)],
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A file, folder, glob, s3:// URL or database.", show_default=False)
+    ],
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The table, if DATA is a database or catalog.")
+    ] = None,
     entity: Annotated[list[str] | None, _column("Whose history counts. Repeatable; '' for a plain table.")] = None,
     time: Annotated[str | None, _column("When an event happened; '' for none.")] = None,
     target: Annotated[str | None, _column("What to predict.")] = None,
@@ -34,6 +39,7 @@ def init(
         from fmpipe.starter import command
 
         flags = {
+            "events.table": table,
             "events.entity": entity and list(filter(None, entity)),
             "events.time": time,
             "target.column": target,

@@ -16,6 +16,7 @@ def daily(
     date: Annotated[
         str | None, typer.Option(metavar="YYYY-MM-DD", help="The last day to score. Default: today.")
     ] = None,
+    full_read: Annotated[bool, typer.Option("--full-read", help="Empty the cache, and read all events again.")] = False,
     as_of: AsOf = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
@@ -25,7 +26,7 @@ def daily(
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
-        session.show(api.daily(load(job, overrides), date, as_of, session.workspace))
+        session.show(api.daily(load(job, overrides), date, as_of, session.workspace, full_read))
 
 
 @app.command()

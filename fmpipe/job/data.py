@@ -8,21 +8,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from fmpipe.job.inputs import Input, SideTable
 from fmpipe.job.values import Columns, Day, LocalPath, Section, Zone, fold
 from fmpipe.runtime.errors import suggest
-from fmpipe.storage.locations import Location
 
 MOST_FEATURES = 1_000
 
 Format = Literal["parquet", "csv", "jsonl"]
 
 
-class Events(Section):
+class Events(Input):
     """Where the log is, how it is written, and which columns say who and when."""
 
-    path: Location
     sql: LocalPath | None = None
-    tables: dict[str, Location] = {}
+    tables: dict[str, SideTable] = {}
     entity: Columns = []
     time: str | None = None
     id: str | None = None
@@ -40,6 +39,14 @@ class Events(Section):
     rename: dict[str, str] = {}
     max_bad_rows: NonNegativeInt = 0
     outages: list[tuple[Day, Day]] = []
+    incremental: bool | None = None
+    watermark: str | None = None
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """The tables that are read, by the names that `sql` has for them."""
+        sides = {name: side if isinstance(side, Input) else Input(path=side) for name, side in self.tables.items()}
+        return {"source": Input(path=self.path, table=self.table)} | (sides if self.sql else {})
 
     def in_outage(self, day: date) -> bool:
         return any(first <= day <= last for first, last in self.outages)
@@ -79,7 +86,7 @@ class Events(Section):
 
     @field_validator("tables")
     @classmethod
-    def _source_is_taken(cls, tables: dict[str, Location]) -> dict[str, Location]:
+    def _source_is_taken(cls, tables: dict[str, SideTable]) -> dict[str, SideTable]:
         if any(name.casefold() == "source" for name in tables):
             raise ValueError("'source' is the name of events.path; call the table something else")
         return tables

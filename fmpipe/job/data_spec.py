@@ -11,7 +11,7 @@ from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
 DIALECT_KEYS = ("format", "quote", "escape", "null", "rename", "max_bad_rows")
-TODAYS_KEYS = ("path", "encoding", "delimiter", "decimal", "skip_rows", *DIALECT_KEYS, "outages")
+TODAYS_KEYS = ("path", "table", "watermark", "encoding", "delimiter", "decimal", "skip_rows", *DIALECT_KEYS, "outages")
 """The keys of `[events]` that describe today's files, so that a stored model takes them from the job file."""
 
 
@@ -50,7 +50,7 @@ class DataSpec(Section):
             split = Split(valid_share=split.valid_share or 0.1, test_share=split.test_share or 0.1)
         return cls(
             events=job.events,
-            sql=read_text(job.events.sql, "events.sql") if job.events.sql else None,
+            sql=_sql_of(job.events),
             features=job.features,
             target=job.target,
             split=split,
@@ -66,9 +66,22 @@ class DataSpec(Section):
         storage = {key: getattr(today, key) for key in TODAYS_KEYS}
         storage["tables"] = self.events.tables | today.tables
         storage["time_format"] = today.time_format or self.events.time_format
+        if today.incremental is not None and (not today.incremental or self.sql == _sql_of(today)):
+            storage["incremental"] = today.incremental  # it vouches for today's SQL alone
         events = self.events.model_copy(update=storage)
         candidates = job.candidates if self.events.entity and self.target.column else None
         return self.model_copy(update={"events": events, "candidates": candidates, "output": job.output})
 
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the keys name. `target.aggregate` may mention others."""
+        events, target = self.events, self.target
+        keys = (events.time, events.id, events.known_at, target.column, target.weight, target.group, self.split.column)
+        return [*events.entity, *filter(None, keys), *self.features.names]
+
     def for_scoring(self) -> Self:
         return self.model_copy(update={"split": Split(), "scoring": True})
+
+
+def _sql_of(events: Events) -> str | None:
+    return read_text(events.sql, "events.sql") if events.sql else None

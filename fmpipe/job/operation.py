@@ -49,6 +49,7 @@ class Schedule(Section):
     retry_seconds: NonNegativeFloat = 300
     late_days: int = Field(default=7, ge=0, le=366)
     redo_late: bool = False
+    full_read_days: PositiveInt = 7
     grace: Delay = "3 hours"
     train_pool: str | None = None
     score_pool: str | None = None

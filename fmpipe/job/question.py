@@ -1,10 +1,13 @@
 """The sections that say what is asked: `[target]`, `[split]`, `[candidates]` and `[output]`."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from fmpipe.job.inputs import DATABASE_SUFFIXES, DUCKDB_SUFFIXES, Input, TableName
 from fmpipe.job.values import DAY, Columns, Delay, Duration, Instant, Kind, Section, seconds
+from fmpipe.storage.database_urls import DatabaseUrl, DataLocation
 from fmpipe.storage.locations import Location
 
 Share = Annotated[float, Field(gt=0, lt=0.5)]
@@ -89,8 +92,7 @@ class Split(Section):
         return self
 
 
-class Candidates(Section):
-    path: Location
+class Candidates(Input):
     id: Columns = Field(min_length=1)
     top_k: PositiveInt = 10
     active_within: Duration = "365 days"
@@ -100,9 +102,21 @@ class Candidates(Section):
 
 class Output(Section):
     path: Location | None = None
+    publish: DataLocation | None = None
+    table: TableName | None = None
     reasons: NonNegativeInt = 0
     guards: Literal["hold", "warn"] = "hold"
     min_rows: NonNegativeInt = 0
     max_rows: PositiveInt | None = None
     max_null_rise: float = Field(default=0.5, ge=0, le=1)
     max_unseen_rise: float = Field(default=0.9, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _known_sink(self) -> Self:
+        if self.table and not self.publish:
+            raise ValueError("table goes with publish. Name a DuckDB file or a PostgreSQL URL there")
+        local_duckdb = isinstance(self.publish, Path) and self.publish.suffix.lower() in DUCKDB_SUFFIXES
+        is_file = str(self.publish).lower().endswith((*DATABASE_SUFFIXES, ".csv", ".parquet", ".json", ".jsonl"))
+        if is_file and not (local_duckdb or isinstance(self.publish, DatabaseUrl)):
+            raise ValueError("publish must be a local DuckDB file, a PostgreSQL URL or a Delta folder")
+        return self

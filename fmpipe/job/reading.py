@@ -85,11 +85,15 @@ def map_paths(tables: dict[str, Any], change: Callable[[str], object]) -> None:
     """Replace each local path in a job's tables by `change` of it."""
 
     def changed(value: Any) -> Any:
+        if isinstance(value, dict) and "path" in value:
+            return value | {"path": changed(value["path"])}
         return change(value) if isinstance(value, str) and not is_url(value) else value
 
     for section in map(tables.get, ("events", "candidates", "output", "schedule")):
         if isinstance(section, dict):
-            section.update({key: changed(section[key]) for key in ("path", "sql", "marker") if key in section})
+            section.update(
+                {key: changed(section[key]) for key in ("path", "sql", "marker", "publish") if key in section}
+            )
             if isinstance(section.get("tables"), dict):
                 section["tables"] = {name: changed(path) for name, path in section["tables"].items()}
 

@@ -17,7 +17,9 @@ _SHORT = {"min": "minute", "h": "hour", "d": "day", "w": "week"}
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, hide_input_in_errors=True
+    )
 
 
 def fold(name: str) -> str:

@@ -7,10 +7,12 @@ from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.prepare import prepare
 from fmpipe.results import CheckResult, FieldSummary
 from fmpipe.runtime import progress
+from fmpipe.scoring.published_table import check_published_table
 from fmpipe.scoring.score_table import check_table
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.incremental.eligibility import why_read_whole
 from fmpipe.warehouse.events.loading import check_columns
 from fmpipe.warehouse.features.summary_plan import plan_summaries
 from fmpipe.warehouse.queries.kinds import kind_of
@@ -28,12 +30,14 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
     """Prepare the data as training would, and report its fields, splits and warnings."""
     preflight(job)
     check_table(job, workspace)
+    check_published_table(job)
     with workspace.scratch() as scratch, progress.listening(None):
         # Computing the summaries takes longest and refuses nothing, so they are only counted.
         warehouse, kind = Warehouse.of(job, scratch), kind_of(DataSpec.of(job))
         dataset = prepare(warehouse, kind.with_spec(features=job.features.model_copy(update={"summaries": False})).spec)
         with warehouse.connect() as db:
             summaries = plan_summaries(db, kind, dataset.encoding.fields)
+        read_whole = why_read_whole(Warehouse.of(job, scratch / "daily"), kind)
     log, split = dataset.log, dataset.spec.split
     return CheckResult(
         name=job.name,
@@ -48,5 +52,6 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
         fields=[FieldSummary.model_validate(field, from_attributes=True) for field in dataset.encoding.fields],
         summaries=sum(summary.width for summary in summaries),
         unchecked=dataset.unchecked,
+        read_whole=read_whole,
         warnings=notices(job.model) + dataset.warnings + save_bad_rows(log, workspace, job.name),
     )

@@ -13,6 +13,7 @@ from fmpipe.registry.retention import Expired, find_expired, remove
 from fmpipe.registry.store import Registry
 from fmpipe.results import CleanResult
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.published_table import remove_published
 from fmpipe.scoring.score_table import day_file, scored_days, table_of
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
@@ -24,6 +25,8 @@ def clean(job: Job, workspace: Workspace, dry_run: bool = False, runner: Runner 
     keep, table = job.retention, table_of(job, workspace)
     with workspace.lock(f"daily-{job.name}"):
         stored = scored_days(table)
+        if job.output.publish and not dry_run and (old := _expired(stored, stored, keep.scores)):
+            remove_published(job, workspace, old)  # first, so that no published day is left without its record
         scores = _clean_table(table, stored, keep.scores, dry_run)
         shadow = _clean_table(workspace.shadow(job.name), stored, keep.shadow, dry_run)
     with workspace.lock(f"monitoring-{job.name}"):
@@ -47,11 +50,14 @@ def clean(job: Job, workspace: Workspace, dry_run: bool = False, runner: Runner 
 
 def _clean_table(table: Location, scored: list[date], duration: str | None, dry_run: bool) -> list[date]:
     """Remove the oldest day first, so that a run which is killed leaves no gap for `daily` to fill."""
-    days = scored_days(table)
-    old = sorted(set(days) - set(kept_days(days, [*scored, *days], duration)))
+    old = _expired(scored_days(table), scored, duration)
     for day in [] if dry_run else old:
         files.remove(day_file(table, day))
     return old
+
+
+def _expired(days: list[date], scored: list[date], duration: str | None) -> list[date]:
+    return sorted(set(days) - set(kept_days(days, [*scored, *days], duration)))
 
 
 def _clean_monitoring(file: Path, duration: str | None, dry_run: bool) -> list[date]:

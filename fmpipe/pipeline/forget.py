@@ -7,11 +7,13 @@ import pyarrow.compute as pc
 
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.days import listed
 from fmpipe.job.values import fold
 from fmpipe.pipeline.questions import stored_spec
 from fmpipe.registry.store import Registry
 from fmpipe.results import ForgetResult
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.scoring.published_table import publish_scores
 from fmpipe.scoring.score_table import day_file, read_metadata, read_rows, replacing, scored_days, table_of, write_parts
 from fmpipe.storage import cache
 from fmpipe.storage.locations import Location
@@ -21,6 +23,7 @@ from fmpipe.warehouse.events.entities import first_day_of, is_entity
 from fmpipe.warehouse.events.loading import load_events
 from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.warehouse.sinks.opening import open_sink
 
 
 def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
@@ -43,6 +46,7 @@ def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
                     faults.append(f"{file} was not searched: {error}")
         _empty_cache(job, workspace)
         first_day, warnings = _first_day(job, Warehouse.of(job, scratch / "log"), key)
+        warnings += _update_published(job, workspace) if job.output.publish else []
     if faults:
         more = f" Nor were {len(faults) - 1} more files." * bool(faults[1:])
         raise Damaged(f"{faults[0]}{more} The entity is removed from all others. Then run this again.")
@@ -67,14 +71,26 @@ def _remove_rows(db: Connection, job: Job, registry: Registry, table: Location, 
     return len(rows) - len(kept)
 
 
+def _update_published(job: Job, workspace: Workspace) -> list[str]:
+    """Publish the days that have changed. Return warnings about what the published table may still hold."""
+    publish_scores(job, workspace)
+    with open_sink(job) as sink:
+        unknown = sorted({day for day in sink.days() if day} - set(scored_days(table_of(job, workspace))))
+    not_searched = (
+        f"{sink.place} has {listed(unknown)}, which the Parquet table lacks. Delete the entity there."
+        if unknown
+        else ""
+    )
+    return list(filter(None, [not_searched, sink.keeps_old_rows]))
+
+
 def _empty_cache(job: Job, workspace: Workspace) -> None:
     workspace.bad_rows(job.name).unlink(missing_ok=True)
-    for folder in (workspace.cache(job.name) / use for use in ("train", "refit")):
+    for folder in (workspace.cache(job.name) / use for use in ("train", "refit", "daily")):
         with cache.held(folder) as held:
             if not held:
-                raise UserError("The scores are done, but a training is using the cache. Run this again once it ends.")
-            for entry in folder.iterdir():
-                cache.discard(entry)
+                raise UserError("The scores are done, but a run is using the cache. Run this again once it ends.")
+            cache.empty(folder)
 
 
 def _first_day(job: Job, warehouse: Warehouse, key: list[str]) -> tuple[date, list[str]]:

@@ -73,7 +73,9 @@ class Dataset:
     def facts(self) -> dict[str, Any]:
         """What an MLflow run records about the data."""
         read = {"fingerprint": self.log.fingerprint, "events": self.log.events, "as_of": self.as_of}
-        return read | {"last_day": self.log.last_day} | self.spec.split.model_dump(exclude_none=True)
+        return (
+            read | {"last_day": self.log.last_day} | self.log.versions | self.spec.split.model_dump(exclude_none=True)
+        )
 
     def checkpoints(self, model: str, *settings: object) -> Path:
         """Return the folder for the checkpoints of a training with these settings. Discard it once that is done."""

@@ -10,6 +10,7 @@ from fmpipe.results import RunResult
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.sources.snapshot import one_snapshot
 
 
 def run(
@@ -21,11 +22,12 @@ def run(
     runner: Runner = PLAIN_RUNNER,
 ) -> RunResult:
     """Train a challenger, promote it if it is better, and score with whichever model is then the champion."""
-    trained = train(job, workspace, as_of, runner)
-    promoted = promote(job, workspace, as_of, runner=runner, version=trained.version)
-    if promoted.champion is None:
-        raise UserError(
-            f"'{job.name}' has no champion to score with: version {trained.version} was trained but not promoted. "
-            f"{promoted.reason} To score with it anyway, run `fmpipe promote --force --reason TEXT`."
-        )
-    return RunResult(train=trained, promote=promoted, score=score(job, workspace, first, last, None, as_of, runner))
+    with one_snapshot(job, workspace):
+        trained = train(job, workspace, as_of, runner)
+        promoted = promote(job, workspace, as_of, runner=runner, version=trained.version)
+        if promoted.champion is None:
+            raise UserError(
+                f"'{job.name}' has no champion to score with: version {trained.version} was trained but not promoted. "
+                f"{promoted.reason} To score with it anyway, run `fmpipe promote --force --reason TEXT`."
+            )
+        return RunResult(train=trained, promote=promoted, score=score(job, workspace, first, last, None, as_of, runner))

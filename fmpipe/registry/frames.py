@@ -53,5 +53,5 @@ class FrameScorer:
         if path and not candidates:
             raise UserError("The parameter 'candidates' needs a date, and a model whose job has [candidates].")
         if path and candidates:
-            candidates = candidates.model_copy(update={"path": locate(path)})
+            candidates = candidates.model_copy(update={"path": locate(path), "table": None})
         return spec.model_copy(update={"candidates": candidates})

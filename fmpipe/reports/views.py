@@ -154,6 +154,7 @@ def _(result: CheckResult) -> list[Part]:
         *([f"Each query also has {result.summaries} summaries of earlier events."] if result.summaries else []),
         *([f"Valid begins at {result.valid_from} and test at {result.test_from}."] if result.valid_from else []),
         *unchecked_lines(result.unchecked),
+        *([f"Each morning, this job is read whole: {result.read_whole}"] if result.read_whole else []),
         row_counts(result.rows),
     ]
 

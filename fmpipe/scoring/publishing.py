@@ -1,5 +1,6 @@
 """Writing days of scores into the score table, after the checks that each must pass."""
 
+import json
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
@@ -57,7 +58,7 @@ def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tu
         "error": str(baseline.error),
         "error_limit": str(baseline.error_limit),
         "target": scorer.kind.spec.target.model_dump_json(exclude_defaults=True),
-    }
+    } | ({"source_versions": json.dumps(scorer.log.versions)} if scorer.log.versions else {})
     fingerprints = day_fingerprints(scorer.warehouse, scorer.kind, encoded.days or [])
     rows, failures = 0, Failures()
     for day in encoded.days or (None,):

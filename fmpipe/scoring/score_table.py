@@ -22,13 +22,14 @@ MOST_BYTES_VERIFIED, MOST_DAYS_VERIFIED = 200_000_000, 400
 
 
 Place = TypeVar("Place", Path, Url, Location)
+Day = TypeVar("Day", bound=date | None)
 
 
 def table_of(job: Job, workspace: Workspace) -> Location:
     if not job.output.path:
         return workspace.scores(job.name)
     table, events = job.output.path / job.name, job.events.path
-    if table.parts[: len(events.parts)] == events.parts:
+    if isinstance(events, Path | Url) and table.parts[: len(events.parts)] == events.parts:
         raise UserError(f"output.path: {table} lies in events.path, so scores would be read as events. Move it out.")
     return table
 
@@ -45,6 +46,12 @@ def day_file(table: Place, day: date | None) -> Place:
 def scored_days(table: Location) -> list[date]:
     found = files.matching(table, "score_date=????-??-??/scores.parquet")
     return sorted(date.fromisoformat(file.parent.name.removeprefix("score_date=")) for file in found)
+
+
+def day_versions(table: Location, days: list[Day]) -> dict[Day, str]:
+    """Return for each day a text that changes whenever its file is written."""
+    found = files.map_in_threads(files.size_and_version, [day_file(table, day) for day in days])
+    return {day: version for day, (_, version) in zip(days, found, strict=True)}
 
 
 def replacing(target: Location, table: Location) -> AbstractContextManager[Path]:

@@ -75,13 +75,13 @@ def load_scorer(
     as_of: date | None = None,
     source: Source | None = None,
     runner: Runner = PLAIN_RUNNER,
+    compared_from: date | None = None,
 ) -> Scorer:
     """Load the events that are needed to score the days from `first` on, or by default the newest day."""
     kind = kind_of(spec.for_scoring())
-    needed = (
-        None if source and not first else NeededRows.of(bundle.manifest.encoding, first)
-    )  # a frame may be scored whole
-    log = runner.step("load-events", load_events, warehouse, kind, as_of, needed, source)
+    needed = NeededRows.of(bundle.manifest.encoding, first, compared_from)
+    whole = source and not first  # a frame may be scored whole
+    log = runner.step("load-events", load_events, warehouse, kind, as_of, None if whole else needed, source)
     return Scorer(bundle, version, kind, warehouse, log, runner)
 
 

@@ -26,7 +26,7 @@ _PREAMBLE = (
     "when a prediction is made. Then run `fmpipe check` and `fmpipe run` on this file."
 )
 _COMMENTS = {
-    "events.path": "A file, folder or glob, relative to this file.",
+    "events.path": "A file, folder, glob or database. A local path is relative to this file.",
     "split": "Unless set here, about a tenth each is held out to validate and to test: by time if there is one.",
     "model.name": "`fmpipe models` lists them, and `fmpipe compare` ranks them on this data.",
 }
@@ -36,7 +36,14 @@ def init(
     data: str, output: Path | None, overwrite: bool, keys: Mapping[str, Any], roles: dict[str, str], space: Workspace
 ) -> InitResult:
     """Write a job file for `data`. `keys` are the job keys that the user has set, and `roles` the roles of columns."""
-    draft = Draft({"name": _name(data), "events": {"path": data}, "split": {}}, dict(_COMMENTS))
+    draft = Draft(
+        {
+            "name": _name(str(keys.get("events.table") or "").rpartition(".")[2] or data),
+            "events": {"path": data},
+            "split": {},
+        },
+        dict(_COMMENTS),
+    )
     for key, value in keys.items():
         assign(draft.tables, key, value)
     output = output or Path(f"{draft.tables['name']}.toml")

@@ -1,8 +1,8 @@
-"""The cache of a job's trainings: encoded features, and the checkpoints of a training that did not finish."""
+"""A job's cache: encoded features, the checkpoints of a training that did not finish, and what `daily` has read."""
 
 import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import metadata, resources
@@ -34,10 +34,19 @@ def held(folder: Path) -> Iterator[bool]:
 def only(folder: Path, key: str) -> Path:
     """Return the entry for `key` in a locked folder, and remove all other entries."""
     (folder / key).mkdir(parents=True, exist_ok=True)
-    for other in sorted(folder.iterdir(), key=lambda entry: entry.suffix != ".old"):
-        if other.name != key:
-            discard(other)
+    empty(folder, but=[key])
     return folder / key
+
+
+def empty(folder: Path, but: Collection[str] = ()) -> None:
+    """Remove the files and entries of a locked folder, except those whose name up to its first dot is in `but`."""
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.suffix != ".old"):
+        if entry.name.partition(".")[0] in but:
+            continue
+        if entry.is_dir():
+            discard(entry)
+        else:
+            entry.unlink()
 
 
 def discard(entry: Path) -> None:

@@ -42,6 +42,16 @@ def size(file: Location) -> int:
         return filesystem.size(str(file))
 
 
+def size_and_version(file: Location) -> tuple[int, str]:
+    """Return a file's size, and a text that changes whenever the file is written, even if its date is set back."""
+    if isinstance(file, Path):
+        found = file.stat()
+        return found.st_size, f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+    with _filesystem(file) as filesystem:
+        found = filesystem.info(str(file))
+    return found["size"], f"{found['size']} {found['ETag']}"
+
+
 def remove(location: Location) -> None:
     """Remove a file, and the folder that held it if that is now empty."""
     with _filesystem(location) as filesystem:

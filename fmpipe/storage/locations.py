@@ -43,7 +43,7 @@ def locate(value: Any) -> Path | Url:
     if re.match(r"[^/]*/+[^/]*[:@]", text):
         raise UserError("a URL names only a bucket and a path. Set AWS_ENDPOINT_URL and credentials in the environment")
     if not re.match(r"s3://[\w.-]+(/|$)", text):
-        raise UserError("the only URLs are those of S3, written as s3://bucket/path")
+        raise UserError("the only URLs of files are those of S3, written as s3://bucket/path")
     return Url(text.rstrip("/"))
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fmpipe.runtime.errors import Fault, UserError
+from fmpipe.runtime.extras import import_extra
 from fmpipe.runtime.faults import causes
 
 BLOCK_BYTES = 8 << 20
@@ -30,10 +31,7 @@ def connected(url: str) -> Iterator[Any]:
 
 
 def _filesystem(url: str) -> Any:
-    try:
-        import s3fs
-    except ImportError:
-        raise UserError(f"{url} needs fmpipe's extra `s3`. Install it as fmpipe[s3].") from None
+    s3fs = import_extra("s3fs", "s3", url)
     # s3fs keeps one instance per process. Without a cache of listings, it sees files that arrive later.
     region = os.environ.get("AWS_REGION") or None  # botocore reads only AWS_DEFAULT_REGION
     filesystem = s3fs.S3FileSystem(

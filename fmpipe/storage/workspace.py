@@ -45,6 +45,9 @@ class Workspace:
     def bad_rows(self, name: str) -> Path:
         return self.root / "bad_rows" / f"{name}.csv"
 
+    def ledger(self, name: str) -> Path:
+        return self.root / "published" / f"{name}.json"
+
     def report(self, name: str, page: str) -> Path:
         return self.folder(f"reports/{name}") / f"{page}.html"
 
@@ -79,7 +82,7 @@ class Workspace:
         return scratch_in(Path(os.environ.get("FMPIPE_SCRATCH") or self.folder("scratch")).absolute())
 
     def cache(self, name: str) -> Path:
-        """Return the folder of a job's cache. It may be deleted whenever no training is running."""
+        """Return the folder of a job's cache. It may be deleted whenever no run is using it."""
         return Path(os.environ.get("FMPIPE_SCRATCH") or self.root).absolute() / "cache" / name
 
     def rendezvous(self, name: str) -> Path:

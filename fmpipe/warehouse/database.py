@@ -1,5 +1,6 @@
 """A run's DuckDB file, and running the files of `fmpipe.sql` in it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import duckdb
 
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.runtime.worker_pool import WorkerPool
 
 Connection = duckdb.DuckDBPyConnection
@@ -47,21 +48,24 @@ class Warehouse:
     def shards(self) -> Path:
         return self.folder / "shards"
 
+    @property
+    def cache_link(self) -> Path:
+        """A link to the cache of checked rows, if the warehouse reads its older events there."""
+        return self.folder / "cache.duckdb"
+
     @contextmanager
-    def connect(self) -> Iterator[Connection]:
+    def connect(self, cache: Path | None = None) -> Iterator[Connection]:
+        """Yield a connection. A `cache` to write to, or else the linked one, is attached under that name."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,
-            "temp_directory": str(self.folder / "spill"),
-        }
-        if self.memory_limit:
-            config["memory_limit"] = self.memory_limit
-        with duckdb.connect(self.file, config=config) as db:
+        attached = cache or (self.cache_link.resolve() if self.cache_link.is_symlink() else None)
+        settings = offline_settings(self.memory_limit, self.folder / "spill")
+        with _removed_if_damaged(attached), duckdb.connect(self.file, config=settings) as db:
             db.execute("SET enable_progress_bar = false")
-            # The file lasts for one run, so it need not survive a power cut, nor repay slow ways to compress it.
-            db.execute("SET fsync_mode = 'none'")
-            db.execute("SET disabled_compression_methods = 'alp,alprd,dict_fsst,dictionary,fsst,rle,roaring,zstd'")
+            if attached:
+                db.execute(f"ATTACH {literal(str(attached))} AS cache (READ_ONLY {not cache})")
+            if not cache:  # the file lasts for one run, so it need not survive a power cut, nor repay slow compression
+                db.execute("SET fsync_mode = 'none'")
+                db.execute("SET disabled_compression_methods = 'alp,alprd,dict_fsst,dictionary,fsst,rle,roaring,zstd'")
             if self.workers:  # nothing is there while a user's SQL runs
                 db.execute("SET allowed_directories = ?", [[str(self.shards)]])
             try:
@@ -69,6 +73,33 @@ class Warehouse:
             except duckdb.NotImplementedException as error:
                 raise UserError(f"events.timezone: {error_text(error)}") from None
             yield db
+
+
+def remove_database(file: Path) -> None:
+    for each in (file, file.with_name(f"{file.name}.wal")):
+        each.unlink(missing_ok=True)
+
+
+@contextmanager
+def _removed_if_damaged(cache: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        if not (cache and re.search("Corrupt database|Could not read (enough|all) bytes", str(error))):
+            raise
+        remove_database(cache)
+        raise Fault(f"The cache {cache} was damaged, and has been removed. Run the command again.") from None
+
+
+def offline_settings(memory_limit: str | None, spill: Path) -> dict[str, Any]:
+    """Return the settings of every DuckDB connection, under which it downloads no extension."""
+    limit = {"memory_limit": memory_limit} if memory_limit else {}
+    return {
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+        "temp_directory": str(spill),
+        **limit,
+    }
 
 
 def run(db: Connection, name: str, **parameters: Any) -> Connection:

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import duckdb
@@ -134,7 +133,7 @@ class QueryKind(ABC):
         """Create the table `new_queries` with labels and splits. Return warnings."""
 
     @abstractmethod
-    def create_for_days(self, db: Connection, days: list[date] | None, scratch: Path) -> None:
+    def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
         """Create the table `new_queries` for the span of `days`, labelled or not. None means the whole table."""
 
     @abstractmethod

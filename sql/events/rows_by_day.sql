@@ -1,4 +1,4 @@
--- One row per day that has rows, up to the day $as_of: how many. Every time zone begins its days on a quarter hour,
+-- One row per day that has rows: how many. Every time zone begins its days on a quarter hour,
 -- so rows are first counted by quarter hours, which is much quicker than finding each row's day.
 WITH quarters AS (
     SELECT floor(epoch(time) / 900) AS quarter, count(*) AS rows FROM possible_rows GROUP BY quarter
@@ -6,6 +6,5 @@ WITH quarters AS (
 
 SELECT to_timestamp(quarter * 900)::DATE AS day, sum(rows)::BIGINT
 FROM quarters
-WHERE $as_of IS NULL OR day <= $as_of::DATE
 GROUP BY day
 ORDER BY day;

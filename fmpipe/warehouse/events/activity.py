@@ -1,7 +1,7 @@
 """What each recent day of the log holds, which the guards compare a scored day with."""
 
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
 from typing import NamedTuple
 
 from fmpipe.warehouse.database import Connection, run
@@ -31,8 +31,8 @@ class Activity:
     """By warehouse column, for the numbers that the model reads."""
 
 
-def measure_activity(db: Connection, kind: QueryKind, first: date, as_of: date | None) -> dict[date, Activity]:
-    """Measure the days from `DAYS_COMPARED` before `first` on, before any rows are left out as not needed.
+def measure_activity(db: Connection, kind: QueryKind, since: date) -> dict[date, Activity]:
+    """Measure the days from `since` on, before any rows are left out as not needed.
 
     Where scoring sees only known events, or a column is an outcome, a day has only what was known by its end. Older
     days have since gained late rows, and would otherwise make the newest look thin.
@@ -48,7 +48,7 @@ def measure_activity(db: Connection, kind: QueryKind, first: date, as_of: date |
             settled OR {kind.is_event} AS counted, hash(entity, time, label{cells}) AS digest,
             [{values}]::DOUBLE[] AS numbers
         FROM checked_events""")
-    found = run(db, "events/daily_activity", since=first - timedelta(DAYS_COMPARED)).fetchall()
+    found = run(db, "events/daily_activity", since=since).fetchall()
     return {
         day: Activity(
             *counts,
@@ -57,5 +57,4 @@ def measure_activity(db: Connection, kind: QueryKind, first: date, as_of: date |
             },
         )  # type: ignore[misc]
         for day, *counts, sizes in found
-        if not as_of or day <= as_of
     }

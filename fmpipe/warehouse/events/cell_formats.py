@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, identifier, only_row
 from fmpipe.warehouse.events.casting import Cast, RawColumns
 from fmpipe.warehouse.sources.bad_rows import BadRow, places_of
+from fmpipe.warehouse.sources.source import RawRows
 
 _MARKS, _ORDERS = {"point", "comma"}, {"day", "month"}
 _NUMBER_DOUBT = "may hold a decimal mark or a thousands mark", "Set events.decimal to '.' or ','."
@@ -38,18 +40,20 @@ class _Finding:
 
 
 def cast_all(
-    db: Connection, cells: RawColumns, casts: dict[str, Cast], view: str, most_bad_rows: int | None = None
-) -> list[str]:
+    db: Connection,
+    cells: RawColumns,
+    casts: dict[str, Cast],
+    view: str,
+    most_bad_rows: int | None = None,
+    whole: bool = True,
+) -> set[str]:
     """Create the temporary `view` with the casts as columns. Return the signs that the cells showed.
 
     Rows with a cell that cannot be read are set aside into `cells.raw.bad_rows`, until that has `most_bad_rows`.
+    Unless the rows are the `whole` table, others may settle their ambiguous cells: ask `stand_alone` once all are cast.
     """
-    learned = set(cells.spec.cell_formats.signs if cells.spec.cell_formats else [])
-    findings = _cast(db, casts, day_first="day" in learned)
+    findings = _cast(db, casts, day_first="day" in _learned(cells.spec))
     found = {finding.sign for finding in findings}
-    # A number's value never depends on its neighbours, so today's files may use another mark than training's did.
-    signs = (found | learned) - _MARKS - _DOUBTS.keys() | (found & _MARKS or learned & _MARKS)
-    doubts = _doubts(signs, semicolons=any(part.delimiter == ";" for part in cells.raw.parts))
     faults = [finding for finding in findings if finding.sign == "unread"]
     unread = " OR ".join(f"coalesce(prefix({finding.notes}, 'unread:'), false)" for finding in faults) or "false"
     (count,) = only_row(db.execute(f"SELECT count(*) FROM cast_cells WHERE {unread}"))
@@ -58,16 +62,36 @@ def cast_all(
             most_bad_rows is not None
         )
         raise UserError(_explain(db, cells, faults[0]) + way_on)
-    for finding in (finding for finding in findings if finding.sign in doubts):
+    for finding in (finding for finding in findings if whole and finding.sign in _doubts(found, cells.spec, cells.raw)):
         raise UserError(_explain(db, cells, finding))
     if count:
         cells.raw.bad_rows.extend(_bad_rows(db, cells, faults, unread))
-    if "?order" in found and "day" in signs - learned:
+    if whole and _day_first_is_new(found, cells.spec):
         _cast(db, casts, day_first=True)
     db.execute(
         f"CREATE TEMP VIEW {view} AS SELECT COLUMNS('^typed_(.*)') AS '\\1' FROM cast_cells WHERE NOT ({unread})"
     )
-    return sorted(signs)
+    return found
+
+
+def known_signs(found: set[str], spec: DataSpec) -> set[str]:
+    """Return what these cells and the model's training data prove about the formats."""
+    learned = _learned(spec)
+    # A number's value never depends on its neighbours, so today's files may use another mark than training's did.
+    return (found | learned) - _MARKS - _DOUBTS.keys() | (found & _MARKS or learned & _MARKS)
+
+
+def stand_alone(found: set[str], spec: DataSpec, raw: RawRows) -> bool:
+    """Whether rows that were cast in groups, and together showed these signs, are as if cast at once."""
+    return not (found & _doubts(found, spec, raw) or _day_first_is_new(found, spec))
+
+
+def _learned(spec: DataSpec) -> set[str]:
+    return set(spec.cell_formats.signs if spec.cell_formats else [])
+
+
+def _day_first_is_new(found: set[str], spec: DataSpec) -> bool:
+    return "?order" in found and "day" in found - _learned(spec)
 
 
 def _cast(db: Connection, casts: dict[str, Cast], day_first: bool) -> list[_Finding]:
@@ -94,11 +118,12 @@ def _findings(db: Connection, notes: str, cast: Cast) -> list[_Finding]:
     ]
 
 
-def _doubts(signs: set[str], semicolons: bool) -> set[str]:
+def _doubts(found: set[str], spec: DataSpec, raw: RawRows) -> set[str]:
     """Return the ambiguities that the signs do not settle.
 
     With no sign, 1.234 has a decimal point, unless semicolons suggest decimal commas.
     """
+    signs, semicolons = known_signs(found, spec), any(header.delimiter == ";" for header in raw.headers)
     marks = signs & _MARKS or (set() if semicolons else {"point"})
     settled = {
         "?point": marks == {"point"},

@@ -12,7 +12,7 @@ from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.warehouse.database import Connection, Warehouse, identifier, only_row, run
 from fmpipe.warehouse.events.casting import time_sql
 from fmpipe.warehouse.events.macros import create_macros
-from fmpipe.warehouse.sources.file_source import FileSource
+from fmpipe.warehouse.sources.job_source import JobSource
 
 _EXPORT_INDEX = re.compile(r"\(column \d+\)|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 """The unnamed index that pandas and R save. It starts again in every export, so it gets no role."""
@@ -47,7 +47,7 @@ class TableStats:
         self._db, self._form = db, events.time_format
         (self.rows,) = self._ask("count(*)")
         if not self.rows:
-            raise UserError(f"There are no rows in {events.path}.")
+            raise UserError(f"There are no rows in {events.place}.")
         described = db.execute("DESCRIBE source_rows").fetchall()
         self.columns = [self._column(*row[:2]) for row in described if not _EXPORT_INDEX.fullmatch(row[0])]
         db.execute("SET VARIABLE day_first = ?", [any(column.day_first for column in self.columns)])
@@ -94,7 +94,7 @@ class TableStats:
 
 @contextmanager
 def table_stats(warehouse: Warehouse, events: Events, sql: str | None) -> Iterator[TableStats]:
-    with warehouse.connect() as db, FileSource(events, sql).open(db, warehouse.folder):
+    with warehouse.connect() as db, JobSource(events, sql).open(db, warehouse):
         create_macros(db, events)
         db.execute("CREATE TABLE source_rows AS FROM raw")
         yield TableStats(db, events)

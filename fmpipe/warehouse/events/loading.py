@@ -1,25 +1,25 @@
 """Loading events: from the rows of a source to the revisions of each event."""
 
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.values import fold
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
-from fmpipe.warehouse.events.activity import Activity, measure_activity
-from fmpipe.warehouse.events.casting import RawColumns
+from fmpipe.warehouse.events.activity import DAYS_COMPARED, Activity, measure_activity
+from fmpipe.warehouse.events.checking import CheckedRows, check_header, check_source
+from fmpipe.warehouse.events.incremental import cached_rows
+from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
 from fmpipe.warehouse.events.log_days import drop_stray_days
-from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.events.needed_rows import NeededRows, create_needed_rows
-from fmpipe.warehouse.events.row_checks import check_rows, pending_warnings, refuse_conflicts
-from fmpipe.warehouse.events.typed import cast_events, create_typed, event_casts
+from fmpipe.warehouse.events.row_checks import pending_warnings, refuse_conflicts
+from fmpipe.warehouse.events.typed import create_typed
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.sources.bad_rows import BadRow
-from fmpipe.warehouse.sources.file_source import FileSource
-from fmpipe.warehouse.sources.missing_columns import check_missing_columns
-from fmpipe.warehouse.sources.source import RawRows, Source
+from fmpipe.warehouse.sources.job_source import JobSource
+from fmpipe.warehouse.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,14 @@ class EventLog:
     bad_rows: list[BadRow]
     side_features: dict[str, bool]
     """The features that come from `events.tables`, each with whether it is joined by ASOF JOIN."""
+    versions: dict[str, str]
+    """The Delta version or Iceberg snapshot that was read, by the job key that names the table."""
 
 
 def check_columns(warehouse: Warehouse, kind: QueryKind) -> None:
     """Refuse missing files and columns of the events. This reads only headers."""
-    spec = kind.spec
-    with warehouse.connect() as db, FileSource(spec.events, spec.sql).open(db, warehouse.folder, rows=False) as raw:
-        cells = RawColumns(db, spec, raw)
-        event_casts(cells, kind)
-        check_missing_columns(raw, cells.used, spec)
+    with warehouse.connect() as db, JobSource.of(kind.spec).open(db, warehouse, rows=False) as raw:
+        check_header(db, kind, raw)
 
 
 def load_events(
@@ -61,35 +60,35 @@ def load_events(
     needed: NeededRows | None = None,
     source: Source | None = None,
 ) -> EventLog:
-    """Create the views `revisions` and `events` from `source`, by default the files that the job names."""
+    """Create the views `revisions` and `events` from `source`, by default the tables that the job names."""
     spec = kind.spec
     if as_of and not kind.has_days:
         raise UserError("--as-of needs events.time, and this table has none.")
-    with progress.stage("Reading events"), warehouse.connect() as db:
-        with (source or FileSource(spec.events, spec.sql)).open(db, warehouse.folder) as raw:
-            formats, warnings = _cast(db, kind, raw)
-        warnings += raw.warnings + check_rows(db, spec.events, raw)
-        rows_by_day, strays = drop_stray_days(db, kind, raw.place, as_of)
-        create_needed_rows(db, kind, needed, as_of)
-        create_typed(db, kind)
-        run(db, "events/revisions", as_of=as_of, first_revision=spec.first_revision)
-        run(db, "events/events")
-        refuse_conflicts(db, spec.events, raw.place)
-        warnings += strays + pending_warnings(db, spec.events, raw.place) + _bad_row_warnings(raw)
-        first = (needed and needed.first) or max(rows_by_day, default=None)
-        log = EventLog(  # type: ignore[misc]
-            *only_row(run(db, "events/overview")),
-            warnings=warnings + kind.input_warnings(db),
-            cell_formats=formats,
-            rows_by_day=rows_by_day,
-            activity=measure_activity(db, kind, first, as_of) if spec.scoring and first else {},
-            bad_rows=raw.bad_rows,
-            side_features={
-                each.name: raw.side_columns[fold(each.name)]
-                for each in kind.features
-                if fold(each.name) in raw.side_columns
-            },
-        )
+    with progress.stage("Reading events"):
+        if cached := updated_cache(warehouse, kind) if needed and needed.first and not source else None:
+            warehouse.cache_link.symlink_to(cached.file)
+        with warehouse.connect() as db:
+            checked = _possible_rows(db, warehouse, kind, cached, source)
+            raw, counted = checked.raw, checked.findings.rows_by_day
+            visible = {day: rows for day, rows in counted.items() if not as_of or day <= as_of}
+            rows_by_day, strays = drop_stray_days(db, visible, raw.place)
+            _create_revisions(db, kind, cached, needed, as_of)
+            refuse_conflicts(db, spec.events, raw.place)
+            warnings = checked.warnings + strays + pending_warnings(db, spec.events, raw.place)
+            log = EventLog(  # type: ignore[misc]
+                *only_row(run(db, "events/overview")),
+                warnings=warnings + kind.input_warnings(db),
+                cell_formats=checked.cell_formats,
+                rows_by_day=rows_by_day,
+                activity=_recent_activity(db, kind, cached, needed, list(rows_by_day)),
+                bad_rows=checked.findings.bad_rows,
+                side_features={
+                    each.name: raw.side_columns[fold(each.name)]
+                    for each in kind.features
+                    if fold(each.name) in raw.side_columns
+                },
+                versions=raw.versions,
+            )
     if not log.events:
         raise UserError(
             " ".join([f"There are no events in {raw.place}{f' as of {as_of}' if as_of else ''}.", *warnings])
@@ -97,19 +96,35 @@ def load_events(
     return log
 
 
-def _cast(db: Connection, kind: QueryKind, raw: RawRows) -> tuple[CellFormats, list[str]]:
-    """Create `cast_events`. Return the formats that the cells showed, and warnings."""
-    cells = RawColumns(db, kind.spec, raw)
-    casts = event_casts(cells, kind)
-    added = check_missing_columns(raw, cells.used, kind.spec)
-    create_macros(db, kind.spec.events)
-    formats = CellFormats(signs=cast_events(db, cells, casts), gained=[column.name for column in added])
-    return formats, [column.warning for column in added]
+def _possible_rows(
+    db: Connection, warehouse: Warehouse, kind: QueryKind, cached: RowCache | None, source: Source | None
+) -> CheckedRows:
+    if cached:
+        cached_rows.create_possible_rows(db, kind)
+        return cached.checked
+    with (source or JobSource.of(kind.spec)).open(db, warehouse) as raw:
+        return check_source(db, kind, raw)
 
 
-def _bad_row_warnings(raw: RawRows) -> list[str]:
-    return [
-        f"Rows of {raw.place} that cannot be read are set aside under events.max_bad_rows: {len(raw.bad_rows):,}. "
-        f"The first is in {first.place}: {first.cause}."
-        for first in raw.bad_rows[:1]
-    ]
+def _create_revisions(
+    db: Connection, kind: QueryKind, cached: RowCache | None, needed: NeededRows | None, as_of: date | None
+) -> None:
+    if cached and needed:
+        cached_rows.create_needed_rows(db, kind, needed, as_of)
+    else:
+        create_needed_rows(db, kind, needed, as_of)
+    create_typed(db, kind, has_content=bool(cached))
+    run(db, "events/revisions", as_of=as_of, first_revision=kind.spec.first_revision)
+    run(db, "events/events")
+
+
+def _recent_activity(
+    db: Connection, kind: QueryKind, cached: RowCache | None, needed: NeededRows | None, days: list[date]
+) -> dict[date, Activity]:
+    """Measure the days that the guards compare the scored ones with."""
+    if not (kind.spec.scoring and days) or (needed and needed.labels_only):
+        return {}
+    since = ((needed and needed.earliest) or days[-1]) - timedelta(DAYS_COMPARED)
+    if cached:
+        return cached_rows.cached_activity(db, kind, cached, [day for day in days if day >= since])
+    return {day: found for day, found in measure_activity(db, kind, since).items() if day <= days[-1]}

@@ -6,8 +6,7 @@ from statistics import median_low
 
 from fmpipe.job import Events
 from fmpipe.job.days import every_day, listed
-from fmpipe.warehouse.database import Connection, run
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.database import Connection
 
 _LEAST_ROWS = 200
 """A smaller log is too sparse for any of its dates to stand out."""
@@ -16,15 +15,17 @@ _DAYS_BEFORE, _DAYS_AFTER, _FAR_DAYS = 365, 60, 1_825
 _LEAST_MISSING_ROWS = 20
 
 
-def drop_stray_days(
-    db: Connection, kind: QueryKind, place: str, as_of: date | None
-) -> tuple[dict[date, int], list[str]]:
-    """Create `checked_events` from `possible_rows`, without stray dates. Return its rows by day, and warnings."""
-    rows: dict[date, int] = dict(run(db, "events/rows_by_day", as_of=as_of).fetchall()) if kind.has_days else {}
-    days, warnings, bounds = list(rows), [], ["true"]
+def stray_days(rows: dict[date, int]) -> tuple[list[date], list[date]]:
+    """Return the stray days before and after the body of a log that has these rows by day."""
+    days = list(rows)
     late = _strays(days[::-1], rows, _DAYS_AFTER)[::-1]
-    early = _strays(days[: len(days) - len(late)], rows, _DAYS_BEFORE)
-    body = days[len(early) : len(days) - len(late)]
+    return _strays(days[: len(days) - len(late)], rows, _DAYS_BEFORE), late
+
+
+def drop_stray_days(db: Connection, rows: dict[date, int], place: str) -> tuple[dict[date, int], list[str]]:
+    """Create `checked_events` from `possible_rows`, without stray dates. Return its rows by day, and warnings."""
+    (early, late), warnings, bounds = stray_days(rows), [], ["true"]
+    body = list(rows)[len(early) : len(rows) - len(late)]
     if early:
         bounds.append(f"time >= midnight(DATE '{body[0]}')")
     if late:

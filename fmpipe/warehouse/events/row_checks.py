@@ -10,16 +10,19 @@ FIRST_YEAR, LAST_YEAR = 1900, 2199
 
 _NULL_WORDS = ("NULL", "null", "NA", "N/A", "NaN", "nan", "None", "<NA>")
 
+Faults = dict[str, tuple[int, str | None]]
+"""By the name of a fault: how many rows have it, and an example."""
 
-def check_rows(db: Connection, events: Events, raw: RawRows) -> list[str]:
-    """Create `possible_rows` from `cast_events`, without the rows that cannot be used. Return warnings that count them.
+
+def check_rows(db: Connection, events: Events, raw: RawRows) -> Faults:
+    """Create `possible_rows` from `cast_events`, without the rows that cannot be used. Return their counts.
 
     Rows with impossible times are refused, unless `events.max_bad_rows` lets them be set aside.
     """
     db.execute("SET VARIABLE years = ?", [[FIRST_YEAR, LAST_YEAR]])
     run(db, "events/row_faults")
     entities = [f"{len(word)}:{word}" for word in _NULL_WORDS]
-    found = {fault: rest for fault, *rest in run(db, "events/faulty_rows", null_words=entities).fetchall()}
+    found = {fault: (n, one) for fault, n, one in run(db, "events/faulty_rows", null_words=entities).fetchall()}
     years = f"is outside the years {FIRST_YEAR} to {LAST_YEAR}"
     no_time = "Check events.time_format, or if that stands for no time, make it null in events.sql."
     impossible = {
@@ -41,6 +44,10 @@ def check_rows(db: Connection, events: Events, raw: RawRows) -> list[str]:
             )
         rows = db.execute("SELECT named FROM row_faults WHERE fault = ?", [fault]).fetchall() if count else []
         raw.bad_rows.extend(BadRow(f"{raw.place}, {named}", cause) for (named,) in rows)
+    return found
+
+
+def fault_warnings(found: Faults, events: Events, raw: RawRows) -> list[str]:
     missing = {"no entity": " or ".join(f"'{name}'" for name in events.entity), "no time": f"'{events.time}'"}
     warnings = [
         f"Rows of {raw.place} with no {names}{f', such as {found[fault][1]},' if found[fault][1] else ''} are set "

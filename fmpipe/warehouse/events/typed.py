@@ -8,11 +8,9 @@ as they came, for the scores) and `cells` (the columns that a forecast's aggrega
 from dataclasses import replace
 
 from fmpipe.job.values import fold
-from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, identifier, only_row
+from fmpipe.warehouse.database import Connection, identifier
 from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
-from fmpipe.warehouse.events.cell_formats import cast_all
-from fmpipe.warehouse.events.labels import BINARY_ADVICE, LABEL_KINDS
+from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.sources.source import mentions
 
@@ -37,27 +35,18 @@ def event_casts(cells: RawColumns, kind: QueryKind) -> dict[str, Cast]:
     }
 
 
-def cast_events(db: Connection, cells: RawColumns, casts: dict[str, Cast]) -> list[str]:
-    """Create the view `cast_events`. Return the signs of the formats that its cells showed."""
-    target, signs = cells.spec.target, cast_all(db, cells, casts, "cast_events", cells.spec.events.max_bad_rows)
-    # 0 and -1 each mean false, so a column that has both has a third value.
-    if only_row(db.execute("SELECT count(DISTINCT flag) FROM cast_events WHERE flag <= 0"))[0] > 1:
-        raise UserError(f"{target.place} has both 0 and -1, or false and -1, in {cells.raw.place}. {BINARY_ADVICE}")
-    return signs
-
-
-def create_typed(db: Connection, kind: QueryKind) -> None:
-    """Create `typed` from `needed_rows`, adding each row's content hash and any random split."""
-    split = kind.spec.split
+def content_sql(kind: QueryKind) -> str:
     fields = "".join(f", {feature.column}" for feature in kind.features)
+    return f"md5_number_lower(row(entity, epoch_us(time), label{fields})::VARCHAR) AS content"
+
+
+def create_typed(db: Connection, kind: QueryKind, has_content: bool) -> None:
+    """Create `typed` from `needed_rows`, adding any random split, and each row's content hash unless they have it."""
+    split, rows = kind.spec.split, "needed_rows" if has_content else f"(SELECT *, {content_sql(kind)} FROM needed_rows)"
     # Equal rows without an id are numbered, so that each is drawn on its own and the order of rows does not matter.
     drawn = "coalesce(id, content || ' ' || row_number() OVER (PARTITION BY content ORDER BY weight))"
     marked = f"random_split({drawn}, {split.valid_share}, {split.test_share})" if split.at_random else "given_split"
-    db.execute(f"""
-        CREATE TEMP VIEW typed AS
-        SELECT * EXCLUDE (flag) REPLACE ({marked} AS given_split)
-        FROM (SELECT *, md5_number_lower(row(entity, epoch_us(time), label{fields})::VARCHAR) AS content
-              FROM needed_rows)""")
+    db.execute(f"CREATE TEMP VIEW typed AS SELECT * EXCLUDE (flag) REPLACE ({marked} AS given_split) FROM {rows}")
 
 
 def _for_training(cells: RawColumns) -> dict[str, Cast]:

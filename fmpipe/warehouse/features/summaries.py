@@ -1,5 +1,6 @@
 """Computing point-in-time summaries. The table `summary_<n>` has one row per query for the encoding's n-th subject."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -13,6 +14,9 @@ _WHOLE = 2**20
 
 _PRIOR_EVENTS = {False: 1, True: 10}
 """The weight of a signal's prior in an average: within an entity, and across entities."""
+
+_RECENT_REVISIONS = "revisions WHERE known >= recent_from() OR id IN (FROM corrected_ids)"
+"""The revisions that are not in `older_events`, which an incremental run leaves in its cache."""
 
 
 def key_of(by: list[str]) -> str:
@@ -49,11 +53,14 @@ def summarise(db: Connection, warehouse: Warehouse, summaries: list[Summary]) ->
     A key's rows all go to one shard, so a summary across entities, too, is computed once.
     """
     cutoffs, subjects, tables = CutoffRange.of(db, "queries"), by_subject(summaries), dict[str, str]()
+    has_older = ("older_events",) in db.execute("SHOW TABLES").fetchall()
     for n, subject in enumerate(subjects):
         summary_queries = (
             f"SELECT query, split = 'train' AS learned, {key_of(subject[0].by)} AS key, cutoff FROM queries"
         )
-        tables |= {f"summary_queries_{n}": summary_queries, f"signals_{n}": _signals(subject, cutoffs, summary_queries)}
+        signals = _signals(subject, cutoffs, summary_queries, _RECENT_REVISIONS if has_older else "revisions")
+        older = f" UNION ALL {_older_signals(subject, cutoffs)}" * has_older
+        tables |= {f"summary_queries_{n}": summary_queries, f"signals_{n}": signals + older}
     work, made = partial(_sum_up, subjects=subjects, cutoffs=cutoffs), [f"summary_{n}" for n in range(len(subjects))]
     if warehouse.workers and subjects:
         with run_in_shards(db, warehouse, tables, "key", work, made):
@@ -65,20 +72,42 @@ def summarise(db: Connection, warehouse: Warehouse, summaries: list[Summary]) ->
         work(db)
 
 
-def _signals(subject: list[Summary], cutoffs: CutoffRange, summary_queries: str) -> str:
+def _whole_signals(subject: list[Summary]) -> list[str]:
+    """A signal counts from its prior, so that an event in which it is null says nothing."""
+    shares = (f"({share_of(signal)} - {signal.prior})" for signal in subject[0].signals)
+    return ["1", *(f"coalesce(round({share} * {_WHOLE}), 0)::BIGINT" for share in shares)]
+
+
+def _signals(subject: list[Summary], cutoffs: CutoffRange, summary_queries: str, revisions: str) -> str:
     """Return a SELECT of the revisions in some query's span, with times counted back from the last cutoff."""
-    whole = ["1 AS signal_0"]
-    # A signal counts from its prior, so that an event in which it is null says nothing.
-    whole += [
-        f"coalesce(round(({share_of(signal)} - {signal.prior}) * {_WHOLE}), 0)::BIGINT AS signal_{position}"
-        for position, signal in enumerate(subject[0].signals, start=1)
-    ]
+    whole = [f"{signal} AS signal_{n}" for n, signal in enumerate(_whole_signals(subject))]
     times = f"{cutoffs.last} - epoch_us(known) AS enters, {cutoffs.last} - epoch_us(replaced) AS replaced"
     longest = max(summary.seconds for summary in subject) * 10**6
     wanted = "key IS NOT NULL" if subject[0].across_entities else f"key IN (SELECT key FROM ({summary_queries}))"
-    return f"""FROM (SELECT {key_of(subject[0].by)} AS key, {times}, {", ".join(whole)} FROM revisions)
+    return f"""FROM (SELECT {key_of(subject[0].by)} AS key, {times}, {", ".join(whole)} FROM {revisions})
                WHERE enters > 0 AND greatest(replaced, enters - {longest}) <= {cutoffs.last - cutoffs.first}
                    AND {wanted}"""
+
+
+def _older_signals(subject: list[Summary], cutoffs: CutoffRange) -> str:
+    """Return a SELECT like that of `_signals`, in which the older events that all cutoffs see alike are one row.
+
+    They were known before the first cutoff, so only the few that leave a span between two cutoffs keep their time.
+    """
+    by, reach = subject[0].by, cutoffs.last - cutoffs.first
+    spans = sorted((summary.seconds * 10**6 for summary in subject), reverse=True)
+    unit, back = math.gcd(cutoffs.tick, *spans), f"({cutoffs.last} - epoch_us(known))"
+    rounded = f"({back} + {unit - 1}) // {unit} * {unit}"
+    cases = " ".join(
+        f"WHEN {back} > {span + reach} THEN {span + reach + 1} WHEN {back} > {span} THEN {rounded}" for span in spans
+    )
+    rows = "older_events" if subject[0].across_entities else "own_older_events"
+    asked = f"SEMI JOIN queries USING ({', '.join(by)})" if by[1:] else ""
+    sums = ", ".join(f"sum({signal})::BIGINT" for signal in _whole_signals(subject))
+    return f"""FROM (SELECT {key_of(by)} AS key, CASE {cases} ELSE {reach + 1} END AS enters, NULL, {sums}
+                     FROM {rows} {asked} WHERE known >= make_timestamptz({cutoffs.first - spans[0]})
+                     GROUP BY {", ".join([*by, "enters"])})
+               WHERE key IS NOT NULL"""
 
 
 def _sum_up(db: Connection, subjects: list[list[Summary]], cutoffs: CutoffRange) -> None:

@@ -47,7 +47,7 @@ def build_test_queries(warehouse: Warehouse, kind: QueryKind) -> None:
 def build_day_queries(warehouse: Warehouse, kind: QueryKind, days: list[date] | None) -> None:
     """Build the queries from the first of `days` to the last, labelled or not. None means the whole table."""
     with warehouse.connect() as db:
-        kind.create_for_days(db, days, warehouse.folder)
+        kind.create_for_days(db, days, warehouse)
         attach_histories(db, warehouse, kind)
 
 

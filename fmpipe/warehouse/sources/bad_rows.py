@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fmpipe.job import Events
 from fmpipe.job.values import fold
+from fmpipe.storage.locations import locate
 from fmpipe.warehouse.database import Connection, identifier
 from fmpipe.warehouse.sources.source_file import SourceFile
 from fmpipe.warehouse.sources.text import TextFile
@@ -54,7 +55,9 @@ def without_ragged_lines(db: Connection, part: SourceFile, most: int) -> tuple[S
 def _lines(part: SourceFile, events: Events, rows: set[int]) -> dict[int, int]:
     """Return the line on which each of these rows of a CSV file ends. DuckDB counts only rows."""
     text = (
-        line for block in TextFile(part.file, events.encoding).blocks() for line in block.removesuffix("\n").split("\n")
+        line
+        for block in TextFile(locate(part.file), events.encoding).blocks()
+        for line in block.removesuffix("\n").split("\n")
     )
     reader = csv.reader(
         (line.replace(part.delimiter, "\x1f") for line in text), delimiter="\x1f", skipinitialspace=True

@@ -27,9 +27,9 @@ _NO_DATA = re.compile(r"(readme|licen[cs]e|manifest)(\..*)?|.*\.(md|crc|done|tom
 _WORK_FILES = re.compile(r"\.|_+(te?mp|staging|started|committed|spark_metadata|checkpoint|MACOSX)")
 """The names under which programs keep unfinished files and their own records."""
 _TABLE_FORMATS = {
-    "a Delta": "_delta_log/*",
-    "an Iceberg": "metadata/*.metadata.json",
-    "a Hudi": ".hoodie/hoodie.properties",
+    "a Delta": ("_delta_log/*", "Name that folder itself as the path."),
+    "an Iceberg": ("metadata/*.metadata.json", "Name its current metadata file, or its catalog and table."),
+    "a Hudi": (".hoodie/hoodie.properties", "Export its current rows to Parquet, and name that folder."),
 }
 _MOST_ROOTS = 8
 """How many folders are searched for a table format. In S3 each search is a request."""
@@ -118,11 +118,11 @@ def _refuse_table_formats(base: Location, data: Iterable[Location], key: str) ->
             folder = folder.parent
         roots |= dict.fromkeys([folder, folder.parent] if folder.name == "data" else [folder])
     for root in list(roots)[:_MOST_ROOTS]:
-        for name, marker in _TABLE_FORMATS.items():
+        for name, (marker, advice) in _TABLE_FORMATS.items():
             if files.matching(root, marker):
                 raise UserError(
                     f"{key}: {root} is {name} table, whose folder also holds files that are no longer part of it. "
-                    "Export its current rows to Parquet, and name that folder."
+                    + advice
                 )
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
 from fmpipe.job.values import fold
-from fmpipe.warehouse.database import Connection, as_user_error
+from fmpipe.warehouse.database import Connection, Warehouse, as_user_error
 from fmpipe.warehouse.sources.source import RawRows, Source
 
 
@@ -20,7 +19,7 @@ class FrameSource(Source):
     rename: Mapping[str, str]
 
     @contextmanager
-    def open(self, db: Connection, scratch: Path, rows: bool = True) -> Iterator[RawRows]:
+    def open(self, db: Connection, warehouse: Warehouse, rows: bool = True) -> Iterator[RawRows]:
         raw = RawRows("the events given")
         new_names = {fold(old): new for old, new in self.rename.items()}
         db.register(

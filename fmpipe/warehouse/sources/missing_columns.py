@@ -1,13 +1,14 @@
 """Finding files that lack a column which others have. DuckDB would silently fill it with nulls."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import MissingColumn, UserError
 from fmpipe.warehouse.sources.source import RawRows, mentions
-from fmpipe.warehouse.sources.source_file import SourceFile
+from fmpipe.warehouse.sources.source_file import Header, SourceFile
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,15 @@ class AddedColumn:
 def check_missing_columns(raw: RawRows, used: set[str], spec: DataSpec) -> list[AddedColumn]:
     """Refuse a file that lacks a column of `used` or of the user's SQL, unless the log gained it later."""
     added = []
-    for parts in (raw.parts, *raw.side_tables.values()):
+    for parts in (raw.headers, *raw.side_tables.values()):
         names = {fold(name): name for part in parts for name in part.names}
         needed = {key: name for key, name in names.items() if key in used or mentions(spec.sql or "", name)}
         added += _check_table(parts, needed, spec)
     return added
 
 
-def _check_table(parts: list[SourceFile], needed: dict[str, str], spec: DataSpec) -> list[AddedColumn]:
-    first: dict[str, SourceFile] = {}
+def _check_table(parts: Sequence[SourceFile | Header], needed: dict[str, str], spec: DataSpec) -> list[AddedColumn]:
+    first: dict[str, SourceFile | Header] = {}
     awaited: Counter[str] = Counter()
     for part in parts:
         counts = Counter(map(fold, part.names))

@@ -2,14 +2,15 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from fmpipe.job.values import fold
-from fmpipe.warehouse.database import Connection
+from fmpipe.warehouse.database import Connection, Warehouse
 from fmpipe.warehouse.sources.bad_rows import BadRow
-from fmpipe.warehouse.sources.source_file import SourceFile
+from fmpipe.warehouse.sources.source_file import Header, SourceFile
+from fmpipe.warehouse.sources.union import Columns
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,19 @@ class RawRows:
     """The folded names of the columns that come from side tables, each with whether it is joined as of a time."""
     bad_rows: list[BadRow] = field(default_factory=list)
     """The rows that have been set aside so far, under `events.max_bad_rows`."""
+    headers: Sequence[SourceFile | Header] = ()
+    """Of all the table's files, also if `parts` has only some."""
+    inputs: dict[str, Columns] = field(default_factory=dict)
+    """The columns of each table that the user's SQL can read."""
+    why_read_whole: str | None = None
+    """Why the table's new rows cannot be read without the others."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """The Delta version or Iceberg snapshot that was read, by the job key that names the table."""
 
 
 class Source(ABC):
     @abstractmethod
-    def open(self, db: Connection, scratch: Path, rows: bool = True) -> AbstractContextManager[RawRows]:
+    def open(self, db: Connection, warehouse: Warehouse, rows: bool = True) -> AbstractContextManager[RawRows]:
         """Create the view `raw`, valid inside the block. Without `rows`, only its columns need to be right."""
 
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from fmpipe.storage.locations import Location
 from fmpipe.warehouse.database import literal
@@ -25,7 +26,8 @@ class Reader:
 
 @dataclass(frozen=True)
 class SourceFile:
-    file: Location
+    file: Location | str
+    """The file, or how a message names a part of a table."""
     readable: Path
     """The file itself, or a copy in the form that DuckDB reads."""
     reader: Reader
@@ -43,6 +45,15 @@ class SourceFile:
         """Return the SQL that calls the reader on this file and `others`."""
         paths = ", ".join(literal(glob.escape(str(each.readable))) for each in (self, *others))
         return f"{self.reader.function}([{paths}], hive_partitioning = false{self.reader.options}{options})"
+
+
+class Header(NamedTuple):
+    """What is remembered of a file that is not opened again."""
+
+    file: str
+    names: list[str]
+    columns: dict[str, str]
+    delimiter: str
 
 
 def place_for_copy(scratch: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 
@@ -14,13 +14,37 @@ _FLOATS = {"FLOAT", "DOUBLE"}
 _DECIMAL = re.compile(r"DECIMAL\(\d+,(\d+)\)")
 
 
-def select(db: Connection, parts: list[SourceFile]) -> str:
-    """Return a SELECT over all files, in their order. A column is spelled as in the first file that has it."""
-    spelled = {fold(name): name for part in reversed(parts) for name in reversed(part.names)}
-    selects = [_select_alike(list(run), spelled) for _, run in groupby(parts, key=_alike)]
-    if selects[1:] and parts[0].reader.types:
+Columns = dict[str, str]
+"""Each column's DuckDB type by its name, in order."""
+
+
+def select(db: Connection, parts: list[SourceFile], others: Sequence[Columns] = ()) -> str:
+    """Return a SELECT over all files, in their order. A column is spelled as in the first file that has it.
+
+    With `others`, the result has the columns and types that it would have beside such files.
+    """
+    names = [name for columns in (*others, *(part.names for part in parts)) for name in columns]
+    spelled = {fold(name): name for name in reversed(names)}
+    selects = [no_rows({spelled[fold(name)]: kind for name, kind in columns.items()}) for columns in others]
+    selects += [_select_alike(list(run), spelled) for _, run in groupby(parts, key=_alike)]
+    if selects[1:] and (others or parts[0].reader.types):
         selects = _with_common_types(db, selects)
     return " UNION ALL BY NAME ".join(f"({each})" for each in selects)
+
+
+def describe(db: Connection, query: str) -> Columns:
+    return {row[0]: row[1] for row in db.execute(f"DESCRIBE FROM (\n{query}\n)").fetchall()}
+
+
+def describe_each(db: Connection, parts: list[SourceFile]) -> list[Columns]:
+    """Return the columns of each file. Of files that are alike, only one is asked."""
+    runs = (list(run) for _, run in groupby(parts, key=_alike))
+    return [columns for run in runs for columns in [describe(db, select(db, run[:1]))] * len(run)]
+
+
+def no_rows(columns: Columns) -> str:
+    cells = (f"NULL::{kind} AS {identifier(name)}" for name, kind in columns.items())
+    return f"SELECT {', '.join(cells)} WHERE false"
 
 
 def renamed(part: SourceFile, new_names: Mapping[str, str]) -> SourceFile:
@@ -53,7 +77,7 @@ def _select_alike(parts: list[SourceFile], spelled: dict[str, str]) -> str:
 
 def _with_common_types(db: Connection, selects: list[str]) -> list[str]:
     """Cast each column whose type differs between files, wherever DuckDB's own choice would lose or refuse values."""
-    described = [{row[0]: row[1] for row in db.execute(f"DESCRIBE {each}").fetchall()} for each in selects]
+    described = [describe(db, each) for each in selects]
     types = defaultdict[str, set[str]](set)
     for name, own in chain.from_iterable(each.items() for each in described):
         types[name] |= {own} - {'"NULL"'}

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.queries.kinds.event import EventQueries
 from fmpipe.warehouse.query_kind import Feature, KeyedRows, RankingScores, keyed_rows
-from fmpipe.warehouse.sources.file_source import open_table
+from fmpipe.warehouse.sources.job_source import open_table
 from fmpipe.warehouse.sources.missing_columns import check_missing_columns
 from fmpipe.warehouse.sources.source import RawRows
 
@@ -35,11 +34,12 @@ class CandidateTrainingQueries(EventQueries):
         return self.spec.candidates
 
     def check_inputs(self, warehouse: Warehouse) -> None:
-        with warehouse.connect() as db, self._open_table(db, warehouse.folder, rows=False) as raw:
+        with warehouse.connect() as db, self._open_table(db, warehouse, rows=False) as raw:
             _casts(RawColumns(db, self.spec, raw), self.candidates, self.features)
 
-    def _open_table(self, db: Connection, scratch: Path, rows: bool) -> AbstractContextManager[RawRows]:
-        return open_table(db, self.candidates.path, "candidates.path", self.spec.events, scratch, rows)
+    def _open_table(self, db: Connection, warehouse: Warehouse, rows: bool) -> AbstractContextManager[RawRows]:
+        wanted = [*self.candidates.id, *self.spec.events.entity, *self.spec.features.names]
+        return open_table(db, self.candidates, "candidates.path", self.spec.events, warehouse, wanted, rows)
 
 
 class CandidateQueries(EntityQueries, CandidateTrainingQueries):
@@ -60,9 +60,9 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
     def leading_columns(self) -> list[str]:
         return [*self.unique_columns, "rank"]
 
-    def create_entity_days(self, db: Connection, first: date, last: date, scratch: Path) -> None:
+    def create_entity_days(self, db: Connection, first: date, last: date, warehouse: Warehouse) -> None:
         """Pair the candidates with the active entities. Pairs that the table gives are all scored, active or not."""
-        with self._open_table(db, scratch, rows=True) as raw:
+        with self._open_table(db, warehouse, rows=True) as raw:
             cells = RawColumns(db, self.spec, raw)
             casts = _casts(cells, self.candidates, self.features)
             create_macros(db, self.spec.events)
@@ -104,8 +104,8 @@ def _casts(cells: RawColumns, candidates: Candidates, features: list[Feature]) -
             casts[feature.column] = cells.feature(feature)
         elif fold(feature.name) not in map(fold, entity):
             raise UserError(
-                f"candidates.path: {candidates.path} has no column '{feature.name}', which the model reads. Add it, or "
-                "if it describes the entity, list it in candidates.from_last_event."
+                f"candidates.path: {candidates.place} has no column '{feature.name}', which the model reads. Add it, "
+                "or if it describes the entity, list it in candidates.from_last_event."
             )
     # Candidates have no history in which a column could have been gained.
     check_missing_columns(cells.raw, cells.used, spec.model_copy(update={"sql": None, "cell_formats": CellFormats()}))
@@ -117,9 +117,9 @@ def _refuse_unclear_rows(db: Connection, candidates: Candidates, key: str) -> No
         db.execute(f"SELECT count(*), count({key}), count(DISTINCT {key}) FROM candidates")
     )
     if not rows:
-        raise UserError(f"candidates.path: {candidates.path} has no rows.")
+        raise UserError(f"candidates.path: {candidates.place} has no rows.")
     if distinct < rows:
         raise UserError(
-            f"candidates.id: {candidates.path} has {rows - named:,} rows with a null key and {named - distinct:,} that "
-            f"repeat one. Give each candidate one row, named by {', '.join(candidates.id)}."
+            f"candidates.id: {candidates.place} has {rows - named:,} rows with a null key and {named - distinct:,} "
+            f"that repeat one. Give each candidate one row, named by {', '.join(candidates.id)}."
         )

@@ -2,9 +2,8 @@
 
 from abc import abstractmethod
 from datetime import date, timedelta
-from pathlib import Path
 
-from fmpipe.warehouse.database import Connection, run
+from fmpipe.warehouse.database import Connection, Warehouse, run
 from fmpipe.warehouse.query_kind import QueryKind
 
 MOST_QUIET_DAYS = 14
@@ -29,11 +28,11 @@ class EntityQueries(QueryKind):
     def newest_day(self, last_day: date, last_known_day: date | None) -> date:
         return (last_known_day or last_day) + timedelta(self.days_ahead)
 
-    def create_for_days(self, db: Connection, days: list[date] | None, scratch: Path) -> None:
+    def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
         assert days
-        self.create_entity_days(db, days[0], days[-1], scratch)
+        self.create_entity_days(db, days[0], days[-1], warehouse)
         run(db, "queries/entity_queries")
 
     @abstractmethod
-    def create_entity_days(self, db: Connection, first: date, last: date, scratch: Path) -> None:
+    def create_entity_days(self, db: Connection, first: date, last: date, warehouse: Warehouse) -> None:
         """Create `entity_days`, with one row per query: its entity, day and cutoff, and any fields of its own."""

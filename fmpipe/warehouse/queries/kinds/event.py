@@ -1,9 +1,8 @@
 """One query per event, labelled by one of the event's columns."""
 
 from datetime import date
-from pathlib import Path
 
-from fmpipe.warehouse.database import Connection, run
+from fmpipe.warehouse.database import Connection, Warehouse, run
 from fmpipe.warehouse.query_kind import QueryKind
 
 
@@ -27,7 +26,7 @@ class EventQueries(QueryKind):
         self._create(db, None, None)
         return []
 
-    def create_for_days(self, db: Connection, days: list[date] | None, scratch: Path) -> None:
+    def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
         self._create(db, min(days or [], default=None), max(days or [], default=None))
 
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:

@@ -1,7 +1,6 @@
 """One query per active entity and day, labelled by the user's aggregate over the events of its horizon."""
 
 from datetime import date
-from pathlib import Path
 from typing import Any
 
 from fmpipe.job import Target
@@ -58,7 +57,7 @@ class ForecastQueries(EntityQueries):
         run(db, "queries/entity_queries")
         return warnings
 
-    def create_entity_days(self, db: Connection, first: date, last: date, scratch: Path) -> None:
+    def create_entity_days(self, db: Connection, first: date, last: date, warehouse: Warehouse) -> None:
         run(db, "queries/daily_grid", first=first, last=last)
         run(db, "queries/active", within=self.active_within)
         db.execute("CREATE TEMP VIEW entity_days AS FROM active")

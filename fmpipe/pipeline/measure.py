@@ -1,0 +1,135 @@
+"""Measuring the drift and quality of those scored days that are new or may have changed."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from functools import cache
+
+from fmpipe.evaluation.drift_baseline import Measurement
+from fmpipe.inference.bundle import read_manifest
+from fmpipe.job import Job, Split, Target
+from fmpipe.job.days import kept_days, listed
+from fmpipe.job.values import seconds
+from fmpipe.monitoring.monitoring_table import (
+    Entry,
+    entries_of,
+)
+from fmpipe.monitoring.quality import measure_quality
+from fmpipe.pipeline.incremental import notes_on_days
+from fmpipe.pipeline.questions import stored_spec
+from fmpipe.registry.store import Registry
+from fmpipe.runtime import progress
+from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.runner import Runner
+from fmpipe.scoring.score_table import damaged_days, day_file, day_versions, readable_metadata, scored_days, table_of
+from fmpipe.storage import files
+from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.incremental.notes import Notes
+from fmpipe.warehouse.events.loading import load_events
+from fmpipe.warehouse.events.needed_rows import NeededRows
+from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.warehouse.query_kind import QueryKind
+
+OPEN_DAYS = 90
+"""For this many days after its horizon a day is measured again, since its labels may still change."""
+
+
+@dataclass
+class Measured:
+    entries: list[Entry] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    complete: list[tuple[Notes, dict[date, str]]] = field(default_factory=list)
+    """The days whose quality was measured, each with the version of its scores."""
+
+    def remember(self, table: list[Entry]) -> None:
+        """Note these days as measured, so that an incremental run skips them while nothing of theirs changes."""
+        for notes, versions in self.complete:
+            notes.add(_with_entries(versions, table))
+
+
+def measure_days(job: Job, registry: Registry, before: list[Entry], as_of: date | None, runner: Runner) -> Measured:
+    """Measure the days that are new, still open, or scored again since the monitoring table `before` was written."""
+    table, own_file = table_of(job, registry.workspace), registry.workspace.monitoring_table(job.name)
+    days, known = [day for day in scored_days(table) if not as_of or day <= as_of], {entry.day for entry in before}
+    days = kept_days(days, days, job.retention.monitoring)
+    metadata = readable_metadata(table, days)
+
+    def is_due(day: date) -> bool:
+        wait = timedelta(OPEN_DAYS) + _wait(Target.model_validate_json(metadata[day]["target"]))
+        return (
+            day not in known
+            or day >= days[-1] - wait
+            or files.modified(day_file(table, day)) > files.modified(own_file)
+        )
+
+    due = list(filter(is_due, metadata))
+    damaged = damaged_days(table, [day for day in days if day in due or day not in metadata])
+    by_target, measured = defaultdict[str, dict[date, dict[str, str]]](dict), Measured(warnings=list(damaged.values()))
+    for day in (day for day in due if day not in damaged):
+        by_target[metadata[day]["target"]][day] = metadata[day]
+    with progress.stage("Monitoring"):
+        for own in by_target.values():
+            _measure_one_target(job, registry, own, before, measured, as_of, runner)
+    return measured
+
+
+def _measure_one_target(
+    job: Job,
+    registry: Registry,
+    metadata: dict[date, dict[str, str]],
+    before: list[Entry],
+    measured: Measured,
+    as_of: date | None,
+    runner: Runner,
+) -> None:
+    """Add to `measured` days that were scored for one target, with the labels that their model defines."""
+    workspace, days, quality = registry.workspace, list(metadata), dict[date, list[Measurement]]()
+    table = table_of(job, workspace)
+    with workspace.scratch() as scratch:
+        local = cache(lambda day: files.local_file(day_file(table, day), day_file(scratch, day)))
+        try:
+            version = _version_for(registry, list(metadata.values()))
+            manifest = read_manifest(runner.step("fetch-model", registry.download, version, scratch))
+            kind = _reading_labels(kind_of(manifest.spec.reading(job)))
+            # A month may be longer than 30 days, and a horizon is over only once the next day has begun.
+            ahead = _wait(kind.spec.target) * 1.04 + timedelta(2 * bool(kind.spec.target.aggregate))
+            notes = notes_on_days(job, workspace, kind, "measured", as_of, runner, ahead)
+            versions = {day: f"{own} {job.monitor}" for day, own in day_versions(table, days).items()}
+            if days := sorted(set(days) - set(notes.valid(_with_entries(versions, before)) if notes else ())):
+                warehouse = Warehouse.of(job, scratch, kind.spec)
+                runner.step("load-events", load_events, warehouse, kind, as_of, NeededRows(days[0], labels_only=True))
+                quality = measure_quality(warehouse, kind, manifest.objective, {day: local(day) for day in days})
+                measured.complete += [(notes, {day: versions[day] for day in days})] if notes else []
+        except (UserError, Damaged) as error:  # the scored data may lack columns that labels are made from
+            measured.warnings.append(f"Realised quality was not measured for {listed(days)}: {error}")
+        for day in days:
+            measured.entries += entries_of(local(day), day, quality.get(day, []), job.monitor)
+
+
+def _reading_labels(kind: QueryKind) -> QueryKind:
+    """Return the kind with which to read the labels. Where scoring reads them too, both share one cache."""
+    target = kind.spec.target
+    return kind.with_spec(split=Split(), scoring=kind.has_history and not (target.aggregate or target.weight))
+
+
+def _wait(target: Target) -> timedelta:
+    return timedelta(seconds=seconds(target.horizon or "0 days") + seconds(target.label_delay))
+
+
+def _with_entries(versions: dict[date, str], table: list[Entry]) -> dict[date, str]:
+    """Add each day's rows of the monitoring table, so that a table from a backup is measured again."""
+    rows = defaultdict[date, list[str]](list)
+    for entry in (entry for entry in table if entry.day in versions):
+        rows[entry.day].append(entry.model_dump_json())
+    return {day: f"{version} {sorted(rows[day])}" for day, version in versions.items()}
+
+
+def _version_for(registry: Registry, metadata: list[dict[str, str]]) -> int:
+    """Return a version with the target of these days: the last that scored one and still exists, or the champion."""
+    scorers = list(dict.fromkeys(int(each["model"].rpartition("/")[2]) for each in reversed(metadata)))
+    if version := next(filter(registry.exists, scorers), None):
+        return version
+    champion = registry.resolve(None)
+    if stored_spec(registry, champion).target != Target.model_validate_json(metadata[0]["target"]):
+        raise UserError(f"version {scorers[0]} has been deleted, and the champion has another target.")
+    return champion

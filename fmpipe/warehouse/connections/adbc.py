@@ -1,0 +1,70 @@
+"""A database behind any ADBC driver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+from fmpipe.runtime.errors import Denied, Fault, UserError
+from fmpipe.runtime.extras import import_extra
+from fmpipe.storage.database_urls import DatabaseUrl
+from fmpipe.warehouse.connections.user_database import ArrowDatabase, Column, Name
+from fmpipe.warehouse.database import identifier
+
+
+class AdbcDatabase(ArrowDatabase):
+    """The URL's scheme names the driver: the package adbc_driver_<scheme>, or else an installed driver manifest."""
+
+    def __init__(self, url: DatabaseUrl) -> None:
+        self._url, self._api = url, import_extra("adbc_driver_manager.dbapi", "postgres", url)
+        with self.explaining_errors():
+            self._connection = self._connect()
+            self._cursor = self._connection.cursor()
+
+    def _connect(self) -> Any:
+        package = f"adbc_driver_{self._url.scheme}"
+        if find_spec(package):
+            return import_module(f"{package}.dbapi").connect(self._url.with_secrets())
+        try:
+            return self._api.connect(driver=self._url.scheme, db_kwargs={"uri": self._url.with_secrets()})
+        except self._api.Error as error:
+            if "[Driver Manager]" not in str(error):
+                raise
+            raise UserError(
+                f"{self._url}: there is no ADBC driver '{self._url.scheme}'. Install it, as with `pip install "
+                f"adbc-driver-{self._url.scheme}` if its makers publish one, or check the URL's scheme."
+            ) from None
+
+    def close(self) -> None:
+        for each in (self._cursor, self._connection):
+            with suppress(self._api.Error):  # the connection may have dropped
+                each.close()
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (Fault, UserError):
+            raise
+        except (self._api.Error, OSError, pa.ArrowException) as error:
+            text = " ".join(self._url.without_secrets(str(error)).split())
+            raise self._explain(error, text) from None
+
+    def _explain(self, error: Exception, text: str) -> Exception:
+        if text.startswith(("UNAUTHENTICATED", "UNAUTHORIZED")):
+            return Denied(f"{self._url} refused the credentials: {text}")
+        lasting = self._api.ProgrammingError | self._api.DataError | self._api.NotSupportedError | pa.ArrowInvalid
+        return (UserError if isinstance(error, lasting) else Fault)(f"{self._url}: {text}")
+
+    def columns(self, table: Name) -> list[Column]:
+        *_, catalog, schema, name = None, None, *table
+        with self.explaining_errors():
+            fields = self._connection.adbc_get_table_schema(name, catalog_filter=catalog, db_schema_filter=schema)
+        return [Column(pa.field(field.name, field.type), identifier(field.name)) for field in fields]
+
+    def _reader(self, sql: str) -> pa.RecordBatchReader:
+        self._cursor.execute(sql)
+        return self._cursor.fetch_record_batch()

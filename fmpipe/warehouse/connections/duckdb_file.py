@@ -1,0 +1,88 @@
+"""A user's DuckDB file."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from fmpipe.runtime.errors import Denied, Fault, UserError
+from fmpipe.storage import files
+from fmpipe.warehouse.connections.user_database import Column, Name, WritableDatabase
+from fmpipe.warehouse.database import ROWS_AT_ONCE, error_text, identifier, literal, offline_settings
+
+_READ_AS_TEXT = re.compile(r"\b(ENUM|INTERVAL|UNION|VARIANT|BIT|BIGNUM|UHUGEINT|GEOMETRY|TIME WITH TIME ZONE)\b")
+"""Types that Parquet lacks."""
+
+
+class DuckDBFile(WritableDatabase):
+    def __init__(self, file: Path, writable: bool, memory_limit: str | None, spill: Path) -> None:
+        self._file, settings = file, offline_settings(memory_limit, spill)
+        with self.explaining_errors():
+            if writable and not file.exists():  # a file that a kill left without its header would never open
+                with files.replacing(file, file.parent / ".drafts") as draft:
+                    duckdb.connect(draft, config=settings).close()
+            self._db = duckdb.connect(file, read_only=not writable, config=settings)
+            self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'; BEGIN")
+        ((self._catalog,),) = self.rows("SELECT current_database()")
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.Error as error:
+            text = error_text(error)
+            if "Could not set lock" in text or isinstance(error, duckdb.ConnectionException):
+                raise Fault(
+                    f"{self._file} is locked, since another program has it open. A DuckDB file has one writer or "
+                    "several readers. Close it there, and run the command again."
+                ) from None
+            if "Permission denied" in text:
+                raise Denied(f"{self._file} may not be opened. Check the rights to it and its folder.") from None
+            if isinstance(error, duckdb.OperationalError) and "not a valid DuckDB" not in text:
+                raise Fault(f"{self._file}: {text}") from None
+            raise UserError(f"{self._file}: {text}") from None
+
+    def _reader(self, sql: str) -> pa.RecordBatchReader:
+        return self._db.sql(sql).to_arrow_reader(ROWS_AT_ONCE)
+
+    def columns(self, table: Name) -> list[Column]:
+        cells = {
+            name: identifier(name) + ("::VARCHAR" + "[]" * kind.endswith("]")) * bool(_READ_AS_TEXT.match(kind))
+            for name, kind, *_ in self.rows(f"DESCRIBE FROM {self.sql_name(table)}")
+        }
+        schema = self.schema(f"SELECT {', '.join(cells.values())} FROM {self.sql_name(table)}")
+        return [Column(pa.field(name, kind), cells[name]) for name, kind in zip(cells, schema.types, strict=True)]
+
+    def sql_name(self, table: Name) -> str:
+        """Name the catalog too, since a schema may be named as the file is."""
+        return super().sql_name((self._catalog, "main")[: max(3 - len(table), 0)] + table)
+
+    def name_in_view(self, table: Name) -> str:
+        return identifier(table[-1])  # with the catalog's name, the view would break when the file is renamed
+
+    def execute(self, sql: str) -> None:
+        with self.explaining_errors():
+            self._db.execute(sql).fetchall()
+
+    def commit(self) -> None:
+        self.execute("COMMIT; BEGIN")
+
+    def has_table(self, table: Name) -> bool:
+        schema, name = map(literal, ("main", *table)[-2:])
+        same = f"lower(table_schema) = lower({schema}) AND lower(table_name) = lower({name})"
+        return bool(self.rows(f"FROM information_schema.tables WHERE table_catalog = current_database() AND {same}"))
+
+    def stage(self, rows: pa.Table, table: Name) -> str:
+        self._db.register("fmpipe_day", rows)
+        return "fmpipe_day"
+
+    def create_table(self, table: Name, like: str) -> None:
+        if table[1:]:
+            self.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(self._catalog)}.{identifier(table[-2])}")
+        self.execute(f"CREATE TABLE {self.sql_name(table)} AS FROM {like} LIMIT 0")

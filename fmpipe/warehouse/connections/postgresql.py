@@ -1,0 +1,130 @@
+"""PostgreSQL, through its ADBC driver."""
+
+import json
+import re
+from typing import Any
+
+import pyarrow as pa
+
+from fmpipe.runtime.errors import Denied, Fault, UserError
+from fmpipe.runtime.extras import import_extra
+from fmpipe.storage.database_urls import DatabaseUrl
+from fmpipe.warehouse.connections.adbc import AdbcDatabase
+from fmpipe.warehouse.connections.user_database import Column, Name, WritableDatabase
+from fmpipe.warehouse.database import identifier, literal, script
+
+_DEFAULTS = {"connect_timeout": "30", "keepalives_idle": "60", "client_encoding": "UTF8", "application_name": "fmpipe"}
+"""libpq would wait for a silent server for good."""
+_TYPES = {
+    "bool": pa.bool_(),
+    "int2": pa.int16(),
+    "int4": pa.int32(),
+    "int8": pa.int64(),
+    "float4": pa.float32(),
+    "float8": pa.float64(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+    "bytea": pa.binary(),
+}
+_MOST_NAME_BYTES = 63
+_WRONG_LOGIN = re.compile(r'password|authentication|pg_hba|role ".*" (does not exist|is not permitted)')
+_PASSING_STATES = ("08", "40", "53", "55P03", "57", "58")
+"""The classes of SQLSTATE that a later try may not meet: connections, deadlocks, resources, locks and shutdowns."""
+
+
+class PostgreSQL(AdbcDatabase, WritableDatabase):
+    def __init__(self, url: DatabaseUrl, writable: bool) -> None:
+        self._driver = import_extra("adbc_driver_postgresql.dbapi", "postgres", url)
+        super().__init__(url)
+        if not writable:
+            self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self.execute("SET TimeZone = 'UTC'")
+        self.execute("SET standard_conforming_strings = on")
+
+    def _connect(self) -> Any:
+        url = self._url.with_secrets()
+        added = "&".join(f"{key}={value}" for key, value in _DEFAULTS.items() if f"{key}=" not in url)
+        return self._driver.connect(url + ("&" if "?" in url else "?") * bool(added) + added)
+
+    def _explain(self, error: Exception, text: str) -> Exception:
+        state = getattr(error, "sqlstate", None) or ""
+        cause = re.split(r" (?:LINE \d+:|Query was:|SQLSTATE:)", re.split(r"(?:ERROR|FATAL): |\[libpq\] ", text)[-1])[0]
+        start = f"{self._url}: {cause.rstrip('. ')}."
+        if "Failed to connect" in text and _WRONG_LOGIN.search(cause):
+            return Denied(f"{start} Check the user, and the password in PGPASSWORD or the URL's variable.")
+        if state == "42501" or "permission denied" in cause:
+            return Denied(f"{start} Grant that right to the user.")
+        if state in ("42P01", "3F000"):
+            return UserError(f"{start} Check the key table: names are taken as written, with their case.")
+        mistake = re.search(r'database ".*" does not exist|invalid (URI|connection option|integer value)', cause)
+        if mistake or (state and not state.startswith(_PASSING_STATES)) or isinstance(error, pa.ArrowInvalid):
+            return UserError(start)
+        return Fault(f"{start} The server cannot be reached, or the connection dropped. Run the command again.")
+
+    def columns(self, table: Name) -> list[Column]:
+        described = self.rows(script("connections/postgresql_columns").format(table=literal(self.sql_name(table))))
+        return [_column(*row) for row in described]
+
+    def sql_name(self, table: Name) -> str:
+        if long := next((part for part in table if len(part.encode()) > _MOST_NAME_BYTES), None):
+            raise UserError(f"PostgreSQL would cut '{long}' to {_MOST_NAME_BYTES} bytes. Choose a shorter table name.")
+        return super().sql_name(table)
+
+    def execute(self, sql: str) -> None:
+        with self.explaining_errors():
+            self._cursor.execute(sql)
+
+    def commit(self) -> None:
+        with self.explaining_errors():
+            self._connection.commit()
+
+    def has_table(self, table: Name) -> bool:
+        return bool(self.rows(f"SELECT to_regclass({literal(self.sql_name(table))}) IS NOT NULL")[0][0])
+
+    def stage(self, rows: pa.Table, table: Name) -> str:
+        """Copy the rows into a temporary table. Lists and maps become jsonb."""
+        self.rows(f"SELECT pg_advisory_xact_lock(hashtext({literal(self.sql_name(table))}))::text")
+        self.execute("DROP TABLE IF EXISTS pg_temp.fmpipe_day")
+        nested = [pa.types.is_nested(kind) for kind in rows.schema.types]
+        columns = [_as_json(column) if json else column for column, json in zip(rows.columns, nested, strict=True)]
+        with self.explaining_errors():
+            self._cursor.adbc_ingest(
+                "fmpipe_day", pa.table(columns, [f"c{n}" for n in range(len(nested))]), temporary=True
+            )
+        cells = (
+            f"c{n}{'::jsonb' * nested[n]}{_exact(field.type)} AS {self.sql_name((field.name,))}"
+            for n, field in enumerate(rows.schema)
+        )
+        return f"(SELECT {', '.join(cells)} FROM pg_temp.fmpipe_day) AS staged"
+
+    def create_table(self, table: Name, like: str) -> None:
+        schema = identifier(table[-2]) if table[1:] else ""
+        if schema and self.rows(f"SELECT to_regnamespace({literal(schema)}) IS NULL")[0][0]:
+            self.execute(f"CREATE SCHEMA {schema}")
+        self.execute(f"CREATE TABLE {self.sql_name(table)} AS SELECT * FROM {like} WITH NO DATA")
+        self.execute(f"CREATE INDEX ON {self.sql_name(table)} (score_date)")
+
+
+def _column(name: str, kind: str, is_array: bool, precision: int | None, scale: int | None) -> Column:
+    """Read a column as its own type, a numeric as a decimal where its size allows, and all else as text."""
+    cell = identifier(name)
+    if kind == "numeric" and not is_array and precision and scale is not None and scale <= precision <= 38:
+        return Column(pa.field(name, pa.decimal128(precision, scale)), f"nullif({cell}, 'NaN')::text")
+    if kind in ("numeric", "money"):
+        cell, kind = f"{cell}::numeric{'[]' * is_array}", "float8"
+    if kind.startswith(("date", "timestamp")) and kind in _TYPES and not is_array:  # Arrow has no infinity
+        cell = f"CASE {cell} WHEN 'infinity' THEN '9999-12-31' WHEN '-infinity' THEN '0001-01-01' ELSE {cell} END"
+    kind, arrow = (kind, _TYPES[kind]) if kind in _TYPES else ("text", pa.string())
+    return Column(pa.field(name, pa.list_(arrow) if is_array else arrow), f"({cell})::{kind}{'[]' * is_array}")
+
+
+def _as_json(column: pa.ChunkedArray) -> pa.Array:
+    cells = column.to_pylist(maps_as_pydicts="strict")
+    return pa.array([json.dumps(cell, ensure_ascii=False) for cell in cells], pa.string())
+
+
+def _exact(kind: pa.DataType) -> str:
+    """Return the cast that keeps a decimal's scale, which the driver drops."""
+    return f"::numeric({kind.precision}, {kind.scale})" if pa.types.is_decimal(kind) else ""

@@ -1,0 +1,89 @@
+"""The interface of a user's database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from fmpipe.warehouse.database import identifier
+
+Name = tuple[str, ...]
+"""The parts of a table's name, such as ('raw', 'orders')."""
+
+
+class Column(NamedTuple):
+    field: pa.Field
+    sql: str
+    """How it is selected, so that the driver's result can be cast to the field's type."""
+
+
+class UserDatabase(ABC):
+    """One connection with one transaction, which closing rolls back. Every error is one message without secrets."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def explaining_errors(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def batches(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Yield a query's rows as they arrive, with the names and types of `schema`."""
+
+    @abstractmethod
+    def rows(self, sql: str) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def columns(self, table: Name) -> list[Column]: ...
+
+    def sql_name(self, table: Name) -> str:
+        return ".".join(map(identifier, table))
+
+
+class ArrowDatabase(UserDatabase):
+    """A database whose driver returns Arrow batches."""
+
+    @abstractmethod
+    def _reader(self, sql: str) -> pa.RecordBatchReader:
+        """Start a query."""
+
+    def batches(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with self.explaining_errors():
+            for batch in self._reader(sql):
+                yield batch.rename_columns(schema.names).cast(schema)
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        with self.explaining_errors():
+            return list(zip(*(column.to_pylist() for column in self._reader(sql).read_all().columns), strict=True))
+
+    def schema(self, sql: str) -> pa.Schema:
+        with self.explaining_errors():
+            return self._reader(f"{sql} WHERE 1 = 0").read_all().schema
+
+
+class WritableDatabase(ArrowDatabase):
+    """A database to which scores can be published."""
+
+    @abstractmethod
+    def execute(self, sql: str) -> None: ...
+
+    @abstractmethod
+    def commit(self) -> None:
+        """Commit, and begin the next transaction."""
+
+    @abstractmethod
+    def has_table(self, table: Name) -> bool: ...
+
+    @abstractmethod
+    def stage(self, rows: pa.Table, table: Name) -> str:
+        """Make `rows` readable until the commit, and return their SQL name. Other writers of `table` then wait."""
+
+    @abstractmethod
+    def create_table(self, table: Name, like: str) -> None:
+        """Create an empty table of scores, and its schema if that is missing."""
+
+    def name_in_view(self, table: Name) -> str:
+        """Return how a view in the table's schema names it."""
+        return self.sql_name(table)

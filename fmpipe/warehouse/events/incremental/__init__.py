@@ -1,0 +1,1 @@
+"""The cache of checked rows, with which `daily` reads only what is new."""

@@ -1,0 +1,27 @@
+"""Whether a job's rows can be read and checked part by part."""
+
+from fmpipe.warehouse.database import Connection, Warehouse
+from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.sources.job_source import JobSource, one_select
+from fmpipe.warehouse.sources.source import RawRows
+from fmpipe.warehouse.sources.sql_plan import why_not_per_row
+
+
+def why_read_whole(warehouse: Warehouse, kind: QueryKind) -> str | None:
+    """Return why `daily` reads all events every morning, or None if it reads only what is new. No row is read."""
+    with warehouse.connect() as db, JobSource.of(kind.spec).open(db, warehouse, rows=False) as raw:
+        return why_checked_whole(db, kind, raw) or raw.why_read_whole
+
+
+def why_checked_whole(db: Connection, kind: QueryKind, raw: RawRows) -> str | None:
+    spec = kind.spec
+    if spec.events.incremental is False:
+        return "events.incremental is false."
+    if not kind.has_days or kind.numbers_rows:
+        return "its rows have no time, or are named by their position."
+    if spec.sql and not spec.events.incremental and (why := why_not_per_row(raw.inputs, one_select(db, spec.sql))):
+        return (
+            f"events.sql {why}. If it gives the same rows for each file, or each day of a database, on its own as for "
+            "all together, set events.incremental = true."
+        )
+    return None

@@ -1,0 +1,1 @@
+"""The tables to which scores are published beside the Parquet table."""

@@ -1,0 +1,67 @@
+"""A table or view of a database, as one transaction saw it."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from fmpipe.job import Events
+from fmpipe.job.inputs import Input, name_parts
+from fmpipe.job.values import fold
+from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.warehouse.connections.user_database import Column, UserDatabase
+from fmpipe.warehouse.sources.tables.day_copies import DayCopies, Selection
+from fmpipe.warehouse.sources.tables.table import ArrowTable, Part, write_batches
+
+
+class DatabaseTable(ArrowTable):
+    """Its rows are fetched as soon as its columns are chosen, so that the transaction is short.
+
+    With `copies`, each day of the watermark is a part, and only some days are fetched.
+    """
+
+    def __init__(
+        self, named: Input, database: UserDatabase, folder: Path, events: Events | None, copies: DayCopies | None
+    ) -> None:
+        name = name_parts(named.table or "")
+        self._database, self._sql_name, self._day_copies = database, database.sql_name(name), copies
+        self._columns = database.columns(name)
+        super().__init__(named.place, pa.schema(column.field for column in self._columns), folder)
+        self._watermark = _watermark(self._columns, events) if events else None
+        if not self._watermark:
+            self.why_read_whole = (
+                "no column of its table that has a type for times says when a row came. Name one in events.watermark."
+            )
+        self._files: dict[str, tuple[Path, Part]] = {}
+
+    def choose_columns(self, needed: list[int]) -> None:
+        super().choose_columns(needed)
+        cells = ", ".join(self._columns[n].sql for n in needed)
+        if self._day_copies:
+            selection = Selection(self.place, self._sql_name, cells, self.needed_schema, self._watermark)
+            self._files = self._day_copies.update(self._database, selection, self.folder)
+            return
+        batches = self._database.batches(f"SELECT {cells} FROM {self._sql_name}", self.needed_schema)
+        file = write_batches(batches, self.needed_schema, self.folder)
+        self._files = {"": (file, Part(str(file), file.stat().st_size))}
+
+    def parts(self) -> dict[str, Part]:
+        return {name: part for name, (_, part) in self._files.items()}
+
+    def _copy(self, name: str) -> Path:
+        return self._files[name][0]
+
+
+def _watermark(columns: list[Column], events: Events) -> str | None:
+    """Return the name of the column of times by which new rows are found, if there is one."""
+    new_names = {fold(old): fold(new) for old, new in events.rename.items()}
+    times = {
+        new_names.get(fold(field.name), fold(field.name)): field.name
+        for field, _ in columns
+        if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)
+    }
+    if events.watermark and fold(events.watermark) not in times:
+        advice = suggest(events.watermark, times) if times else "It has none, so remove the key."
+        raise UserError(f"events.watermark: {events.place} has no column of times '{events.watermark}'. {advice}")
+    keeps_order = not (events.entity or events.id)  # its rows are named by their position
+    named = (times.get(fold(name or "")) for name in (events.watermark, events.known_at, events.time))
+    return None if keeps_order or events.incremental is False else next(filter(None, named), None)

@@ -1,0 +1,289 @@
+"""A morning that starts from yesterday's cache gives what a run from nothing gives."""
+
+import itertools
+import random
+from contextlib import suppress
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.pipeline.incremental import incremental_snapshot
+from fmpipe.runtime.errors import Fault, UserError
+from fmpipe.storage import durable
+from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.incremental import row_cache
+from fmpipe.warehouse.events.incremental.eligibility import why_read_whole
+from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
+from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.warehouse.sources.tables import day_copies
+from tests.databases import arrow, iceberg_table, in_delta, in_duckdb, in_postgresql
+from tests.logs import DAY, FORECAST, ITEMS, job_over, pending, shop
+from tests.stages import assert_same, prepare, scorer_for
+
+ONE_DAY = timedelta(1)
+KINDS = {"day": {}, "event": {"target.as_of": "event"}, "forecast": FORECAST}
+LOG = shop(messy=False)
+
+
+@pytest.fixture(scope="module")
+def bundles(tmp_path_factory):
+    """Trained on a short log, so that a summary's longest span ends within the logs below."""
+    made, changes = {}, {"split": {"valid_from": "2024-03-22", "test_from": "2024-04-10"}}
+
+    def bundle(kind):
+        if kind not in made:
+            made[kind] = prepare(job_over(tmp_path_factory.mktemp(kind), shop(), KINDS[kind] | changes)).train()
+        return made[kind]
+
+    return bundle
+
+
+class Morning:
+    """One day as a model reads it, with all that `daily` uses."""
+
+    def __init__(self, bundle, job, day, as_of=None):
+        scorer = scorer_for(bundle, job, day, as_of)
+        self.scores, log = scorer.table(day).to_pandas(), scorer.log
+        self.facts = [log.first_day, log.last_day, log.newest, log.rows_by_day, log.cell_formats, len(log.bad_rows)]
+        self.facts += [day_fingerprints(scorer.warehouse, scorer.kind, [day])]
+        self.facts += [{day: (each.events, each.new_entities) for day, each in log.activity.items()}]
+        self.events = log.events
+
+
+def incremental(bundle, job, folder, day=DAY, as_of=None, full_read=False):
+    with incremental_snapshot(job, Workspace(folder / "workspace"), full_read) as snapshot:
+        found = Morning(bundle, job, day, as_of)
+        (found.cache,) = snapshot.checked.values()
+    return found
+
+
+def assert_as_from_nothing(bundle, job, folder, day=DAY, **options):
+    ours, whole = incremental(bundle, job, folder, day, **options), Morning(bundle, job, day, options.get("as_of"))
+    assert_same(ours.scores, whole.scores)
+    assert ours.facts == whole.facts
+    return ours
+
+
+def by_arrival(log):
+    return {day.date(): rows for day, rows in log.groupby(log["known"].fillna(log["at"]).dt.floor("D"))}
+
+
+class Stores:
+    """Each writes the batches that have changed, and returns the job's keys."""
+
+    def __init__(self, folder, postgres):
+        self.folder, self.server, self.written = folder, postgres, {}
+
+    def write(self, source, batches):
+        changed = [day for day in {**self.written, **batches} if self.written.get(day) is not batches.get(day)]
+        keys, self.written = getattr(self, source)(batches, changed), dict(batches)
+        return keys
+
+    def files(self, batches, changed):
+        (folder := self.folder / "log").mkdir(exist_ok=True)
+        for day in changed:
+            batches[day].to_parquet(folder / f"{day}.parquet") if day in batches else (
+                folder / f"{day}.parquet"
+            ).unlink()
+        return {"events.path": folder}
+
+    def duckdb(self, batches, changed):
+        return in_duckdb(self.folder, self._stamped(batches, batches)) | {"events.watermark": "written"}
+
+    def postgresql(self, batches, changed):
+        return in_postgresql(self.server, self._stamped(batches, batches)) | {"events.watermark": "written"}
+
+    def delta(self, batches, changed):
+        only = {"predicate": f"batch IN ({', '.join(repr(str(day)) for day in changed)})"} if self.written else {}
+        rows = self._stamped(batches, batches).drop(columns="written")
+        return in_delta(self.folder, rows[rows["batch"].isin(map(str, changed))], partition_by=["batch"], **only)
+
+    def iceberg(self, batches, changed):
+        rows = self._stamped(batches, batches).drop(columns="written")
+        table, _ = iceberg_table(self.folder, rows)
+        if gone := [str(day) for day in changed if day in self.written]:
+            table.delete(f"batch IN ({', '.join(map(repr, gone))})")
+        table.append(arrow(rows[rows["batch"].isin(map(str, changed))]))
+        return {"events.path": table.metadata_location}
+
+    def _stamped(self, batches, days):
+        """With the day on which each batch was last written, as a warehouse's `updated_at` has it."""
+        for day in days:
+            batches[day].attrs.setdefault("written", max(batches) if self.written else day)
+        return pd.concat(batches[day].assign(batch=str(day), written=batches[day].attrs["written"]) for day in days)
+
+
+def change_something(batches, day, draw):
+    """Rewrite or remove an old batch, or add late rows or corrections to the newest."""
+    old, newest = draw.choice(sorted(batches)[:-1]), max(batches)
+    rows, now = (
+        batches[old].dropna(subset="known").drop_duplicates("id").head(6),
+        pd.Timestamp(day) - pd.Timedelta(seconds=draw.randrange(1, 3000)),
+    )
+    added = {
+        "late rows": rows.assign(id=rows["id"] + draw.randrange(1, 10**6) * 10**4),
+        "correction": rows.assign(known=now, clicked=~rows["clicked"], user=rows["user"] + draw.choice([0, 1])),
+        "moved to today": pending(rows[:1]).assign(at=pd.Timestamp(day), id=rows["id"][:1] + 10**11 * day.day),
+        "copies": rows,
+    }
+    match change := draw.choice([*added, "rewrite", "removal"]):
+        case "removal":
+            del batches[old]
+        case "rewrite":
+            batches[old] = (
+                batches[old]
+                .assign(price=batches[old]["price"] * 2, user=batches[old]["user"] + 1)
+                .drop_duplicates("id")
+            )
+            batches[old] = batches[old].assign(id=batches[old]["id"] + draw.randrange(1, 10**6) * 10**4)
+            batches[old].attrs = {}
+        case _:
+            first = added[change]
+            earlier = [rows[:1].assign(id=first["id"])] * (change == "moved to today")
+            batches[newest] = pd.concat([batches[newest], first, *earlier])
+            batches[newest].attrs = {}
+
+
+class Killed(BaseException):
+    pass
+
+
+def killed_at(step, monkeypatch):
+    """Stop the run at its n-th write to the cache, and leave the transaction open. The drills kill real processes."""
+    count = itertools.count()
+
+    def wrap(function):
+        def wrapped(*arguments, **options):
+            if next(count) == step:
+                raise Killed
+            return function(*arguments, **options)
+
+        return wrapped
+
+    monkeypatch.setattr(row_cache, "run", wrap(row_cache.run))
+    monkeypatch.setattr(durable, "put_in_place", wrap(durable.put_in_place))
+
+
+def live_through(days, seed, source, kind, bundle, folder, postgres):
+    draw, log = random.Random(seed), shop(seed, users=25, rows=3_000)
+    arriving, stores = by_arrival(log), Stores(folder, postgres)
+    batches = {day: rows for day, rows in arriving.items() if day < DAY - timedelta(days)}
+    for day in (DAY - timedelta(n) for n in range(days, 0, -1)):
+        batches[day] = arriving[day]
+        for _ in range(draw.randrange(1, 4)):
+            change_something(batches, day, draw)
+        job = job_over(folder, None, KINDS[kind] | stores.write(source, batches) | {"schedule.late_days": 1})
+        if draw.random() < 0.5:
+            with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+                killed_at(draw.randrange(4), patch)
+                incremental(bundle, job, folder, day)
+        found = assert_as_from_nothing(bundle, job, folder, day, as_of=day if draw.random() < 0.25 else None)
+        assert found.cache
+    assert found.events < 0.7 * log["id"].nunique()
+
+
+@pytest.mark.parametrize(
+    ("seed", "source", "kind"),
+    [
+        (0, "files", "day"),
+        (1, "postgresql", "forecast"),
+        (2, "delta", "event"),
+        (3, "iceberg", "day"),
+        (4, "duckdb", "event"),
+    ],
+)
+def test_after_random_changes_and_kills_each_day_is_as_from_nothing(tmp_path, bundles, postgres, seed, source, kind):
+    live_through(3, seed, source, kind, bundles(kind), tmp_path, postgres)
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("source", ["files", "duckdb", "postgresql", "delta", "iceberg"])
+def test_two_weeks_of_random_changes_and_kills(tmp_path, bundles, postgres, source, kind):
+    live_through(14, len(source + kind) + 10, source, kind, bundles(kind), tmp_path, postgres)
+
+
+def test_only_new_files_are_read_and_a_damaged_cache_is_rebuilt(tmp_path, bundles):
+    bundle, stores, batches = bundles("day"), Stores(tmp_path, None), by_arrival(LOG)
+    job = job_over(tmp_path, None, stores.write("files", {day: batches[day] for day in batches if day < max(batches)}))
+    incremental(bundle, job, tmp_path)
+    stores.write("files", batches)
+    found = incremental(bundle, job, tmp_path)
+    assert (found.cache.parts_read, found.cache.parts) == (1, len(batches))
+    content = found.cache.file.read_bytes()
+    found.cache.file.write_bytes(content[:20_000] + bytes(len(content) - 20_000))
+    with suppress(Fault):
+        incremental(bundle, job, tmp_path)
+    assert_same(incremental(bundle, job, tmp_path).scores, found.scores)
+
+
+def test_an_old_row_updated_in_place_is_seen_by_a_full_read_on_demand_and_on_schedule(tmp_path, bundles, monkeypatch):
+    bundle, old = bundles("day"), LOG["known"].between("2024-03-25", "2024-04-05")
+    job = job_over(tmp_path, None, in_duckdb(tmp_path, LOG))
+    before = incremental(bundle, job, tmp_path).scores
+    in_duckdb(tmp_path, LOG.assign(clicked=LOG["clicked"] ^ old))
+    assert_same(incremental(bundle, job, tmp_path).scores, before)  # the limit that the manual names
+    assert not np.allclose(
+        assert_as_from_nothing(bundle, job, tmp_path, full_read=True).scores["score"], before["score"]
+    )
+    in_duckdb(tmp_path, LOG)
+    monkeypatch.setattr(day_copies, "_today", lambda: date.today() + timedelta(8))
+    assert_same(incremental(bundle, job, tmp_path).scores, before)
+
+
+def test_a_file_of_other_types_and_a_changed_side_table_rebuild_the_cache(tmp_path):
+    (tmp_path / "a.sql").write_text("FROM source LEFT JOIN items USING (item)")
+    keys = {"events.sql": tmp_path / "a.sql", "events.tables": {"items": tmp_path / "items.parquet"}}
+    (folder := tmp_path / "log").mkdir()
+    log = LOG.drop(columns=["price", "tags"])
+    log[:-50].to_parquet(folder / "1.parquet")
+    ITEMS.to_parquet(tmp_path / "items.parquet")
+    job = job_over(tmp_path, None, keys | {"events.path": folder, "features.summaries": False})
+    bundle = prepare(job).train()
+    incremental(bundle, job, tmp_path)
+    log[-50:].astype({"user": str}).to_parquet(folder / "2.parquet")
+    assert assert_as_from_nothing(bundle, job, tmp_path).scores["user"].map(type).eq(str).all()
+    ITEMS.assign(price=ITEMS["price"][::-1].to_numpy()).to_parquet(tmp_path / "items.parquet")
+    assert assert_as_from_nothing(bundle, job, tmp_path).cache
+
+
+def test_files_that_pass_alone_and_not_together_are_refused(tmp_path, bundles):
+    (folder := tmp_path / "log").mkdir()
+    job, bundle = job_over(tmp_path, None, {"events.path": folder, "events.max_bad_rows": 1}), bundles("day")
+    log = LOG.astype({"price": str})
+    log[:1_000].assign(price=["cheap", *log["price"][1:1_000]]).to_parquet(folder / "1.parquet")
+    incremental(bundle, job, tmp_path)
+    log[1_000:].assign(price=["dear", *log["price"][1_001:]]).to_parquet(folder / "2.parquet")
+    with pytest.raises(UserError, match="is not a number in 2 of its rows"):
+        incremental(bundle, job, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("sql", "why"),
+    [
+        ("SELECT * REPLACE (price * 2 AS price) FROM source WHERE id > 3 ORDER BY id", None),
+        ("WITH top AS (SELECT max(price) AS most FROM items) FROM source, top", None),
+        ("FROM source WHERE item IN (SELECT item FROM items)", None),
+        ("FROM source QUALIFY row_number() OVER (PARTITION BY id) = 1", "looks across rows"),
+        ("SELECT DISTINCT * FROM source", "looks across rows"),
+        ("FROM source LIMIT 1000", "looks across rows"),
+        ("FROM source USING SAMPLE 10%", "looks across rows"),
+        ("WITH s AS (FROM source) FROM s WHERE price < (SELECT avg(price) FROM s)", "looks across rows"),
+        ("SELECT source.* FROM items LEFT JOIN source USING (item)", "looks across rows"),
+        ('FROM source WHERE "at" > current_date - 900', "uses current_date"),
+    ],
+)
+def test_sql_that_looks_across_rows_is_read_whole_unless_the_job_vouches_for_it(tmp_path, sql, why):
+    def reason(**keys):
+        job = job_over(tmp_path, LOG[:9], {f"events.{key}": value for key, value in keys.items()})
+        return why_read_whole(Warehouse.of(job, tmp_path / "w"), kind_of(DataSpec.of(job)))
+
+    (tmp_path / "a.sql").write_text(sql)
+    ITEMS.to_parquet(tmp_path / "items.parquet")
+    keys = {"sql": tmp_path / "a.sql", "tables": {"items": tmp_path / "items.parquet"}}
+    assert (why in reason(**keys)) if why else (reason(**keys) is None)
+    assert reason(**keys, incremental=True) is None
