@@ -45,7 +45,8 @@ class Server:
 
     def sql(self, text):
         """Through another driver than fmpipe's."""
-        with closing(self.connect()) as connection, connection, connection.cursor() as cursor:
+        with closing(self.connect()) as connection, connection.cursor() as cursor:
+            connection.autocommit = True
             cursor.execute(text)
             return cursor.fetchall() if cursor.description else None
 

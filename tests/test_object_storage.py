@@ -14,6 +14,8 @@ from functools import partial
 
 import pandas as pd
 import pytest
+from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog import load_catalog
 
 import fmpipe
 from fmpipe.pipeline.check import preflight
@@ -21,6 +23,7 @@ from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.status import status
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.scoring.arrival import NotArrived
+from fmpipe.scoring.published_table import publish_scores
 from fmpipe.scoring.score_table import day_file, scored_days
 from fmpipe.starter.command import init
 from fmpipe.storage.files import local_file, open_binary, replacing
@@ -28,6 +31,7 @@ from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.finding import find_files
 from tests import exports
 from tests.buckets import KEY, SEAWEED, SECRET, breaking_line, environment, pointed_at, s3_server, store
+from tests.databases import arrow
 from tests.logs import DAY, ITEMS, job_over, pending
 from tests.processes import Site, one_server, set_environment
 from tests.stages import assert_same
@@ -238,3 +242,18 @@ def test_scores_go_neither_among_the_events_nor_to_a_workspace_in_s3(site, serve
         fmpipe.score(fmpipe.load_job(site.job, {"output.path": server[1] / "log"}), workspace=site.workspace.root)
     with pytest.raises(UserError, match=r"set output\.path"):
         fmpipe.score(site.job, workspace=server[1])
+
+
+def test_delta_and_iceberg_are_read_from_s3_and_delta_is_written_there(tmp_path, folder):
+    clean, options = exports.read(tmp_path, {"log.parquet": exports.TYPED}), {"allow_http": "true"}
+    write_deltalake(folder / "delta", arrow(exports.TYPED), storage_options=options)
+    properties = {"uri": "sqlite://", "warehouse": folder / "lake", "s3.endpoint": os.environ["AWS_ENDPOINT_URL"]}
+    (catalog := load_catalog("lake", type="sql", **properties)).create_namespace("raw")
+    (table := catalog.create_table("raw.orders", arrow(exports.TYPED).schema)).append(arrow(exports.TYPED))
+    for path in (folder / "delta", table.metadata_location):
+        exports.assert_alike(exports.read(tmp_path, {}, {"events.path": path}), clean)
+    space = Workspace(tmp_path / "workspace")
+    day_file(space.scores("shop"), DAY).parent.mkdir(parents=True)
+    ITEMS.to_parquet(day_file(space.scores("shop"), DAY))
+    assert publish_scores(job_over(tmp_path, None, {"output.publish": folder / "out"}), space) == [DAY]
+    assert DeltaTable(folder / "out", storage_options=options).count() == len(ITEMS)

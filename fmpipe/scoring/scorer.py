@@ -17,6 +17,7 @@ from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import predict_in_shards
 from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.incremental.cached_rows import with_morning_memory
 from fmpipe.warehouse.events.loading import EventLog, load_events
 from fmpipe.warehouse.events.needed_rows import NeededRows
 from fmpipe.warehouse.features.encoder import write_arrays
@@ -79,6 +80,7 @@ def load_scorer(
 ) -> Scorer:
     """Load the events that are needed to score the days from `first` on, or by default the newest day."""
     kind = kind_of(spec.for_scoring())
+    warehouse = warehouse if source else with_morning_memory(warehouse, kind)
     needed = NeededRows.of(bundle.manifest.encoding, first, compared_from)
     whole = source and not first  # a frame may be scored whole
     log = runner.step("load-events", load_events, warehouse, kind, as_of, None if whole else needed, source)

@@ -30,6 +30,8 @@ class Warehouse:
     timezone: str
     memory_limit: str | None = None
     workers: WorkerPool | None = None
+    bytes_per_thread: int | None = None
+    """A second limit on memory, for work that would fill any limit with blocks that it reads only once."""
 
     @classmethod
     def of(cls, job: Job, folder: Path, spec: DataSpec | None = None) -> Self:
@@ -61,6 +63,11 @@ class Warehouse:
         settings = offline_settings(self.memory_limit, self.folder / "spill")
         with _removed_if_damaged(attached), duckdb.connect(self.file, config=settings) as db:
             db.execute("SET enable_progress_bar = false")
+            if self.bytes_per_thread:
+                lower = "least(parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads') * ?)"
+                db.execute(
+                    "SET memory_limit = ?", only_row(db.execute(f"SELECT {lower} || 'B'", [self.bytes_per_thread]))
+                )
             if attached:
                 db.execute(f"ATTACH {literal(str(attached))} AS cache (READ_ONLY {not cache})")
             if not cache:  # the file lasts for one run, so it need not survive a power cut, nor repay slow compression

@@ -1,13 +1,9 @@
--- One row per day from $since on that has events in `measured`: their count, how many are copies of another row, their
--- entities, how many of those were never seen before, and for each number the mean, deviation and count of its log size.
-WITH first_seen AS (
-    SELECT entity, min(time) AS first FROM checked_events
-    WHERE entity IN (SELECT entity FROM checked_events WHERE time >= midnight($since::DATE))
-    GROUP BY entity
-),
-
-recent AS (
-    SELECT * FROM measured JOIN first_seen USING (entity) WHERE time >= midnight($since::DATE) AND counted
+-- One row per day from $since and before $until that has events in `measured`: their count, how many are copies of another
+-- row, their entities, how many of those were never seen before, and for each number the mean, deviation and count of
+-- its log size.
+WITH recent AS (
+    SELECT * FROM measured JOIN first_seen USING (entity)
+    WHERE time >= midnight($since::DATE) AND time < midnight($until::DATE) AND counted
 ),
 
 sizes AS (

@@ -16,11 +16,11 @@ revised AS (
 
 -- The spare time covers clock changes, months of uneven length, and the week that a day's fingerprint holds.
 queried AS (
-    SELECT coalesce(midnight($first::DATE - 4) - $within::INTERVAL, midnight($first::DATE) - INTERVAL 3 HOURS) AS since
+    SELECT coalesce(midnight($first::DATE - 4) - $within::INTERVAL, midnight($first::DATE)) AS since
 )
 
 SELECT
     epoch_us(oldest),
     epoch_us(if($labels_only, TIMESTAMPTZ '9999-01-01', since)),
-    epoch_us(if($labels_only, least(since, midnight(day)), least(midnight(day - 7) - INTERVAL 3 HOURS, seen)))
+    epoch_us(if($labels_only, least(since, midnight(day)) - INTERVAL 3 HOURS, least(midnight(day - 7) - INTERVAL 3 HOURS, seen)))
 FROM span, revised, queried;

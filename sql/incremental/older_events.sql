@@ -1,4 +1,5 @@
 -- One row per event that was known before every cutoff and never corrected, so that it needs no ordering by revision.
+-- `own_older_events` has those of the entities that may be scored.
 CREATE VIEW corrected_ids AS
 SELECT id FROM cache.repeated WHERE corrected;
 
@@ -7,8 +8,6 @@ SELECT * EXCLUDE (segment)
 FROM cache.checked ANTI JOIN corrected_ids USING (id)
 WHERE known < recent_from() AND time >= oldest_time();
 
-CREATE TABLE queried_entities AS
-SELECT DISTINCT entity FROM checked_events WHERE time >= queried_from();
-
 CREATE VIEW own_older_events AS
-FROM older_events SEMI JOIN queried_entities USING (entity);
+FROM rows_of_queried ANTI JOIN corrected_ids USING (id)
+WHERE known < recent_from();

@@ -7,19 +7,21 @@ import secrets
 import shutil
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from fmpipe.scoring.score_table import scored_days
+from tests.databases import postgresql
 from tests.drills.servers import TODAY, Prefect, free_port, running, until, write_files
 
 DOCKER = Path(__file__).parents[2] / "docker"
-NEEDED = ("docker-compose", "initdb", "postgres", "psql")
 
-pytestmark = [pytest.mark.drill, pytest.mark.skipif(not all(map(shutil.which, NEEDED)), reason=f"needs {NEEDED}")]
+pytestmark = [
+    pytest.mark.drill,
+    pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose 2"),
+]
 
 
 def config(**variables):
@@ -38,47 +40,6 @@ def test_compose_needs_a_password_publishes_on_loopback_and_checks_every_service
     assert services["gpu-worker"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
 
 
-@contextmanager
-def postgres(port, password, log):
-    """PostgreSQL refuses to run as root."""
-    user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "password").write_text(password)
-        if user:
-            shutil.chown(folder, user)
-        initdb = [
-            "initdb",
-            "-D",
-            "data",
-            "-U",
-            "fmpipe",
-            "-E",
-            "UTF8",
-            "--pwfile",
-            "password",
-            "--auth",
-            "scram-sha-256",
-        ]
-        subprocess.run(initdb, cwd=folder, user=user, check=True)
-        with running(
-            ["postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""], log, cwd=folder, user=user
-        ):
-            psql = [
-                "psql",
-                "-h",
-                "127.0.0.1",
-                "-p",
-                str(port),
-                "-U",
-                "fmpipe",
-                "-f",
-                DOCKER / "databases.sql",
-                "postgres",
-            ]
-            until(lambda: not subprocess.run(psql, env=os.environ | {"PGPASSWORD": password}, check=False).returncode)
-            yield
-
-
 def test_the_services_train_and_score_on_postgresql(tmp_path):
     password, job = secrets.token_hex(8) + "@/", write_files(tmp_path)
     job.write_text(job.read_text().replace('retrain = ""', 'retrain = "", train_pool = "gpu"'))
@@ -87,7 +48,9 @@ def test_the_services_train_and_score_on_postgresql(tmp_path):
     ]
     ports = {usual: str(free_port()) for usual in ("4200", "5000", "5432")}
     with ExitStack() as stack:
-        stack.enter_context(postgres(ports["5432"], password, tmp_path / "postgres.log"))
+        database = stack.enter_context(postgresql(password, int(ports["5432"])))
+        for statement in filter(str.strip, (DOCKER / "databases.sql").read_text().split(";")):
+            database.sql(statement)
         for name in ("prefect", "mlflow", "runner", "gpu-worker"):
             text, own = json.dumps(services[name]).replace(password, "PASSWORD!"), ports | {"8080": str(free_port())}
             text = re.sub(r"0\.0\.0\.0|\b(prefect|mlflow|postgres)(?=:\d)", "127.0.0.1", text)

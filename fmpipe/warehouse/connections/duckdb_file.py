@@ -22,7 +22,7 @@ class DuckDBFile(WritableDatabase):
         self._file, settings = file, offline_settings(memory_limit, spill)
         with self.explaining_errors():
             if writable and not file.exists():  # a file that a kill left without its header would never open
-                with files.replacing(file, file.parent / ".drafts") as draft:
+                with files.replacing(file, file.parent) as draft:
                     duckdb.connect(draft, config=settings).close()
             self._db = duckdb.connect(file, read_only=not writable, config=settings)
             self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'; BEGIN")

@@ -1,7 +1,8 @@
 """What each recent day of the log holds, which the guards compare a scored day with."""
 
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from fmpipe.warehouse.database import Connection, run
@@ -10,6 +11,8 @@ from fmpipe.warehouse.query_kind import QueryKind
 
 DAYS_COMPARED = 121
 """How far back from the first scored day activity is measured."""
+_ROWS_AT_ONCE = 2_000_000
+"""Days are measured in groups, so that their distinct counts fit into memory."""
 
 
 class Size(NamedTuple):
@@ -31,8 +34,8 @@ class Activity:
     """By warehouse column, for the numbers that the model reads."""
 
 
-def measure_activity(db: Connection, kind: QueryKind, since: date) -> dict[date, Activity]:
-    """Measure the days from `since` on, before any rows are left out as not needed.
+def measure_activity(db: Connection, kind: QueryKind, rows: dict[date, int]) -> dict[date, Activity]:
+    """Measure these days, which have these counts of rows, before any rows are left out as not needed.
 
     Where scoring sees only known events, or a column is an outcome, a day has only what was known by its end. Older
     days have since gained late rows, and would otherwise make the newest look thin.
@@ -48,7 +51,14 @@ def measure_activity(db: Connection, kind: QueryKind, since: date) -> dict[date,
             settled OR {kind.is_event} AS counted, hash(entity, time, label{cells}) AS digest,
             [{values}]::DOUBLE[] AS numbers
         FROM checked_events""")
-    found = run(db, "events/daily_activity", since=since).fetchall()
+    # The cache of an incremental run has a quicker way to these rows.
+    db.execute("CREATE TEMP MACRO IF NOT EXISTS sightings(since) AS TABLE SELECT entity, time FROM checked_events")
+    first_seen = "SELECT entity, min(time) AS first FROM sightings(midnight(?::DATE)) GROUP BY entity"
+    db.execute(f"CREATE TEMP TABLE first_seen AS {first_seen}", [min(rows)])
+    found, totals = [], dict(zip(rows, accumulate(rows.values()), strict=True))
+    for _, group in groupby(rows, key=lambda day: totals[day] // _ROWS_AT_ONCE):
+        days = list(group)
+        found += run(db, "events/daily_activity", since=days[0], until=days[-1] + timedelta(1)).fetchall()
     return {
         day: Activity(
             *counts,

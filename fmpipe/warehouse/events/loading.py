@@ -80,7 +80,7 @@ def load_events(
                 warnings=warnings + kind.input_warnings(db),
                 cell_formats=checked.cell_formats,
                 rows_by_day=rows_by_day,
-                activity=_recent_activity(db, kind, cached, needed, list(rows_by_day)),
+                activity=_recent_activity(db, kind, cached, needed, rows_by_day),
                 bad_rows=checked.findings.bad_rows,
                 side_features={
                     each.name: raw.side_columns[fold(each.name)]
@@ -119,12 +119,12 @@ def _create_revisions(
 
 
 def _recent_activity(
-    db: Connection, kind: QueryKind, cached: RowCache | None, needed: NeededRows | None, days: list[date]
+    db: Connection, kind: QueryKind, cached: RowCache | None, needed: NeededRows | None, rows: dict[date, int]
 ) -> dict[date, Activity]:
     """Measure the days that the guards compare the scored ones with."""
-    if not (kind.spec.scoring and days) or (needed and needed.labels_only):
+    if not (kind.spec.scoring and rows) or (needed and needed.labels_only):
         return {}
-    since = ((needed and needed.earliest) or days[-1]) - timedelta(DAYS_COMPARED)
-    if cached:
-        return cached_rows.cached_activity(db, kind, cached, [day for day in days if day >= since])
-    return {day: found for day, found in measure_activity(db, kind, since).items() if day <= days[-1]}
+    since = ((needed and needed.earliest) or max(rows)) - timedelta(DAYS_COMPARED)
+    if not (recent := {day: count for day, count in rows.items() if day >= since}):
+        return {}
+    return cached_rows.cached_activity(db, kind, cached, recent) if cached else measure_activity(db, kind, recent)

@@ -4,20 +4,28 @@ Older events that were never corrected stay in the cache. Each scored entity bri
 summaries add up the rest where they lie.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date
 
 from pydantic import TypeAdapter
 
-from fmpipe.warehouse.database import Connection, only_row, run
+from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.activity import Activity, measure_activity
 from fmpipe.warehouse.events.incremental.notes import Notes
-from fmpipe.warehouse.events.incremental.row_cache import RowCache
+from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
 from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.events.needed_rows import NeededRows
 from fmpipe.warehouse.query_kind import QueryKind
 
 _ACTIVITY = TypeAdapter(Activity)
+_BYTES_PER_THREAD, _BYTES_PER_FEATURE = 400_000_000, 30_000_000
+
+
+def with_morning_memory(warehouse: Warehouse, kind: QueryKind) -> Warehouse:
+    """Return a warehouse whose memory depends on the width of a row and not on the log, if a day needs few rows."""
+    if kind.active_within or not updated_cache(warehouse, kind):
+        return warehouse
+    return replace(warehouse, bytes_per_thread=_BYTES_PER_THREAD + _BYTES_PER_FEATURE * len(kind.features))
 
 
 def create_possible_rows(db: Connection, kind: QueryKind) -> None:
@@ -35,16 +43,24 @@ def create_needed_rows(db: Connection, kind: QueryKind, needed: NeededRows, as_o
         return
     for name, microseconds in bounds.items():  # as constants, they let a scan skip what lies outside them
         db.execute(f"CREATE MACRO {name}() AS make_timestamptz({microseconds})")
+    run(db, "incremental/queried_entities")
+    # A day's entities are few, so their rows are copied once. The active ones of a forecast have most of the log.
+    rows = "SELECT * EXCLUDE (segment) FROM cache.checked SEMI JOIN queried_entities USING (entity)"
+    db.execute(
+        f"CREATE {'VIEW' if kind.active_within else 'TABLE'} rows_of_queried AS {rows} WHERE time >= oldest_time()"
+    )
     run(db, "incremental/older_events")
-    run(db, "incremental/needed_rows", window=kind.spec.window)
+    run(db, "incremental/sightings")
+    run(db, "incremental/windows", window=kind.spec.window)
+    run(db, "incremental/needed_rows")
 
 
-def cached_activity(db: Connection, kind: QueryKind, rows: RowCache, days: list[date]) -> dict[date, Activity]:
+def cached_activity(db: Connection, kind: QueryKind, rows: RowCache, days: dict[date, int]) -> dict[date, Activity]:
     """Return the activity of `days`, measuring only from the first whose events have changed."""
     notes, wanted = Notes(rows, "activity"), dict.fromkeys(days, str(kind.is_event))
     found = notes.valid(wanted)
     if stale := sorted(wanted.keys() - found.keys()):
-        measured = measure_activity(db, kind, stale[0])
+        measured = measure_activity(db, kind, {day: days[day] for day in days if day >= stale[0]})
         found |= {day: asdict(measured.get(day, Activity())) for day in stale}
         notes.add({day: wanted[day] for day in stale}, found)
     return {day: _ACTIVITY.validate_python(found[day]) for day in days if found[day]["events"]}
