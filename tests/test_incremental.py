@@ -9,16 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.job.data_spec import DataSpec
+from fmpipe.pipeline.check import preflight
 from fmpipe.pipeline.incremental import incremental_snapshot
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.storage import durable
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.incremental import row_cache
-from fmpipe.warehouse.events.incremental.eligibility import why_read_whole
 from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
-from fmpipe.warehouse.queries.kinds import kind_of
 from fmpipe.warehouse.sources.tables import day_copies
 from tests.databases import arrow, iceberg_table, in_delta, in_duckdb, in_postgresql
 from tests.logs import DAY, FORECAST, ITEMS, job_over, pending, shop
@@ -279,8 +276,7 @@ def test_files_that_pass_alone_and_not_together_are_refused(tmp_path, bundles):
 )
 def test_sql_that_looks_across_rows_is_read_whole_unless_the_job_vouches_for_it(tmp_path, sql, why):
     def reason(**keys):
-        job = job_over(tmp_path, LOG[:9], {f"events.{key}": value for key, value in keys.items()})
-        return why_read_whole(Warehouse.of(job, tmp_path / "w"), kind_of(DataSpec.of(job)))
+        return preflight(job_over(tmp_path, LOG[:9], {f"events.{key}": value for key, value in keys.items()}))
 
     (tmp_path / "a.sql").write_text(sql)
     ITEMS.to_parquet(tmp_path / "items.parquet")

@@ -12,23 +12,23 @@ from fmpipe.scoring.score_table import check_table
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.incremental.eligibility import why_read_whole
 from fmpipe.warehouse.events.loading import check_columns
 from fmpipe.warehouse.features.summary_plan import plan_summaries
 from fmpipe.warehouse.queries.kinds import kind_of
 
 
-def preflight(job: Job) -> None:
-    """Refuse a job whose files or columns are missing. This reads only headers, so it is quick."""
+def preflight(job: Job) -> str | None:
+    """Refuse a job whose files or columns are missing, from headers alone. Return why it is read whole, if it is."""
     with scratch_in() as folder:
         warehouse, kind = Warehouse.of(job, folder), kind_of(DataSpec.of(job))
-        check_columns(warehouse, kind)
+        read_whole = check_columns(warehouse, kind)
         kind.check_inputs(warehouse)
+    return read_whole
 
 
 def check(job: Job, workspace: Workspace) -> CheckResult:
     """Prepare the data as training would, and report its fields, splits and warnings."""
-    preflight(job)
+    read_whole = preflight(job)
     check_table(job, workspace)
     check_published_table(job)
     with workspace.scratch() as scratch, progress.listening(None):
@@ -37,7 +37,6 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
         dataset = prepare(warehouse, kind.with_spec(features=job.features.model_copy(update={"summaries": False})).spec)
         with warehouse.connect() as db:
             summaries = plan_summaries(db, kind, dataset.encoding.fields)
-        read_whole = why_read_whole(Warehouse.of(job, scratch / "daily"), kind)
     log, split = dataset.log, dataset.spec.split
     return CheckResult(
         name=job.name,

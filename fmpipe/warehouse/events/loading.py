@@ -11,6 +11,7 @@ from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.activity import DAYS_COMPARED, Activity, measure_activity
 from fmpipe.warehouse.events.checking import CheckedRows, check_header, check_source
 from fmpipe.warehouse.events.incremental import cached_rows
+from fmpipe.warehouse.events.incremental.eligibility import why_checked_whole
 from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
 from fmpipe.warehouse.events.log_days import drop_stray_days
 from fmpipe.warehouse.events.needed_rows import NeededRows, create_needed_rows
@@ -47,10 +48,11 @@ class EventLog:
     """The Delta version or Iceberg snapshot that was read, by the job key that names the table."""
 
 
-def check_columns(warehouse: Warehouse, kind: QueryKind) -> None:
-    """Refuse missing files and columns of the events. This reads only headers."""
+def check_columns(warehouse: Warehouse, kind: QueryKind) -> str | None:
+    """Refuse missing files and columns, from headers alone. Return why `daily` would read all events, if it would."""
     with warehouse.connect() as db, JobSource.of(kind.spec).open(db, warehouse, rows=False) as raw:
         check_header(db, kind, raw)
+        return why_checked_whole(db, kind, raw) or raw.why_read_whole
 
 
 def load_events(

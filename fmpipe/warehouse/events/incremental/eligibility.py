@@ -1,19 +1,14 @@
 """Whether a job's rows can be read and checked part by part."""
 
-from fmpipe.warehouse.database import Connection, Warehouse
+from fmpipe.warehouse.database import Connection
 from fmpipe.warehouse.query_kind import QueryKind
-from fmpipe.warehouse.sources.job_source import JobSource, one_select
+from fmpipe.warehouse.sources.job_source import one_select
 from fmpipe.warehouse.sources.source import RawRows
 from fmpipe.warehouse.sources.sql_plan import why_not_per_row
 
 
-def why_read_whole(warehouse: Warehouse, kind: QueryKind) -> str | None:
-    """Return why `daily` reads all events every morning, or None if it reads only what is new. No row is read."""
-    with warehouse.connect() as db, JobSource.of(kind.spec).open(db, warehouse, rows=False) as raw:
-        return why_checked_whole(db, kind, raw) or raw.why_read_whole
-
-
 def why_checked_whole(db: Connection, kind: QueryKind, raw: RawRows) -> str | None:
+    """Return why all rows must be checked together, or None. No row is read."""
     spec = kind.spec
     if spec.events.incremental is False:
         return "events.incremental is false."
