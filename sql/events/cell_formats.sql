@@ -60,13 +60,6 @@ CREATE OR REPLACE MACRO as_zoned_year_first(cell) AS
         try_strptime(replace(cell, '/', '-'), ['%Y-%m-%d %I:%M %p', '%Y-%m-%d %I:%M:%S %p'])::TIMESTAMPTZ,
         try_strptime(spaced_offset(replace(cell, '/', '-')), ['%Y-%m-%d %I:%M %p %z', '%Y-%m-%d %I:%M:%S %p %z']));
 
--- The first branch takes the usual times, which end in a digit or in a digit and Z, without any search.
-CREATE OR REPLACE MACRO as_year_first(cell) AS
-    coalesce(
-        CASE WHEN cell[-1] BETWEEN '0' AND '9' AND NOT names_utc(cell) OR suffix(cell, 'Z') AND cell[-2] <= '9'
-             THEN try_cast(cell AS TIMESTAMPTZ) END,
-        list_transform([with_offset(trim(cell))], lambda zoned: as_zoned_year_first(zoned))[1]);
-
 CREATE OR REPLACE MACRO date_part_number(cell, place) AS
     try_cast(regexp_extract(cell, '^\s*(\d\d?)[-/.](\d\d?)[-/.]\d{4}(,? |$)', place) AS INTEGER);
 
@@ -106,11 +99,20 @@ CREATE OR REPLACE MACRO epoch_sign(cell) AS
               AND regexp_matches(cell::VARCHAR, '^\d\d(\d\d)?(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d\d)?(\.0)?$') THEN '?epoch'
          WHEN epoch_unit(try_cast(cell AS DOUBLE)) IS NOT NULL THEN 'epoch' END;
 
+CREATE OR REPLACE MACRO with_year_first(cell) AS
+    CASE WHEN year_comes_first(cell) THEN cell
+         WHEN date_part_number(cell, 1) IS NOT NULL THEN year_to_front(cell)
+         WHEN named_date(cell) <> '' THEN named_date_to_front(cell) END;
+
+-- The first branch takes the usual times, which end in a digit or in a digit and Z, without any search. The lambdas name
+-- each step's result: a macro repeats its argument wherever it is used, and nested ones take long to plan.
 CREATE OR REPLACE MACRO as_written_time(cell) AS
-    CASE WHEN year_comes_first(cell) THEN as_year_first(cell)
-         WHEN date_part_number(cell, 1) IS NOT NULL THEN as_year_first(year_to_front(cell))
-         WHEN named_date(cell) <> '' THEN as_year_first(named_date_to_front(cell))
-         ELSE as_digits_time(cell) END;
+    coalesce(
+        CASE WHEN year_comes_first(cell)
+                  AND (cell[-1] BETWEEN '0' AND '9' AND NOT names_utc(cell) OR suffix(cell, 'Z') AND cell[-2] <= '9')
+             THEN try_cast(cell AS TIMESTAMPTZ) END,
+        as_digits_time(cell),
+        [trim(with_year_first(cell))].apply(lambda dated: with_offset(dated)).apply(lambda zoned: as_zoned_year_first(zoned))[1]);
 
 CREATE OR REPLACE MACRO time_sign(cell) AS
     CASE WHEN NOT year_comes_first(cell::VARCHAR) THEN coalesce(epoch_sign(cell), date_order(cell::VARCHAR)) END;
