@@ -8,7 +8,7 @@ import pytest
 from fmpipe.pipeline.check import preflight
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.sources.file_source import FileSource
+from fmpipe.warehouse.sources.job_source import JobSource
 from tests.exports import CSV, HEADER, LINES, LOG, TYPED, assert_alike, csv, job_for, read, thirds
 from tests.logs import FORECAST, PLAIN, with_candidates
 
@@ -212,6 +212,7 @@ def test_only_a_csv_file_that_duckdb_would_misread_is_copied(clean, tmp_path, mo
     monkeypatch.setattr("fmpipe.warehouse.sources.text._CHARACTERS_AT_ONCE", 5_000)
     content = {name: gzip.compress(text.encode()) if name.endswith("GZ") else text}
     job = job_for(tmp_path, content)
-    with Warehouse.of(job, tmp_path).connect() as db, FileSource(job.events, None).open(db, tmp_path) as raw:
+    warehouse = Warehouse.of(job, tmp_path)
+    with warehouse.connect() as db, JobSource(job.events, None).open(db, warehouse) as raw:
         assert [part.readable == part.file for part in raw.parts] == [in_place]
     assert_alike(read(tmp_path, content), clean)

@@ -40,7 +40,7 @@ KINDS = {
 def orders(seed=0, per_day=200):
     """A log with quiet weekends, days that differ by about a tenth, and customers who keep arriving."""
     random, days = np.random.default_rng(seed), pd.date_range(FIRST, BAD + 3 * ONE_DAY)
-    counts = random.poisson(per_day * np.where(days.weekday < 5, 1, 0.4) * random.lognormal(0, 0.08, len(days)))
+    counts = random.poisson(per_day * np.where(days.day_of_week < 5, 1, 0.4) * random.lognormal(0, 0.08, len(days)))
     at = days.repeat(counts) + pd.to_timedelta(random.integers(86_400, size=counts.sum()), "s")
     users = ((400 + 3 * (at - days[0]).days) * random.random(len(at)) ** 2).astype(int)
     price = random.lognormal(3, 1, len(at)).round(2)
@@ -185,5 +185,5 @@ def test_no_ordinary_day_is_doubted_at_any_volume(site, seed, per_day):
 
 
 def test_a_weekday_on_which_the_shop_is_always_closed_is_not_waited_for(site):
-    result = site.daily(LOG[(DAYS < BAD) & (LOG["at"].dt.weekday != BAD.weekday())], schedule__late_days=0)
+    result = site.daily(LOG[(DAYS < BAD) & (LOG["at"].dt.day_of_week != BAD.weekday())], schedule__late_days=0)
     assert result.dates == [site.day]

@@ -226,7 +226,7 @@ def test_without_the_extra_it_is_named(folder, monkeypatch):
     ("key", "value", "message"),
     [
         ("events.path", f"s3://{KEY}:{SECRET}@bucket/log", "credentials in the environment"),
-        ("events.path", "gs://bucket/log", "only URLs are those of S3"),
+        ("events.path", "gs://bucket/log", "only URLs of files are those of S3"),
         ("output.path", "s3:/bucket/scores", "written as s3://bucket/path"),
         ("events.sql", "s3://bucket/events.sql", "must be a local file"),
     ],

@@ -130,13 +130,14 @@ def test_a_file_that_is_not_read_is_named(tmp_path, name):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"day=1/0.parquet": A, "_delta_log/00.json": "{}"}, "is a Delta table"),
+        ({"day=1/0.parquet": A, "_delta_log/00.json": "{}"}, "Delta table .* No table version"),
+        ({"t/day=1/0.parquet": A, "t/_delta_log/00.json": "{}"}, "is a Delta table"),
         ({"data/0.parquet": A, "metadata/v1.metadata.json": "{}"}, "is an Iceberg table"),
         ({"item=a/1.parquet": A.drop(columns="item"), "z.parquet": B.drop(columns="item")}, r"z\.parquet has no col"),
         ({"log.csv": zoned("Europe/London", "%Y-%m-%d %H:%M:%S %Z")}, "BST.*abbreviation"),
         ({"log.dat": csv()}, r"cannot tell the format.*events\.format"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_cannot_be_read_safely_is_refused(tmp_path, files, message):
     with pytest.raises(UserError, match=message):

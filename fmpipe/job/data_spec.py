@@ -10,8 +10,8 @@ from fmpipe.job.reading import read_text
 from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
-DIALECT_KEYS = ("format", "quote", "escape", "null", "rename", "max_bad_rows")
-TODAYS_KEYS = ("path", "table", "watermark", "encoding", "delimiter", "decimal", "skip_rows", *DIALECT_KEYS, "outages")
+_DIALECT_KEYS = ("format", "encoding", "delimiter", "decimal", "skip_rows", "quote", "escape", "null")
+TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", "max_bad_rows", "outages")
 """The keys of `[events]` that describe today's files, so that a stored model takes them from the job file."""
 
 

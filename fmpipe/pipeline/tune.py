@@ -11,7 +11,6 @@ from functools import partial
 import tomlkit
 
 from fmpipe.job import Job
-from fmpipe.job.data_spec import DIALECT_KEYS
 from fmpipe.models.catalog import notices, settings_for
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
@@ -25,6 +24,10 @@ from fmpipe.training.loop import ValidationPoint
 from fmpipe.training.tuning import Search
 
 DEFAULT_TRIALS = 20
+
+_EVENT_KEYS = {"entity", "time", "id", "known_at", "timezone", "time_format"}
+_EVENT_KEYS |= {"encoding", "delimiter", "decimal", "skip_rows"}
+"""The keys of `[events]` in a study's name. They are listed, so that a new key renames no stored study."""
 
 
 def tune(
@@ -76,7 +79,9 @@ def _fit_trial(
 
 def _study_name(job: Job, dataset: Dataset) -> str:
     """Hash the data, the features and the starting settings: trials can be compared only if all three are the same."""
-    left_out = {"path", "sql", "tables", *DIALECT_KEYS, *([] if dataset.spec.events.outages else ["outages"])}
-    spec = dataset.spec.model_dump(exclude={"events": left_out, "output": True, "first_revision": True})
+    events = _EVENT_KEYS | ({"outages"} if dataset.spec.events.outages else set())
+    sections = {"sql", "features", "target", "split", "window", "candidates", "cell_formats", "scoring"}
+    included = dict.fromkeys(sections, True) | {"events": events}
+    spec = dataset.spec.model_dump(include=included, exclude={"candidates": {"table"}})
     same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train]
     return f"{job.model.name}-{hashlib.sha256(str(same).encode()).hexdigest()[:16]}"
