@@ -14,12 +14,11 @@ import fmpipe
 from fmpipe.job import Output
 from fmpipe.job.days import every_day
 from fmpipe.pipeline.check import check
-from fmpipe.pipeline.daily import score_missing_days
+from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train
 from fmpipe.runtime.errors import UserError
-from fmpipe.runtime.runner import PLAIN_RUNNER
 from fmpipe.scoring.arrival import NotArrived
 from fmpipe.storage.workspace import Workspace
 
@@ -37,7 +36,7 @@ def main(path: str) -> None:
         promote(job, workspace, forced_because="the first")
         for day in days:
             try:
-                score_missing_days(job, workspace, day, day, PLAIN_RUNNER)
+                daily(job, workspace, day, as_of=day)
             except (NotArrived, UserError) as error:
                 held += 1
                 print(day, error, flush=True)
