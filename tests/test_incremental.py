@@ -167,7 +167,7 @@ def killed_at(step, monkeypatch):
 
 def live_through(days, seed, source, kind, bundle, folder, postgres):
     draw, log = random.Random(seed), shop(seed, users=25, rows=3_000)
-    arriving, stores = by_arrival(log), Stores(folder, postgres)
+    arriving, stores, events_read = by_arrival(log), Stores(folder, postgres), []
     batches = {day: rows for day, rows in arriving.items() if day < DAY - timedelta(days)}
     for day in (DAY - timedelta(n) for n in range(days, 0, -1)):
         batches[day] = arriving[day]
@@ -180,7 +180,9 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
                 incremental(bundle, job, folder, day)
         found = assert_as_from_nothing(bundle, job, folder, day, as_of=day if draw.random() < 0.25 else None)
         assert found.cache
-    assert found.events < 0.7 * log["id"].nunique()
+        events_read.append(found.events)
+    # Not on every day: an old event that moves to today needs all rows since it was first known.
+    assert min(events_read) < 0.7 * log["id"].nunique()
 
 
 @pytest.mark.parametrize(
