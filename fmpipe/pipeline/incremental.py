@@ -69,5 +69,5 @@ def notes_on_days(
         known = len(snapshot.checked)
         rows = runner.step("read-new-events", updated_cache, Warehouse.of(job, scratch, kind.spec), kind)
     if rows and len(snapshot.checked) > known:
-        runner.log(f"Read {rows.parts_read:,} of the {rows.parts:,} parts of the events. The others were in the cache.")
+        runner.log(f"Parts of the events: {rows.parts_read:,} read, {rows.parts - rows.parts_read:,} from the cache.")
     return Notes(rows, use, ahead) if rows and not as_of else None  # with as_of, old rows come into sight
