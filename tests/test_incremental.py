@@ -166,8 +166,9 @@ def killed_at(step, monkeypatch):
 
 
 def live_through(days, seed, source, kind, bundle, folder, postgres):
+    """Compare each morning with a run from nothing. Return the share of the log's events that each one took."""
     draw, log = random.Random(seed), shop(seed, users=25, rows=3_000)
-    arriving, stores, events_read = by_arrival(log), Stores(folder, postgres), []
+    arriving, stores, shares = by_arrival(log), Stores(folder, postgres), []
     batches = {day: rows for day, rows in arriving.items() if day < DAY - timedelta(days)}
     for day in (DAY - timedelta(n) for n in range(days, 0, -1)):
         batches[day] = arriving[day]
@@ -180,9 +181,8 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
                 incremental(bundle, job, folder, day)
         found = assert_as_from_nothing(bundle, job, folder, day, as_of=day if draw.random() < 0.25 else None)
         assert found.cache
-        events_read.append(found.events)
-    # Not on every day: an old event that moves to today needs all rows since it was first known.
-    assert min(events_read) < 0.7 * log["id"].nunique()
+        shares.append(found.events / log["id"].nunique())
+    return shares
 
 
 @pytest.mark.parametrize(
@@ -196,14 +196,17 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
     ],
 )
 def test_after_random_changes_and_kills_each_day_is_as_from_nothing(tmp_path, bundles, postgres, seed, source, kind):
-    live_through(3, seed, source, kind, bundles(kind), tmp_path, postgres)
+    shares = live_through(3, seed, source, kind, bundles(kind), tmp_path, postgres)
+    assert shares[-1] < 0.7
 
 
 @pytest.mark.drill
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("source", ["files", "duckdb", "postgresql", "delta", "iceberg"])
 def test_two_weeks_of_random_changes_and_kills(tmp_path, bundles, postgres, source, kind):
-    live_through(14, len(source + kind) + 10, source, kind, bundles(kind), tmp_path, postgres)
+    shares = live_through(14, len(source + kind) + 10, source, kind, bundles(kind), tmp_path, postgres)
+    # Not on every day: an old event that moves to today needs all rows since it was first known.
+    assert np.median(shares) < 0.7
 
 
 def test_only_new_files_are_read_and_a_damaged_cache_is_rebuilt(tmp_path, bundles):

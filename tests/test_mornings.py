@@ -58,12 +58,12 @@ def test_monitoring_late_data_and_a_rollback_are_as_without_the_cache(operated):
     deliver(NEXT, LOG[days == NEXT])
     deliver(NEXT + ONE_DAY, pending(LOG[days == NEXT + ONE_DAY]))
     result, log = morning(NEXT + ONE_DAY)
-    assert (result.late, "2 read, 8 from the cache" in log) == ([], True)
+    assert (result.late, ": 2 read, 8 from the cache" in log) == ([], True)
     corrected = LOG[days == WEEK[4]].assign(known=pd.Timestamp(NEXT + ONE_DAY), clicked=True)
     deliver(NEXT + 2 * ONE_DAY, pd.concat([pending(LOG[days == NEXT + 2 * ONE_DAY]), corrected]))
     rollback(job, space, 1, None)
     result, log = morning(NEXT + 2 * ONE_DAY)
-    assert (result.version, result.late, "1 read, 10 from the cache" in log) == (2, [], True)
+    assert (result.version, result.late, ": 1 read, 10 from the cache" in log) == (2, [], True)
     deliver(WEEK[-1], LOG[days == WEEK[-1]][1:])
     assert daily(job, space, NEXT + 2 * ONE_DAY).late[0] == WEEK[-1]
 
