@@ -47,9 +47,30 @@ def impressions_and_offers() -> tuple[pd.DataFrame, pd.DataFrame]:
     return shown.rename_axis("impression").reset_index(), offers
 
 
+def support_tables() -> dict[str, pd.DataFrame]:
+    """A refund is likelier after a ticket about damage, and while the customer's depot delivers late."""
+    customers = pd.DataFrame({"customer": np.arange(CUSTOMERS), "depot": random.integers(8, size=CUSTOMERS)})
+    customers["channel"] = random.choice(["search", "friend", "advert"], CUSTOMERS)
+    opened, client = random.uniform(0, DAYS, 12_000), random.integers(CUSTOMERS, size=12_000)
+    subject = random.choice(["damage", "invoice", "question"], len(client))
+    late = random.beta(1, 4, (8, DAYS // 20)).repeat(20, axis=1).round(3)
+    depot, day = np.indices(late.shape).reshape(2, -1)
+    reviewed, customer = random.integers(14, DAYS - 14, 6_000), random.integers(CUSTOMERS, size=6_000)
+    days_before = reviewed[:, None] - opened[subject == "damage"]
+    damaged = ((customer[:, None] == client[subject == "damage"]) & (days_before > 0) & (days_before < 14)).any(axis=1)
+    risk = -3 + 3 * damaged + 4 * late[customers["depot"].to_numpy()[customer], reviewed]
+    refunded = random.logistic(size=len(risk)) < risk
+    return {
+        "customers": customers,
+        "tickets": pd.DataFrame({"client": client, "opened_at": moments(opened), "subject": subject}),
+        "deliveries": pd.DataFrame({"depot": depot, "reported_at": moments(day + 0.9), "late_share": late.ravel()}),
+        "refund_labels": pd.DataFrame({"customer": customer, "reviewed_at": moments(reviewed), "refunded": refunded}),
+    }
+
+
 if __name__ == "__main__":
     folder = Path(__file__).with_name("data")
     folder.mkdir(exist_ok=True)
-    tables = [*orders_and_plans(), *impressions_and_offers()]
-    for name, table in zip(["orders", "plans", "impressions", "offers"], tables, strict=True):
+    names, frames = ["orders", "plans", "impressions", "offers"], [*orders_and_plans(), *impressions_and_offers()]
+    for name, table in (dict(zip(names, frames, strict=True)) | support_tables()).items():
         table.to_csv(folder / f"{name}.csv", index=False)

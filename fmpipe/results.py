@@ -46,7 +46,7 @@ class TrainResult(Result):
     seconds: Seconds
     report: Path
     unchecked: list[str] = []
-    """The features that cannot be checked for leaks: those from `events.tables`, or all in a table without times."""
+    """The features that cannot be checked for leaks: from side tables, fixed attributes or a table without times."""
     warnings: list[str]
 
 
@@ -86,6 +86,16 @@ class FieldSummary(Result):
     in_history: bool
 
 
+class TableSummary(Result):
+    name: str
+    kind: str
+    rows: int
+    match_rate: float
+    """The share of the labelled queries whose key the table has. For labels: whose entity the events have."""
+    first_day: date | None
+    last_day: date | None
+
+
 class CheckResult(Result):
     name: str
     events: int
@@ -98,8 +108,9 @@ class CheckResult(Result):
     rows: Rows
     fields: list[FieldSummary]
     summaries: int
+    related: list[TableSummary] = []
     unchecked: list[str] = []
-    """The features that cannot be checked for leaks: those from `events.tables`, or all in a table without times."""
+    """The features that cannot be checked for leaks: from side tables, fixed attributes or a table without times."""
     read_whole: str | None = None
     """Why `daily` reads all events every morning, or None if it reads only what is new."""
     warnings: list[str]

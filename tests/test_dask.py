@@ -18,7 +18,8 @@ from fmpipe.runtime.errors import Fault
 from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.workspace import Workspace
 from tests.drills.servers import listening_addresses
-from tests.logs import DAY, FORECAST, job_over, shop, with_candidates
+from tests.logs import DAY, job_over, shop, with_candidates
+from tests.related import related_job
 from tests.stages import assert_same, prepare, scores
 
 LOG = shop(rows=1_000)
@@ -43,10 +44,10 @@ def scored(job, workspace):
     return pd.read_parquet(day_file(fmpipe.score(job, DAY, version=1, workspace=workspace).path, DAY))
 
 
-@pytest.mark.parametrize("kind", [{}, FORECAST], ids=["events", "forecast"])
+@pytest.mark.parametrize("kind", ["events", "forecast"])
 def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, kind):
-    changes = kind | {"name": f"dask-{len(kind)}"}
-    alone, spread = job_over(tmp_path, LOG, changes), job_over(tmp_path, LOG, changes | {"resources.dask": scheduler})
+    make = partial(job_over, tmp_path, LOG) if kind == "events" else partial(related_job, tmp_path, kind, None, LOG)
+    alone, spread = make({"name": f"dask-{kind}"}), make({"name": f"dask-{kind}", "resources.dask": scheduler})
     fmpipe.train(spread, workspace=workspace)
     (folder,) = Workspace(workspace).cache(spread.name).glob("train/*/arrays")
     found, prepared = Arrays.open(folder), prepare(alone)

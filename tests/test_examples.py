@@ -19,7 +19,8 @@ def examples(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "columns", "decisive"),
     [
-        ("churn", ["customer", "score", "reasons"], "plan"),
+        ("churn", ["customer", "score", "reasons"], "plans.plan"),
+        ("several_tables", ["customer", "reviewed_at", "score"], "tickets.subject"),
         ("click", ["impression", "customer", "shown_at", "score"], "topic"),
         ("top_k", ["customer", "offer", "rank", "score"], "topic"),
     ],

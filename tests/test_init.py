@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from fmpipe.cli.app import app
 from tests.exports import LOG, csv, dated
 from tests.logs import shop
+from tests.related import tables
 
 
 @pytest.fixture(autouse=True)
@@ -115,3 +116,41 @@ def test_what_cannot_be_proposed_is_one_message_and_no_file(folder, text, flags,
     (folder / "log.csv").write_text(text)
     done = fmpipe("init", "log.csv", *flags.split())
     assert (done.exit_code, message in done.stderr, list(folder.glob("*.toml"))) == (2, True, []), done.output
+
+
+def test_a_folder_of_several_tables_gets_related_sections_with_reasons(folder):
+    (folder / "shop").mkdir()
+    frames, random = tables(), np.random.default_rng(0)
+    baskets = shop(rows=500, messy=False)[["id", "user", "at"]].set_axis(["basket_id", "household_id", "at"], axis=1)
+    lines = baskets.loc[baskets.index.repeat(4)].assign(item=random.choice(list("abcde"), 2_000))
+    lines["store_id"], lines["paid"] = lines["basket_id"] % 12, random.random(2_000)
+    for month, rows in lines.groupby(lines["at"].dt.month):
+        rows.to_csv(folder / "shop" / f"lines-{month}.csv", index=False)
+    frames["plans"] = frames["plans"].rename(columns={"user": "household_id"}).drop(columns="entered")
+    frames["shelves"] = pd.DataFrame({"item": list("aabbc"), "shelf": list("vwxyz")})
+    for name in ("plans", "items", "news", "shelves"):
+        frames[name].to_parquet(folder / "shop" / f"{name}.parquet")
+    job, result = proposed("shop")
+    assert (job["events"]["path"], job["events"]["entity"]) == ("shop/lines-[0-9]*.csv", "household_id")
+    assert {name: [keys.get(key) for key in ("on", "since", "time")] for name, keys in job["related"].items()} == {
+        "plans": ["household_id", "since", None],
+        "items": ["item", None, None],
+        "news": [{"items.maker": "maker"}, None, "at"],
+    }
+    assert "basket_id" not in job["features"]["categorical"]
+    assert 'about 4 share each "basket_id"' in result["toml"]
+    assert '# Left out: the table "shelves", in which "item" repeats' in result["toml"]
+
+
+def test_a_table_named_as_labels_becomes_the_target_and_never_a_feature(folder):
+    shop(messy=False)[["user", "at", "price"]].to_parquet("orders.parquet")
+    tables()["labels"].to_parquet("labels.parquet")
+    job, _ = proposed(".")
+    assert "related" not in job
+    assert job["target"] == {
+        "path": "labels.parquet",
+        "time": "cutoff",
+        "column": "lapsed",
+        "kind": "binary",
+        "horizon": "1 days",
+    }

@@ -37,7 +37,7 @@ class Arrays:
     unseen: Indices  # (F,) the row that stands in for each slot when its value is withheld
     query_index: NDArray[np.int32]  # (Q, F)
     query_value: NDArray[np.float32]  # (Q, F)
-    summary: NDArray[np.float32]  # (Q, M) standardised
+    summary: NDArray[np.float32]  # (Q, M) standardised; NaN where there were no rows to take it from
     history: Indices  # (Q,)
     end: Indices  # (Q,)
     label: Floats  # (Q,) a number or a class's position; NaN if unknown

@@ -17,6 +17,9 @@ from fmpipe.batches.arrays import Arrays
 from fmpipe.batches.encoding import GAP, NULL, PADDING, UNSEEN
 from fmpipe.batches.layout import Layout
 
+FARTHEST = 5.0
+"""How many training deviations a network may see a summary lie from its training mean."""
+
 
 @dataclass(frozen=True)
 class SharedWindows:
@@ -109,7 +112,7 @@ class Tables:
         return Batch(
             index=index.long(),
             value=_rows(self.query_value, self.event_value, layout),
-            summary=self.summary.index_select(0, layout.rows),
+            summary=self.summary.index_select(0, layout.rows).nan_to_num_().clamp_(-FARTHEST, FARTHEST),
             label=self.label.index_select(0, layout.rows),
             weight=self.weight.index_select(0, layout.rows) * layout.share,
             steps=steps,

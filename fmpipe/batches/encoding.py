@@ -89,18 +89,25 @@ class Signal(_Frozen):
     """Its mean in training. An average over few events is pulled towards it."""
 
 
-class Summary(_Frozen):
-    """How many events like the query were known in the last `seconds`, then the average of each signal over them."""
+class _Summary(_Frozen):
+    """Numbers about the rows with the query's key that became known in the last `seconds`."""
 
     name: str
     by: list[str]
-    """The warehouse columns in which those events equal the query."""
+    """The warehouse columns that are the query's key."""
     seconds: int
-    signals: list[Signal]
     since: int
-    """When the training log began, in microseconds from 1970. Counts are scaled up while the span reaches past it."""
+    """When its table began in training, in microseconds. Counts and sums are scaled up if the span is longer."""
+    table: str | None = None
+    """The related table, or None for the main log."""
     centres: list[float] = []
     scales: list[float] = []
+
+
+class Averages(_Summary):
+    """How many events there were, then the average of each signal over them."""
+
+    signals: list[Signal]
 
     @property
     def width(self) -> int:
@@ -109,6 +116,42 @@ class Summary(_Frozen):
     @property
     def across_entities(self) -> bool:
         return "entity" not in self.by
+
+    @property
+    def owners(self) -> list[str]:
+        """The feature that each number counts as part of, in importance and reasons."""
+        return [self.name, *(signal.name if self.by == ["entity"] else self.name for signal in self.signals)]
+
+
+class Statistic(_Frozen):
+    name: str
+    """The feature that it is about."""
+    function: Literal["count", "sum", "mean", "min", "max", "distinct", "share"]
+    column: str = ""
+    equals: str | None = None
+    """The category of a share."""
+    centre: float = 0.0
+    spread: float = 1.0
+    """A network reads asinh((x - centre) / spread), which is linear for usual values and logarithmic beyond."""
+    magnitude: float = 1.0
+    """The size of the column's largest usual values, from which the precision of its sums follows."""
+
+
+class Statistics(_Summary):
+    statistics: list[Statistic]
+    across_entities: bool = False
+    """Whether many queries of one day share a key, so that these numbers tell the day."""
+
+    @property
+    def width(self) -> int:
+        return len(self.statistics)
+
+    @property
+    def owners(self) -> list[str]:
+        return [statistic.name for statistic in self.statistics]
+
+
+Summary = Averages | Statistics
 
 
 class Encoding(_Frozen):
@@ -146,9 +189,9 @@ class Encoding(_Frozen):
         return _consecutive([summary.width for summary in self.summaries])
 
 
-def by_subject(summaries: list[Summary]) -> list[list[Summary]]:
-    """Group the summaries by their `by` columns. Such a group is a subject, whose members differ only in span."""
-    return [list(run) for _, run in groupby(summaries, key=lambda summary: summary.by)]
+def by_subject(summaries: Sequence[Summary]) -> list[list[Summary]]:
+    """Group the summaries into subjects, whose members differ only in span."""
+    return [list(run) for _, run in groupby(summaries, key=lambda summary: (type(summary), summary.table, summary.by))]
 
 
 def _consecutive(widths: Sequence[int]) -> list[slice]:

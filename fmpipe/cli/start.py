@@ -14,10 +14,14 @@ def _column(text: str) -> Any:
 
 def init(
     data: Annotated[
-        str, typer.Argument(metavar="DATA", help="A file, folder, glob, s3:// URL or database.", show_default=False)
+        str,
+        typer.Argument(
+            metavar="DATA", help="A file, glob, s3:// URL, database, or folder of tables.", show_default=False
+        ),
     ],
     table: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The table, if DATA is a database or catalog.")
+        str | None,
+        typer.Option(metavar="NAME", help="The table of a database or catalog, or the main one in a folder."),
     ] = None,
     entity: Annotated[list[str] | None, _column("Whose history counts. Repeatable; '' for a plain table.")] = None,
     time: Annotated[str | None, _column("When an event happened; '' for none.")] = None,

@@ -8,7 +8,7 @@ from typing import Any
 
 from fmpipe.runtime.errors import Damaged, UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_FILE = "version.txt"
 """Added to a bundle once the registry has given it a number."""
 

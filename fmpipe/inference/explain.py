@@ -30,11 +30,7 @@ def columns(encoding: Encoding) -> dict[str, Column]:
     for encoded, place in zip(encoding.fields, encoding.places, strict=True):
         found[encoded.name].slots += range(place.start, place.stop)
     for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
-        owners = [
-            summary.name,
-            *(signal.name if summary.by == ["entity"] else summary.name for signal in summary.signals),
-        ]
-        for position, owner in enumerate(owners, start=place.start):
+        for position, owner in enumerate(summary.owners, start=place.start):
             found[owner].summaries.append(position)
     return found
 

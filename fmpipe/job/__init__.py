@@ -3,6 +3,7 @@
 from fmpipe.job.data import Events, Features
 from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
 from fmpipe.job.question import Candidates, Output, Split, Target
+from fmpipe.job.related import Related
 from fmpipe.job.sections import Job, Model, Resources, Train
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Monitor",
     "Output",
     "Promotion",
+    "Related",
     "Resources",
     "Retention",
     "Schedule",

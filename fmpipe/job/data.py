@@ -1,43 +1,28 @@
 """The sections that describe the data: `[events]` and `[features]`."""
 
-import codecs
 from collections import Counter
 from datetime import date
 from itertools import chain
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from fmpipe.job.dialect import Dialect
 from fmpipe.job.inputs import Input, SideTable
 from fmpipe.job.values import Columns, Day, LocalPath, Section, Zone, fold
 from fmpipe.runtime.errors import suggest
 
 MOST_FEATURES = 1_000
 
-Format = Literal["parquet", "csv", "jsonl"]
 
-
-class Events(Input):
-    """Where the log is, how it is written, and which columns say who and when."""
+class TableKeys(Dialect, Input):
+    """The keys that `[events]` shares with related tables: where the rows are, and which columns say when."""
 
     sql: LocalPath | None = None
     tables: dict[str, SideTable] = {}
-    entity: Columns = []
     time: str | None = None
     id: str | None = None
     known_at: str | None = None
-    timezone: Zone = "UTC"
-    time_format: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = Field(default=None, min_length=1, max_length=4)
-    decimal: Literal[".", ","] | None = None
-    skip_rows: NonNegativeInt | None = None
-    format: Format | None = None
-    quote: str | None = Field(default=None, max_length=1)
-    escape: str | None = Field(default=None, max_length=1)
-    null: Columns = []
-    rename: dict[str, str] = {}
-    max_bad_rows: NonNegativeInt = 0
     outages: list[tuple[Day, Day]] = []
     incremental: bool | None = None
     watermark: str | None = None
@@ -67,36 +52,30 @@ class Events(Input):
             raise ValueError(f"{pair[0]} is after {pair[1]}. Give the first day first")
         return outages
 
-    @field_validator("encoding")
-    @classmethod
-    def _known_codec(cls, name: str | None) -> str | None:
-        try:
-            "".encode(name or "utf-8")  # some codecs, such as 'zip', are not for text
-            return name and codecs.lookup(name).name
-        except LookupError:
-            raise ValueError(f"'{name}' is not an encoding; use a Python codec name such as 'cp1252'") from None
-
-    @field_validator("delimiter")
-    @classmethod
-    def _one_mark(cls, delimiter: str | None) -> str | None:
-        """Read a backslash and a t as a tab, as a shell leaves them. Drop spaces, which never count around cells."""
-        if delimiter and set(delimiter) & set('"\r\n'):
-            raise ValueError("it cannot hold a quote or a line end")
-        return delimiter and (delimiter.replace("\\t", "\t").strip(" ") or delimiter)
-
     @field_validator("tables")
     @classmethod
     def _source_is_taken(cls, tables: dict[str, SideTable]) -> dict[str, SideTable]:
         if any(name.casefold() == "source" for name in tables):
-            raise ValueError("'source' is the name of events.path; call the table something else")
+            raise ValueError("'source' is the name of the table at path; call the table something else")
         return tables
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
-        if not self.time and (self.entity or self.known_at):
-            raise ValueError("entity and known_at need time. Name the time column, or leave both out for a plain table")
+    def _tables_are_read(self) -> Self:
         if self.tables and not self.sql:
             raise ValueError("tables are only read by sql. Add a SELECT that joins them to `source`")
+        return self
+
+
+class Events(TableKeys):
+    """The main log."""
+
+    entity: Columns = []
+    timezone: Zone = "UTC"
+
+    @model_validator(mode="after")
+    def _has_time(self) -> Self:
+        if not self.time and (self.entity or self.known_at):
+            raise ValueError("entity and known_at need time. Name the time column, or leave both out for a plain table")
         return self
 
 

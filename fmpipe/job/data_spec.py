@@ -1,18 +1,21 @@
 """The part of a job that decides what a model sees. A trained model carries its own copy."""
 
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import ConfigDict, Field
 
-from fmpipe.job.data import Events, Features
-from fmpipe.job.question import Candidates, Output, Split, Target
+from fmpipe.job.data import Events, Features, TableKeys
+from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, Split, Target
 from fmpipe.job.reading import read_text
+from fmpipe.job.related import Related, links_of
 from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
 _DIALECT_KEYS = ("format", "encoding", "delimiter", "decimal", "skip_rows", "quote", "escape", "null")
 TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", "max_bad_rows", "outages")
-"""The keys of `[events]` that describe today's files, so that a stored model takes them from the job file."""
+"""The keys of a table that describe today's files, so that a stored model takes them from the job file."""
+
+Keys = TypeVar("Keys", bound=TableKeys)
 
 
 class CellFormats(Section):
@@ -22,6 +25,7 @@ class CellFormats(Section):
     """What the cells proved about the decimal mark, the order of day and month, and epoch times."""
     gained: list[str] = []
     """The columns that the earliest files lacked."""
+    related: dict[str, "CellFormats"] = {}
 
 
 class DataSpec(Section):
@@ -31,6 +35,8 @@ class DataSpec(Section):
     sql: str | None
     """The text of `events.sql`, so that editing the file changes no trained model."""
     features: Features
+    related: dict[str, Related] = {}
+    related_sql: dict[str, str | None] = {}
     target: Target
     split: Split
     window: int
@@ -52,6 +58,8 @@ class DataSpec(Section):
             events=job.events,
             sql=_sql_of(job.events),
             features=job.features,
+            related=job.related,
+            related_sql={name: _sql_of(table, f"related.{name}") for name, table in job.related.items()},
             target=job.target,
             split=split,
             window=job.model.window,
@@ -62,26 +70,51 @@ class DataSpec(Section):
 
     def reading(self, job: Job) -> Self:
         """Return this spec with the file locations, candidates and output that `job` has today."""
-        today = job.events
-        storage = {key: getattr(today, key) for key in TODAYS_KEYS}
-        storage["tables"] = self.events.tables | today.tables
-        storage["time_format"] = today.time_format or self.events.time_format
-        if today.incremental is not None and (not today.incremental or self.sql == _sql_of(today)):
-            storage["incremental"] = today.incremental  # it vouches for today's SQL alone
-        events = self.events.model_copy(update=storage)
-        candidates = job.candidates if self.events.entity and self.target.column else None
-        return self.model_copy(update={"events": events, "candidates": candidates, "output": job.output})
+        related = {
+            name: _today(table, self.related_sql[name], job.related.get(name, table), f"related.{name}")
+            for name, table in self.related.items()
+        }
+        labels = {key: getattr(job.target, key) for key in LABEL_FILE_KEYS if self.target.path and job.target.path}
+        changes = {
+            "events": _today(self.events, self.sql, job.events, "events"),
+            "related": related,
+            "target": self.target.model_copy(update=labels),
+            "candidates": job.candidates if self.events.entity and self.own_target.column else None,
+            "output": job.output,
+        }
+        return self.model_copy(update=changes)
+
+    @property
+    def own_target(self) -> Target:
+        """The target as far as it is read from the events. If the labels come from another table, only its kind."""
+        return Target.model_construct(kind=self.target.kind) if self.target.path or self.target.of else self.target
+
+    @property
+    def link_columns(self) -> list[str]:
+        """The columns by which related tables are joined to these rows."""
+        return [link.column for name in self.related for link in links_of(name, self.related) if not link.table]
 
     @property
     def columns(self) -> list[str]:
         """The columns that the keys name. `target.aggregate` may mention others."""
-        events, target = self.events, self.target
+        events, target = self.events, self.own_target
         keys = (events.time, events.id, events.known_at, target.column, target.weight, target.group, self.split.column)
-        return [*events.entity, *filter(None, keys), *self.features.names]
+        return [*events.entity, *filter(None, keys), *self.features.names, *self.link_columns]
 
     def for_scoring(self) -> Self:
         return self.model_copy(update={"split": Split(), "scoring": True})
 
 
-def _sql_of(events: Events) -> str | None:
-    return read_text(events.sql, "events.sql") if events.sql else None
+def _today(stored: Keys, sql: str | None, today: Keys, section: str) -> Keys:
+    """Return a model's keys for a table, with those that describe its files as they are today."""
+    storage = {key: getattr(today, key) for key in TODAYS_KEYS}
+    storage["tables"] = stored.tables | today.tables
+    storage["time_format"] = today.time_format or stored.time_format
+    if today.incremental != stored.incremental and today.incremental is not None:
+        vouches = not today.incremental or sql == _sql_of(today, section)  # for today's SQL alone
+        storage["incremental"] = today.incremental if vouches else stored.incremental
+    return stored.model_copy(update=storage)
+
+
+def _sql_of(table: TableKeys, section: str = "events") -> str | None:
+    return read_text(table.sql, f"{section}.sql") if table.sql else None

@@ -1,10 +1,11 @@
 """The sections that say what is asked: `[target]`, `[split]`, `[candidates]` and `[output]`."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from fmpipe.job.dialect import Dialect
 from fmpipe.job.inputs import DATABASE_SUFFIXES, DUCKDB_SUFFIXES, Input, TableName
 from fmpipe.job.values import DAY, Columns, Delay, Duration, Instant, Kind, Section, seconds
 from fmpipe.storage.database_urls import DatabaseUrl, DataLocation
@@ -12,11 +13,17 @@ from fmpipe.storage.locations import Location
 
 Share = Annotated[float, Field(gt=0, lt=0.5)]
 
-_FOR_COLUMNS = ("as_of", "weight", "group")
-_FOR_AGGREGATES = ("horizon", "every", "active_within", "label_delay", "when_null")
+LABEL_FILE_KEYS = ("path", "table", *Dialect.model_fields)
+"""The keys of `[target]` that say where a table of labels is and how it is written, and not what is asked."""
+
+_KEYS_OF_TASK = {
+    "column": ("as_of", "weight", "group"),
+    "aggregate": ("horizon", "every", "active_within", "label_delay", "when_null", "of"),
+    "path": ("time", "weight", "group", "horizon", "active_within", "label_delay", *LABEL_FILE_KEYS),
+}
 
 
-class Target(Section):
+class Target(Dialect):
     kind: Kind
     column: str | None = None
     as_of: Literal["day", "event"] = "day"
@@ -25,22 +32,50 @@ class Target(Section):
     aggregate: str | None = None
     horizon: Duration | None = None
     every: Duration | None = None
-    active_within: Duration = "365 days"
+    active_within: Duration | None = "365 days"
     label_delay: Delay = "0 days"
     when_null: Literal["fill", "skip"] | None = None
+    of: str | None = None
+    path: DataLocation | None = None
+    table: TableName | None = None
+    time: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _labels_score_their_rows(cls, keys: Any) -> Any:
+        """With a table of labels, `active_within` has no default: setting it changes who is scored."""
+        return {"active_within": None} | keys if isinstance(keys, dict) and keys.get("path") else keys
 
     @model_validator(mode="after")
     def _one_task(self) -> Self:
+        if self.path and not (self.column and self.time and self.horizon):
+            raise ValueError(
+                "a table of labels needs column, time (the cutoff of each row) and horizon (how long after the "
+                "cutoff its label is known)"
+            )
         if bool(self.column) == bool(self.aggregate):
             raise ValueError("give either column, for a label on each row, or aggregate, for a forecast per entity")
-        for key in _FOR_AGGREGATES if self.column else _FOR_COLUMNS:
+        own = _KEYS_OF_TASK["path" if self.path else "column" if self.column else "aggregate"]
+        for task, key in ((task, key) for task, keys in _KEYS_OF_TASK.items() for key in keys if key not in own):
             if getattr(self, key) != Target.model_fields[key].default:
-                raise ValueError(f"{key} goes with {'aggregate' if self.column else 'column'}. Remove it")
+                raise ValueError(f"{key} goes with {task}{', and not with path' * bool(self.path)}. Remove it")
+        if isinstance(self.path, DatabaseUrl) and not self.table:
+            raise ValueError("a database URL needs table, such as table = 'raw.labels'")
         if self.aggregate and not self.horizon:
             raise ValueError("an aggregate needs a horizon, such as '30 days'")
         if self.every and seconds(self.every) % DAY:
             raise ValueError("every must be whole days, since forecasts are made at midnight")
         return self
+
+    @property
+    def question(self) -> dict[str, Any]:
+        """The keys that decide what a label means."""
+        return self.model_dump(exclude=set(LABEL_FILE_KEYS))
+
+    @property
+    def wait(self) -> str:
+        """How long after its cutoff a label with a horizon is known, as an SQL interval."""
+        return f"{self.horizon} {self.label_delay}"
 
     @property
     def place(self) -> str:

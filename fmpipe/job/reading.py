@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -76,8 +76,10 @@ def explain(error: ValidationError, root: type[BaseModel], prefix: str = "") -> 
 def _siblings(fault: ErrorDetails, root: type[BaseModel]) -> list[str]:
     section: Any = root
     for part in fault["loc"][:-1]:
-        section = section.model_fields[part].annotation
-        section = next(iter(get_args(section)), section)  # an optional section
+        if get_origin(section) is dict:  # sections by name
+            section = get_args(section)[1]
+        elif get_origin(section := section.model_fields[part].annotation) is not dict:
+            section = next(iter(get_args(section)), section)  # an optional section
     return list(section.model_fields)
 
 
@@ -89,7 +91,8 @@ def map_paths(tables: dict[str, Any], change: Callable[[str], object]) -> None:
             return value | {"path": changed(value["path"])}
         return change(value) if isinstance(value, str) and not is_url(value) else value
 
-    for section in map(tables.get, ("events", "candidates", "output", "schedule")):
+    related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
+    for section in (*map(tables.get, ("events", "target", "candidates", "output", "schedule")), *related):
         if isinstance(section, dict):
             section.update(
                 {key: changed(section[key]) for key in ("path", "sql", "marker", "publish") if key in section}

@@ -8,7 +8,8 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, Positiv
 from fmpipe.job.data import Events, Features
 from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
 from fmpipe.job.question import Candidates, Output, Split, Target
-from fmpipe.job.values import Section
+from fmpipe.job.related import Related, check_related, links_of
+from fmpipe.job.values import Section, fold
 from fmpipe.runtime.errors import suggest
 
 
@@ -83,7 +84,8 @@ class Job(Section):
 
     name: str
     events: Events
-    features: Features
+    features: Features = Features()
+    related: dict[str, Related] = {}
     target: Target
     split: Split = Split()
     model: Model = Model()
@@ -106,12 +108,20 @@ class Job(Section):
             )
         return name
 
+    @field_validator("related")
+    @classmethod
+    def _usable_tables(cls, tables: dict[str, Related]) -> dict[str, Related]:
+        check_related(tables)
+        return tables
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         events, target, split = self.events, self.target, self.split
-        faults = {
+        faults: dict[str, object] = {
             "target.aggregate needs events.entity and events.time": target.aggregate and not events.entity,
             "a forecast is split by time. Remove split.column": target.aggregate and split.column,
+            "a table of labels needs events.entity and events.time": target.path and not events.entity,
+            "a table of labels is split by time. Remove split.column": target.path and split.column,
             "train.select_by = 'auc' needs a binary target": self.train.select_by == "auc" and target.kind != "binary",
             "several processes take the GPUs in order. Set train.device = 'cuda', and choose them with "
             "CUDA_VISIBLE_DEVICES": ":" in self.train.device and self.train.processes * self.train.hosts > 1,
@@ -119,22 +129,52 @@ class Job(Section):
             and (split.column or split.at_random or not events.time),
             "a split by dates or days needs events.time": split.by_time and not events.time,
             "a random split would leak an entity's future. Split by dates or days": split.at_random and events.entity,
-            "a plain table needs features: list some that are not outcomes": not events.entity
+            "a plain table needs features: list some that are not outcomes": not (events.entity or self.related)
             and not set(self.features.names) - {*self.features.outcomes, target.column},
-            "[candidates] needs events.entity and target.column": self.candidates
-            and not (events.entity and target.column),
+            "[candidates] needs events.entity, and a target.column of the events": self.candidates
+            and not (events.entity and target.column and not target.path),
             "candidates.rank_by names the class to rank by; a multiclass target needs it, and no other has one": (
                 self.candidates and (self.candidates.rank_by is None) == (target.kind == "multiclass")
             ),
         }
-        hidden = [] if target.aggregate else [*self.features.outcomes, target.column]
+        hidden = [] if target.horizon else [*self.features.outcomes, target.column]
+        faults |= self._related_faults([*hidden, events.known_at] if hidden else [])
         for name in (name for cross in self.features.crosses for name in cross if name in hidden):
             faults[f"features.crosses: a query cannot see '{name}', so it cannot be crossed"] = True
         for name in self.promotion.segments:
-            visible = name in self.features.categorical and name not in hidden
+            visible = name in self._features("categorical") and name not in hidden
             faults[f"promotion.segments: '{name}' must be a categorical feature that a query can see"] = not visible
         for name in self.monitor.ignore:
-            faults[f"monitor.ignore: '{name}' is not a feature"] = name not in self.features.names
+            faults[f"monitor.ignore: '{name}' is not a feature"] = name not in self._features("names")
         if fault := next((message for message, found in faults.items() if found), None):
             raise ValueError(fault)
         return self
+
+    def _features(self, role: str) -> list[str]:
+        """Return the features of a role in all tables, those of related tables as `table.column`."""
+        related = (f"{name}.{column}" for name, table in self.related.items() for column in getattr(table, role))
+        return [*getattr(self.features, role), *related]
+
+    def _related_faults(self, hidden: list[str | None]) -> dict[str, object]:
+        """Return by message whether each fault is there. `hidden` has the columns that a query cannot see."""
+        faults, outcomes = dict[str, object](), {fold(name) for name in hidden if name}
+        hops = {link.table for name in self.related for link in links_of(name, self.related)}
+        for name, table in self.related.items():
+            faults[f"related.{name} has times, so it needs events.time"] = (
+                table.time or table.since
+            ) and not self.events.time
+            faults[f"related.{name} has attributes, and lists none. Add categorical, numeric or multi_valued"] = not (
+                table.time or table.since or table.names or name in hops
+            )
+            for link in links_of(name, self.related):
+                text = f"related.{name}.on: '{link.column}' is an outcome, which a query cannot know. Use another key"
+                faults[text] = not link.table and fold(link.column) in outcomes
+        if (of := self.target.of) and of not in self.related:
+            advice = suggest(of, self.related) if self.related else f"Add [related.{of}]"
+            faults[f"target.of: there is no related table '{of}'. {advice}"] = True
+        elif of:
+            by_entity = set(map(fold, self.related[of].on)) == set(map(fold, self.events.entity))
+            faults[f"target.of: '{of}' must hold events, with time, and its on must be events.entity"] = not (
+                self.related[of].time and by_entity
+            )
+        return faults

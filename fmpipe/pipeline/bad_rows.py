@@ -4,7 +4,7 @@ import csv
 
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.events.loading import EventLog
+from fmpipe.warehouse.events.log import EventLog
 
 
 def save_bad_rows(log: EventLog, workspace: Workspace, name: str) -> list[str]:

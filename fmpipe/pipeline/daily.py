@@ -89,6 +89,7 @@ def _score_missing_days(
         with _unless_still_arriving(absent.get(last)):
             with naming_the_model(version, is_champion=True):
                 compared = notes_on_days(job, workspace, kind, "compared", as_of, runner)
+                compared = None if kind.other_tables else compared  # the notes follow the main log alone
             recent = sorted(set(recent) - set(compared.valid(day_versions(table, recent)) if compared else ()))
             first, since = min([last, *missing, *(recent if schedule.redo_late else ())]), min(recent, default=None)
             scorer = stack.enter_context(open_scorer(job, workspace, bundle, version, first, as_of, runner, since))

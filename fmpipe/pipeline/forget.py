@@ -20,7 +20,7 @@ from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Connection, Warehouse
 from fmpipe.warehouse.events.entities import first_day_of, is_entity
-from fmpipe.warehouse.events.loading import load_events
+from fmpipe.warehouse.events.log import load_log
 from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.queries.kinds import kind_of
 from fmpipe.warehouse.sinks.opening import open_sink
@@ -97,7 +97,7 @@ def _first_day(job: Job, warehouse: Warehouse, key: list[str]) -> tuple[date, li
     """Return the entity's first day in today's log, or the earliest date if that is unknown, and a warning."""
     unknown = "so it is unknown when it first was, and every version is listed"
     try:
-        load_events(warehouse, kind_of(DataSpec.of(job).for_scoring()))
+        load_log(warehouse, kind_of(DataSpec.of(job).for_scoring()).with_spec(related={}), None, None, None)
     except UserError as error:
         return date.min, [f"The log cannot be read, {unknown}. {error}"]
     if day := first_day_of(warehouse, key):

@@ -7,7 +7,8 @@ from fmpipe.job import Job
 from fmpipe.job.days import listed
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.scoring.arrival import NotArrived, StillMissing, why_not_arrived
-from fmpipe.scoring.guards import Doubt, Guards, describe
+from fmpipe.scoring.day_checks import Doubt
+from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.publishing import FailedCheck, Failures, describe_failures
 from fmpipe.storage.locations import Location
 

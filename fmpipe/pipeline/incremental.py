@@ -15,6 +15,7 @@ from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.incremental.notes import Notes
 from fmpipe.warehouse.events.incremental.row_cache import updated_cache
+from fmpipe.warehouse.queries.kinds import kind_of
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.sources.snapshot import Snapshot, pinned, pinned_snapshot
 from fmpipe.warehouse.sources.tables.day_copies import DayCopies
@@ -45,12 +46,13 @@ def discard_unused(snapshot: Snapshot) -> None:
 
 
 def specs_of_a_morning(job: Job, registry: Registry, champion: DataSpec) -> list[DataSpec]:
-    """Return the definitions of the champion and of any challenger that scores in its shadow."""
+    """Return the specs of all tables of the champion, and of any challenger that scores in its shadow."""
     specs = [champion]
     with suppress(Damaged, UserError):  # shadow scoring reports it
         if job.promotion.shadow and (version := registry.distinct_challenger()):
             specs.append(stored_spec(registry, version))
-    return [spec.reading(job) for spec in specs]
+    kinds = [kind_of(spec.reading(job)) for spec in specs]
+    return [table.spec for kind in kinds for table in (kind, *kind.other_tables)]
 
 
 def notes_on_days(

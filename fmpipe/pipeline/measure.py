@@ -92,8 +92,8 @@ def _measure_one_target(
             manifest = read_manifest(runner.step("fetch-model", registry.download, version, scratch))
             kind = _reading_labels(kind_of(manifest.spec.reading(job)))
             # A month may be longer than 30 days, and a horizon is over only once the next day has begun.
-            ahead = _wait(kind.spec.target) * 1.04 + timedelta(2 * bool(kind.spec.target.aggregate))
-            notes = notes_on_days(job, workspace, kind, "measured", as_of, runner, ahead)
+            ahead = _wait(kind.spec.target) * 1.04 + timedelta(2 * bool(kind.spec.target.horizon))
+            notes = None if kind.label_source else notes_on_days(job, workspace, kind, "measured", as_of, runner, ahead)
             versions = {day: f"{own} {job.monitor}" for day, own in day_versions(table, days).items()}
             if days := sorted(set(days) - set(notes.valid(_with_entries(versions, before)) if notes else ())):
                 warehouse = Warehouse.of(job, scratch, kind.spec)
@@ -109,7 +109,7 @@ def _measure_one_target(
 def _reading_labels(kind: QueryKind) -> QueryKind:
     """Return the kind with which to read the labels. Where scoring reads them too, both share one cache."""
     target = kind.spec.target
-    return kind.with_spec(split=Split(), scoring=kind.has_history and not (target.aggregate or target.weight))
+    return kind.with_spec(split=Split(), scoring=kind.has_history and not (target.horizon or target.weight))
 
 
 def _wait(target: Target) -> timedelta:
@@ -130,6 +130,7 @@ def _version_for(registry: Registry, metadata: list[dict[str, str]]) -> int:
     if version := next(filter(registry.exists, scorers), None):
         return version
     champion = registry.resolve(None)
-    if stored_spec(registry, champion).target != Target.model_validate_json(metadata[0]["target"]):
+    stamped = stored_spec(registry, champion).target.model_dump_json(exclude_defaults=True)  # as score files have it
+    if Target.model_validate_json(stamped).question != Target.model_validate_json(metadata[0]["target"]).question:
         raise UserError(f"version {scorers[0]} has been deleted, and the champion has another target.")
     return champion

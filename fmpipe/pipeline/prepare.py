@@ -25,7 +25,9 @@ from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache, durable
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.loading import EventLog, load_events
+from fmpipe.warehouse.events.hops import with_named_hops
+from fmpipe.warehouse.events.loading import load_events
+from fmpipe.warehouse.events.log import EventLog
 from fmpipe.warehouse.events.log_days import gap_warnings
 from fmpipe.warehouse.features.encoder import write_arrays
 from fmpipe.warehouse.features.vocabulary import fit_encoding
@@ -56,6 +58,7 @@ class Dataset:
     log: EventLog
     as_of: date | None
     warnings: list[str]
+    match_rates: dict[str, float]
 
     @property
     def arrays_folder(self) -> Path:
@@ -96,7 +99,7 @@ def prepare(
     With a `cache_folder` the arrays go there, and are reused while the events, the spec and the code stay the same.
     For a `refit`, every label is in the train split.
     """
-    kind = kind_of(spec)
+    kind = kind_of(with_named_hops(warehouse, spec))
     log = runner.step("load-events", load_events, warehouse, kind, as_of)
     kind, span = kind.with_spec(cell_formats=log.cell_formats), f", from {log.first_day} to {log.last_day}"
     runner.log(f"Read {log.events:,} events{span * kind.has_days}.")
@@ -115,6 +118,7 @@ def prepare(
         log,
         as_of,
         warnings,
+        record.splits.match_rates,
     )
 
 
@@ -150,7 +154,7 @@ def _build(warehouse: Warehouse, kind: QueryKind, refit: bool, folder: Path, run
     with progress.stage("Fitting features"):
         encoding = runner.step("fit-vocabulary", fit_encoding, warehouse, kind.with_spec(split=splits.split))
     with progress.stage("Encoding"):
-        arrays = runner.step("write-arrays", write_arrays, warehouse, encoding, folder / "arrays")
+        arrays = runner.step("write-arrays", write_arrays, warehouse, kind, encoding, folder / "arrays")
     leaks = runner.step("look-for-leaks", leak_warnings, encoding, arrays)
     (folder / "draft").write_text(_Record(splits=splits, encoding=encoding, leaks=leaks).model_dump_json(), "utf-8")
     for file in (folder / "arrays").iterdir() if folder != warehouse.folder else ():  # only a cache outlives the run
@@ -159,9 +163,14 @@ def _build(warehouse: Warehouse, kind: QueryKind, refit: bool, folder: Path, run
 
 
 def _spec_warnings(kind: QueryKind) -> list[str]:
-    if not (kind.has_history and kind.spec.features.outcomes) or kind.spec.events.known_at:
-        return []
-    return [
+    events = kind.spec.events
+    warnings = [
         "features.outcomes are listed without events.known_at, so each one counts as known at its event's own "
         "time. If they arrive later, training sees the future: name the column that says when."
+    ] * bool(kind.has_history and kind.spec.features.outcomes and not events.known_at)
+    return warnings + [
+        f"related.{name} reads the events again, without their known_at. Its rows count as known at their own time, "
+        f"so training may see the future: add known_at = '{events.known_at}'."
+        for name, table in kind.spec.related.items()
+        if table.place == events.place and table.time and events.known_at and not table.known_at
     ]

@@ -105,7 +105,7 @@ def judge(
         with open_warehouse(job, scratch / name, kind.spec, runner) as warehouse:
             runner.step("load-events", load_events, warehouse, kind, as_of)
             runner.step("build-queries", build_test_queries, warehouse, kind)
-            return warehouse, runner.step("write-arrays", write_arrays, warehouse, bundle.manifest.encoding)
+            return warehouse, runner.step("write-arrays", write_arrays, warehouse, kind, bundle.manifest.encoding)
 
     def compare(first: gate.ComparedModel, second: gate.ComparedModel | None) -> gate.Verdict:
         with progress.stage("Comparing"):
@@ -116,7 +116,7 @@ def judge(
         _, arrays = encode_tests(ours, None, "challenger-tests")
         return compare(gate.ComparedModel(ours, arrays, arrays.rows("test")), None)
     theirs = Bundle.load(champion, job.train.scoring_device)
-    if ours.manifest.spec.target != theirs.manifest.spec.target:
+    if ours.manifest.spec.target.question != theirs.manifest.spec.target.question:
         return gate.incomparable("[target] has changed since the champion was trained")
     split = gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
     our_warehouse, our_arrays = encode_tests(ours, split, "challenger-tests")

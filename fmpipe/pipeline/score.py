@@ -72,7 +72,7 @@ def open_scorer(
     with workspace.scratch() as scratch, open_warehouse(job, scratch, spec, runner) as warehouse:
         is_champion = Registry(workspace, job.name).aliases().get(CHAMPION) == version
         with naming_the_model(version, is_champion):
-            scorer = load_scorer(bundle, version, spec, warehouse, first, as_of, None, runner, compared_from)
+            scorer = load_scorer(bundle, version, spec, warehouse, first, as_of, {}, runner, compared_from)
         runner.log(f"Version {version} reads {scorer.log.events:,} events, the newest of {scorer.log.last_day}.")
         warnings = question_warnings(job, spec, version, is_champion) + scorer.log.warnings
         warnings += save_bad_rows(scorer.log, workspace, job.name)
@@ -87,7 +87,8 @@ def naming_the_model(version: int, is_champion: bool) -> Iterator[None]:
     except MissingColumn as error:
         raise MissingColumn(
             f"{name_of(version, is_champion)} needs the column '{error.column}': a model reads what it was trained "
-            "on, whatever the job file says today. If the column was renamed, set events.rename = "
+            "on, whatever the job file says today. If the column was renamed, set "
+            f"{error.section}.rename = "
             f'{{ NEW_NAME = "{error.column}" }}. {error}',
             error.column,
         ) from None

@@ -22,12 +22,16 @@ from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage.workspace import Workspace
 from fmpipe.training.loop import ValidationPoint
 from fmpipe.training.tuning import Search
+from fmpipe.warehouse.queries.kinds import kind_of
 
 DEFAULT_TRIALS = 20
 
-_EVENT_KEYS = {"entity", "time", "id", "known_at", "timezone", "time_format"}
-_EVENT_KEYS |= {"encoding", "delimiter", "decimal", "skip_rows"}
-"""The keys of `[events]` in a study's name. They are listed, so that a new key renames no stored study."""
+_NAMED_BY = {
+    "events": "entity time id known_at timezone time_format encoding delimiter decimal skip_rows",
+    "target": "kind column as_of weight group aggregate horizon every active_within label_delay when_null",
+    "habits": "signs gained",
+}
+"""The keys in a study's name, in order. They are listed, so that a new key renames no stored study."""
 
 
 def tune(
@@ -79,9 +83,10 @@ def _fit_trial(
 
 def _study_name(job: Job, dataset: Dataset) -> str:
     """Hash the data, the features and the starting settings: trials can be compared only if all three are the same."""
-    events = _EVENT_KEYS | ({"outages"} if dataset.spec.events.outages else set())
-    sections = {"sql", "features", "target", "split", "window", "candidates", "cell_formats", "scoring"}
-    included = dict.fromkeys(sections, True) | {"events": events}
-    spec = dataset.spec.model_dump(include=included, exclude={"candidates": {"table"}})
-    same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train]
+    sections = {"events", "sql", "features", "target", "split", "window", "candidates", "cell_formats", "scoring"}
+    whole = dataset.spec.model_dump(include=sections, exclude={"candidates": {"table"}})
+    spec = whole | {section: {key: whole[section][key] for key in keys.split()} for section, keys in _NAMED_BY.items()}
+    spec["events"] |= {"outages": outages} if (outages := dataset.spec.events.outages) else {}
+    later = [dataset.spec.target.of, [table.columns for table in kind_of(dataset.spec).related]]
+    same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train, *filter(None, later)]
     return f"{job.model.name}-{hashlib.sha256(str(same).encode()).hexdigest()[:16]}"

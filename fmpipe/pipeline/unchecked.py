@@ -1,19 +1,19 @@
 """The features that fmpipe cannot check for leaks, because it does not know when their values became known."""
 
-from fmpipe.warehouse.events.loading import EventLog
+from fmpipe.warehouse.events.log import EventLog
 from fmpipe.warehouse.query_kind import QueryKind
 
 _MOST_IMPORTANT = 3
 
 
 def unchecked_features(kind: QueryKind, log: EventLog) -> list[str]:
-    """Return the features that come from `events.tables` or, in a table without times, all of them."""
-    return list(log.side_features) if kind.has_days else [feature.name for feature in kind.features]
+    """Return the features that come from side tables or fixed attributes or, in a table without times, all of them."""
+    return list(dict.fromkeys([*_undeclared(kind, log), *_fixed_attributes(kind)]))
 
 
 def unchecked_warnings(kind: QueryKind, log: EventLog) -> list[str]:
-    """Warn about those features, except where an ASOF JOIN shows that the user has taken time into account."""
-    if not (names := _without_time(kind, log)):
+    """Warn about those features, unless an ASOF JOIN or a section of fixed attributes shows that the user knows."""
+    if not (names := [name for name in _undeclared(kind, log) if not log.side_features.get(name)]):
         return []
     origin = "They come from events.tables" if kind.has_days else "The table has no events.time"
     return [
@@ -25,17 +25,23 @@ def unchecked_warnings(kind: QueryKind, log: EventLog) -> list[str]:
 def importance_warnings(kind: QueryKind, log: EventLog, importance: dict[str, float]) -> list[str]:
     """Warn if a trained model depends much on one of them."""
     top = [name for name, rise in list(importance.items())[:_MOST_IMPORTANT] if rise > 0]
-    if not (names := [name for name in top if name in _without_time(kind, log)]):
+    if not (
+        names := [name for name in top if name in unchecked_features(kind, log) and not log.side_features.get(name)]
+    ):
         return []
-    fix = "keep one row per change in events.tables and use an ASOF JOIN" if kind.has_days else "leave it out"
+    fix = "keep one row per change, in a related table with since" if kind.has_days else "leave it out"
     return [
         f"Among the most important features is {_listed(names)}, which cannot be checked for leaks. If a value was not "
         f"yet known at the time of its row, the metrics are too good to be true: {fix}."
     ]
 
 
-def _without_time(kind: QueryKind, log: EventLog) -> list[str]:
-    return [name for name in unchecked_features(kind, log) if not log.side_features.get(name)]
+def _undeclared(kind: QueryKind, log: EventLog) -> list[str]:
+    return list(log.side_features) if kind.has_days else [feature.name for feature in kind.features]
+
+
+def _fixed_attributes(kind: QueryKind) -> list[str]:
+    return [table.named(feature.name) for table in kind.related if not table.has_days for feature in table.features]
 
 
 def _listed(names: list[str]) -> str:

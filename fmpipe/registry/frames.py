@@ -1,24 +1,30 @@
 """Scoring a pandas frame with a registered version."""
 
 import warnings
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
 
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import VERSION_FILE, verify
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.runtime.errors import UserError
+from fmpipe.job.related import LABELS
+from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.days import check_dated
 from fmpipe.scoring.scorer import load_scorer
+from fmpipe.storage.database_urls import DataLocation
 from fmpipe.storage.locations import locate
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.loading import MAIN
 from fmpipe.warehouse.queries.kinds import kind_of
 from fmpipe.warehouse.sources.frame_source import FrameSource
+from fmpipe.warehouse.sources.source import Source
 
 
 class FrameScorer:
@@ -28,18 +34,21 @@ class FrameScorer:
         stamp = Path(folder) / VERSION_FILE
         self.version = int(stamp.read_text()) if stamp.exists() else None
 
-    def __call__(self, events: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
-        """Score events that are as the user's SQL would leave them, history included."""
+    def __call__(self, events: pd.DataFrame | Mapping[str, pd.DataFrame], params: dict[str, Any]) -> pd.DataFrame:
+        """Score events that are as the user's SQL would leave them, history included.
+
+        Frames by name may also stand in for other tables. Those that are not given are read from their paths.
+        """
         day = params.get("date")
         day = day.date() if isinstance(day, datetime) else day
-        spec = self._spec(day, params.get("candidates"))
-        source = FrameSource(pa.Table.from_pandas(events, preserve_index=False), {} if spec.sql else spec.events.rename)
+        spec = _with_paths(self._spec(day, params.get("candidates")), params.get("related") or "")
+        sources = _sources(events if isinstance(events, Mapping) else {MAIN: events}, spec)
         with scratch_in() as folder:
-            scorer = load_scorer(
-                self.bundle, self.version, spec, Warehouse(folder, spec.events.timezone), day, source=source
-            )
+            warehouse = Warehouse(folder, spec.events.timezone)
+            scorer = load_scorer(self.bundle, self.version, spec, warehouse, day, sources=sources)
             if not scorer.kind.is_event:  # such queries exist only for a day
-                day = day or scorer.kind.newest_day(scorer.log.last_day, scorer.log.last_known_day)
+                log = scorer.log
+                day = day or scorer.kind.newest_day(log.last_day, log.last_known_day, log.listed_days)
             judged = [day or scorer.log.last_day] * scorer.kind.has_days
             for warning in scorer.log.warnings + scorer.doubt_warnings(judged):
                 warnings.warn(warning, stacklevel=2)
@@ -55,3 +64,35 @@ class FrameScorer:
         if path and candidates:
             candidates = candidates.model_copy(update={"path": locate(path), "table": None})
         return spec.model_copy(update={"candidates": candidates})
+
+
+def _with_paths(spec: DataSpec, text: str) -> DataSpec:
+    """Return the spec with the paths of the parameter 'related', a JSON object of paths by table."""
+    try:
+        paths = TypeAdapter(dict[str, DataLocation]).validate_json(text or "{}")
+    except ValidationError:
+        raise UserError("""The parameter 'related' must be JSON such as {"plans": "plans.parquet"}.""") from None
+    _refuse_unknown(paths, [table.name for table in kind_of(spec).other_tables], "The parameter 'related'")
+    moved = {name: {"path": path, "table": None} for name, path in paths.items()}
+    related = {name: table.model_copy(update=moved.get(name)) for name, table in spec.related.items()}
+    return spec.model_copy(update={"related": related, "target": spec.target.model_copy(update=moved.get(LABELS))})
+
+
+def _sources(frames: Mapping[str, pd.DataFrame], spec: DataSpec) -> dict[str, Source]:
+    specs = {MAIN: spec} | {table.name: table.spec for table in kind_of(spec).other_tables}
+    _refuse_unknown(frames, list(specs), "The frames")
+    if MAIN not in frames:
+        raise UserError(f"The frames have none named '{MAIN}'. Add the main log under that name.")
+    return {
+        name: FrameSource(
+            pa.Table.from_pandas(frame, preserve_index=False),
+            {} if specs[name].sql else specs[name].events.rename,
+            name,
+        )
+        for name, frame in frames.items()
+    }
+
+
+def _refuse_unknown(names: Iterable[str], known: list[str], place: str) -> None:
+    if unknown := next((name for name in names if name not in known), None):
+        raise UserError(f"{place}: the model reads no table '{unknown}'. {suggest(unknown, known) * bool(known)}")

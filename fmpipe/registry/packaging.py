@@ -37,7 +37,8 @@ def save_pyfunc(bundle: Path, scratch: Path) -> Path:
     compiled = shutil.ignore_patterns("__pycache__")
     shutil.copytree(here.parent, source / "fmpipe", ignore=compiled)
     shutil.copytree(str(resources.files("fmpipe.sql")), source / "fmpipe" / "sql", ignore=compiled, dirs_exist_ok=True)
-    params = ParamSchema([ParamSpec("date", "datetime", None), ParamSpec("candidates", "string", "")])
+    texts = (ParamSpec(name, "string", "") for name in ("candidates", "related"))
+    params = ParamSchema([ParamSpec("date", "datetime", None), *texts])
     # MLflow urges an input example, which would make it refuse frames that fmpipe reads.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         mlflow.pyfunc.save_model(

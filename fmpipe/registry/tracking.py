@@ -38,8 +38,8 @@ class Run:
         )
         settings["model"] = {"name": job.model.name, "window": job.model.window, **settings_for(job.model).model_dump()}
         # Users' names are no parameter names.
-        for section, key in [("events", "tables"), ("events", "rename"), ("features", "groups")]:
-            settings[section][key] = str(settings[section][key])
+        for section in (settings["events"], settings["features"], settings["target"], *settings["related"].values()):
+            section.update({key: str(value) for key, value in section.items() if isinstance(value, dict)})
         self.log_params({**settings, **facts})
 
     def log_params(self, values: Mapping[str, Any]) -> None:

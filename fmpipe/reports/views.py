@@ -146,10 +146,15 @@ def _(result: RunResult) -> list[Part]:
 def _(result: CheckResult) -> list[Part]:
     seen = {(True, True): "query and history", (True, False): "query", (False, True): "history"}
     fields = ([field.name, field.kind, field.size, seen[field.in_query, field.in_history]] for field in result.fields)
+    tables = (
+        [each.name, each.kind, f"{each.rows:,}", f"{each.match_rate:.1%}", each.first_day or "", each.last_day or ""]
+        for each in result.related
+    )
     return [
         f"{result.name}: {result.events:,} rows"
         + (f" ({result.pending:,} pending) of {result.entities:,} entities" if result.entities else "")
         + (f", from {result.first_day} to {result.last_day}." if result.first_day else "."),
+        *([grid(["table", "kind", "rows", "queries matched", "from", "to"], tables)] if result.related else []),
         grid(["field", "encoding", "size", "seen in"], fields),
         *([f"Each query also has {result.summaries} summaries of earlier events."] if result.summaries else []),
         *([f"Valid begins at {result.valid_from} and test at {result.test_from}."] if result.valid_from else []),

@@ -34,6 +34,8 @@ class MissingColumn(UserError):
     def __init__(self, message: str, column: str = "") -> None:
         super().__init__(message)
         self.column = column
+        self.section = "events"
+        """The section of the job that names its table."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

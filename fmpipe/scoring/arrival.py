@@ -12,7 +12,7 @@ from fmpipe.scoring.guards import Guards
 from fmpipe.scoring.score_table import readable_metadata, scored_days
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location, Url, locate
-from fmpipe.warehouse.events.loading import EventLog
+from fmpipe.warehouse.events.log import EventLog
 from fmpipe.warehouse.query_kind import QueryKind
 
 _STILL_WRITING = timedelta(hours=2)

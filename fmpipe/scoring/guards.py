@@ -1,45 +1,25 @@
-"""Guards on a day: whether the events that its scores depend on look complete, and like those before them.
-
-Each guard compares with the log's own recent days, and widens its limit where those differ much among themselves.
-"""
+"""Guards on a day: whether the rows that its scores depend on, in every table, look complete and like earlier ones."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
-from statistics import NormalDist, median
-
-import numpy as np
+from itertools import pairwise
 
 from fmpipe.batches.encoding import Level
 from fmpipe.inference.bundle import Manifest
+from fmpipe.job.days import every_day
 from fmpipe.job.values import DAY, seconds
-from fmpipe.warehouse.events.activity import Activity
-from fmpipe.warehouse.events.loading import EventLog
+from fmpipe.scoring.day_checks import DayChecks, Doubt
+from fmpipe.warehouse.events.log import EventLog
 from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.related_table import LabelTable, RelatedTable
 
-_RECENT_WEEKS, _RECENT_DAYS, _WEEKS_CLOSED = 8, 56, 4
-_THIN, _HEAVY = 0.6, 1.7
-"""A day's count must be at least this far from the usual one, as a ratio."""
-_DEVIATIONS = 3.5
-_POISSON_DEVIATIONS = 4.0
-_LEAST_ROWS = 10
-_MORE_COPIES, _MORE_NEW = 0.25, 0.5
-"""The part of the way from the usual share to 100% that a day's share of copies, or of new entities, must cover."""
 _LEAST_HISTORY = 0.8
-"""The share of the days that a model reads which the log must still hold."""
-_LEAST_FACTOR, _FACTOR_FROM_TRAINING, _SCALE_DEVIATIONS, _TIMES_EXTREME = 1.5, 5.0, 6.0, 2.0
-
-
-@dataclass(frozen=True)
-class Doubt:
-    """A reason not to trust a day's scores."""
-
-    text: str
-    thin: bool = False
-    """Whether the day only lacks events, which may still arrive."""
-    lasting: bool = False
-    """Whether it also spoils later days, whose own events would look normal."""
+"""The share of the days that a model reads which a table must still hold."""
+_DAYS_OF_PACE, _LEAST_DAYS_OF_PACE = 400, 5
+"""A table's pace is taken from its last days with rows: at most and at least this many."""
+_BUSY = 7
+"""With this many rows a day, an empty day is no accident."""
 
 
 @dataclass(frozen=True)
@@ -50,24 +30,23 @@ class Guards:
 
     def doubts(self, day: date, day_before: bool = False) -> list[Doubt]:
         """Return the doubts about the scores of `day`. With `day_before`, the events of that day are judged too."""
-        newest = day - timedelta(self.kind.days_ahead)
+        newest, checks = day - timedelta(self.kind.days_ahead), DayChecks(self.kind, self.log)
         judged = {newest, day - timedelta(1)} if day_before and self.kind.has_history else {newest}
-        checks = (self._volume, self._copies, self._new_entities)
-        found = [self.lost_history(day), *(check(each) for each in sorted(judged) for check in checks)]
-        for field in self.manifest.encoding.fields:
-            if isinstance(field, Level):  # a query does not see its own outcomes, but those of the day before
-                days = judged if field.in_query else {day - timedelta(1)}
-                found += [self._scale(each, field) for each in sorted(days)]
+        found = [self.lost_history(day), *(doubt for each in sorted(judged) for doubt in checks.counts(each))]
+        for field in self._levels:  # a query does not see its own outcomes, but those of the day before
+            found += [
+                checks.scale(each, field) for each in (sorted(judged) if field.in_query else [day - timedelta(1)])
+            ]
+        for table in (table for table in self.kind.other_tables if table.has_days):
+            found += self._table_doubts(table, day)
         return [doubt for doubt in found if doubt]
 
     def usually_empty(self, day: date) -> bool:
-        """Whether this weekday had no events in any of the last weeks, as when a shop is closed on Sundays."""
-        earlier = self._earlier(day, 7, _WEEKS_CLOSED)
-        return len(earlier) > 2 and not any(each in self.log.rows_by_day for each in earlier)
+        return DayChecks(self.kind, self.log).usually_empty(day)
 
     def lost_history(self, day: date) -> Doubt | None:
         manifest, within = self.manifest, self.kind.active_within
-        summaries = manifest.encoding.summaries
+        summaries = [each for each in manifest.encoding.summaries if not each.table]
         # A model of format 1 does not say where its log began, but it did begin before these.
         known_starts = [datetime.fromtimestamp(each.since / 1e6, UTC) for each in summaries]
         known_start = min(known_starts, default=manifest.spec.split.valid_from)
@@ -77,104 +56,29 @@ class Guards:
         reads = max(
             manifest.window_days, seconds(within or "0 days") / DAY, *(each.seconds / DAY for each in summaries)
         )
-        needed, held = min(math.ceil(reads), (day - start).days), (day - self.log.first_day).days
-        if held + 1 >= _LEAST_HISTORY * needed:
-            return None
-        return Doubt(
-            f"the log has lost history: it begins on {self.log.first_day}, {held:,} days before, and the model reads "
-            f"{needed:,} days (its training log began on {start})"
-        )
+        return _lost_history("the log", self.log, day, reads, start)
 
-    def _volume(self, day: date) -> Doubt | None:
-        if not (usual := self._usual_events(day)) or self.kind.spec.events.in_outage(day):
-            return None
-        count = self._events(day)
-        if _THIN <= count / usual <= _HEAVY or 2 * abs(math.sqrt(count) - math.sqrt(usual)) < _POISSON_DEVIATIONS:
-            return None
-        pairs = ((self._events(each), self._usual_events(each)) for each in self._earlier(day, 1, _RECENT_DAYS))
-        ordinary = math.exp(_DEVIATIONS * _deviation([math.log(had / due) for had, due in pairs if had and due]))
-        figures = f"{day} has {count:,} events, and a {day:%A} usually has about {usual:,.0f}"
-        if count < usual / ordinary:
-            return Doubt(f"far fewer events than usual: {figures}", thin=True)
-        return Doubt(f"far more events than usual: {figures}") if count > usual * ordinary else None
+    @property
+    def _levels(self) -> list[Level]:
+        return [field for field in self.manifest.encoding.fields if isinstance(field, Level)]
 
-    def _copies(self, day: date) -> Doubt | None:
-        today = self._activity(day)
-        usual = self._usual_share(day, lambda each: (each.copies, each.events))
-        if (
-            usual is None
-            or today.copies < _LEAST_ROWS
-            or today.copies <= today.events * (usual + _MORE_COPIES * (1 - usual))
-        ):
-            return None
-        return Doubt(
-            f"{today.copies:,} of the {today.events:,} events of {day} are duplicates of another row, against "
-            f"{usual:.0%} on recent days, as when a file is delivered twice"
-        )
-
-    def _new_entities(self, day: date) -> Doubt | None:
-        today = self._activity(day)
-        usual = self._usual_share(day, lambda each: (each.new_entities, each.entities))
-        if usual is None or today.new_entities < _LEAST_ROWS:
-            return None
-        chance = _POISSON_DEVIATIONS * math.sqrt(usual * (1 - usual) / today.entities)
-        if today.new_entities <= today.entities * (usual + max(_MORE_NEW * (1 - usual), chance, 0.1)):
-            return None
-        return Doubt(
-            f"far more new entities than usual: {today.new_entities:,} of the {today.entities:,} on {day} were never "
-            f"seen before, against {usual:.0%} on recent days, as when ids change their form",
-            lasting=True,
-        )
-
-    def _scale(self, day: date, field: Level) -> Doubt | None:
-        """Compare a column's typical size with the recent days, and more loosely with training, which is stored."""
-        size, trained = self._activity(day).sizes.get(field.column), _mean_log_size(field)
-        if not size or trained is None or size.rows < 3:
-            return None
-        sizes = (self._activity(each).sizes.get(field.column) for each in self._earlier(day, 1, 2 * _RECENT_DAYS))
-        recent = [each for each in sizes if each and each.rows >= 3]
-        means = [each.mean for each in recent]
-        chance = median([size.deviation, *(each.deviation for each in recent)]) / math.sqrt(size.rows)
-        ordinary = _SCALE_DEVIATIONS * max(_deviation(means), chance)
-        usual, what, far = trained, "in training", math.log(_FACTOR_FROM_TRAINING)
-        if abs(size.mean - trained) <= max(far, ordinary):
-            if len(means) < 7 or abs(median(means) - trained) > far:  # the recent days may have been the wrong ones
-                return None
-            usual, what = median(means), "on recent days"
-            # Some numbers, such as delays, are steady on most days and far off on a few.
-            extreme = _TIMES_EXTREME * max(abs(mean - usual) for mean in means)
-            if abs(size.mean - usual) <= max(math.log(_LEAST_FACTOR), ordinary, min(extreme, far)):
-                return None
-        return Doubt(
-            f"the unit or scale of '{field.name}' seems to have changed: its typical size is "
-            f"{math.exp(size.mean):,.4g} on {day}, and was {math.exp(usual):,.4g} {what}"
-        )
-
-    def _usual_events(self, day: date) -> float:
-        """Return the median count of the same weekday in the last weeks, each brought to the level of the last days."""
-
-        def growth(since: timedelta) -> float:
-            pairs = ((self._events(each), self._events(each - since)) for each in self._earlier(day, 1, 7))
-            ratios = [now / then for now, then in pairs if now and then]
-            return median(ratios) if ratios[2:] else 1
-
-        return median([self._events(each) * growth(day - each) for each in self._earlier(day, 7, _RECENT_WEEKS)] or [0])
-
-    def _usual_share(self, day: date, counts: Callable[[Activity], tuple[int, int]]) -> float | None:
-        pairs = [counts(self._activity(each)) for each in self._earlier(day, 1, _RECENT_DAYS)]
-        shares = [part / whole for part, whole in pairs if whole]
-        return median(shares) if shares[2:] else None
-
-    def _earlier(self, day: date, step: int, count: int) -> list[date]:
-        """Return the earlier days to compare with. The log's first day may be partial, so it is not one of them."""
-        days = (day - timedelta(step * n) for n in range(1, count + 1))
-        return [each for each in days if each > self.log.first_day and not self.kind.spec.events.in_outage(each)]
-
-    def _events(self, day: date) -> int:
-        return self._activity(day).events
-
-    def _activity(self, day: date) -> Activity:
-        return self.log.activity.get(day) or Activity()
+    def _table_doubts(self, table: RelatedTable, day: date) -> list[Doubt | None]:
+        """Judge what another table holds up to the cutoff. A table of labels must hold the day's own rows."""
+        log, before = self.log.related[table.name], day - timedelta(1)
+        if isinstance(table, LabelTable):
+            return [_stale("table of labels", table, log.rows_by_day, day)]
+        name = f"the related table '{table.name}'"
+        if not log.events:
+            return [Doubt(f"no rows in {name}", thin=True)]
+        if stale := _stale(f"related table, '{table.name}'", table, log.rows_known_by_day, before):
+            return [stale]
+        checks = DayChecks(table, log)
+        found = [*checks.counts(before), *(checks.scale(before, field) for field in self._levels)]
+        found = [replace(doubt, text=f"{doubt.text} (in {name})") for doubt in found if doubt]
+        if summaries := [each for each in self.manifest.encoding.summaries if each.table == table.name]:
+            start = datetime.fromtimestamp(summaries[0].since / 1e6, UTC).date()
+            found.append(_lost_history(name, log, day, max(each.seconds for each in summaries) / DAY, start))
+        return found
 
 
 def describe(doubts: dict[date, list[Doubt]]) -> str:
@@ -183,14 +87,32 @@ def describe(doubts: dict[date, list[Doubt]]) -> str:
     return " ".join(texts[:3]) + f" {len(texts) - 3} more days are in doubt." * bool(texts[3:])
 
 
-def _deviation(values: list[float]) -> float:
-    """Return the standard deviation as the median absolute deviation gives it, which a few bad days do not change."""
-    return 1.4826 * median(abs(value - median(values)) for value in values) if values else 0.0
+def _lost_history(name: str, log: EventLog, day: date, reads: float, start: date) -> Doubt | None:
+    """Doubt a table that holds far fewer of the last `reads` days than it did in training, which began on `start`."""
+    first = min(log.rows_by_day, default=log.first_day)
+    needed, held = min(math.ceil(reads), (day - start).days), (day - first).days
+    if held + 1 >= _LEAST_HISTORY * needed:
+        return None
+    return Doubt(
+        f"{name} has lost history: it begins on {first}, {held:,} days before, and the model reads "
+        f"{needed:,} days (its training log began on {start})"
+    )
 
 
-def _mean_log_size(field: Level) -> float | None:
-    """Return about the mean log size of a column in training, from the quantiles in its encoding."""
-    shares = np.array(list(map(NormalDist().cdf, field.scores)))
-    weights = np.diff([0, *(shares[1:] + shares[:-1]) / 2, 1])
-    sizes = np.abs(field.knots)
-    return float(np.average(np.log(sizes[sizes > 0]), weights=weights[sizes > 0])) if sizes.any() else None
+def _stale(what: str, table: RelatedTable, rows: dict[date, int], day: date) -> Doubt | None:
+    """Doubt a table that, by the end of `day`, has had no new row for over twice as long as ever before."""
+    days = [each for each in rows if each <= day][-_DAYS_OF_PACE:]
+    if len(days) < _LEAST_DAYS_OF_PACE:
+        return None
+
+    def empty_days(after: date, until: date) -> int:
+        return sum(not table.spec.events.in_outage(each) for each in every_day(after, until)[1:])
+
+    longest = max(empty_days(one, other - timedelta(1)) for one, other in pairwise(days))
+    is_busy = sum(map(rows.__getitem__, days)) >= _BUSY * len(days)
+    if empty_days(days[-1], day) <= 2 * longest + (not is_busy):
+        return None
+    return Doubt(
+        f"a stale {what}: its newest row is of {days[-1]}, and it never had more than {longest:,} empty days in a row",
+        thin=True,
+    )

@@ -1,6 +1,6 @@
 """The scoring sequence, which `score`, `daily`, shadow scoring and the pyfunc model all run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 
@@ -18,7 +18,8 @@ from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import predict_in_shards
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.incremental.cached_rows import with_morning_memory
-from fmpipe.warehouse.events.loading import EventLog, load_events
+from fmpipe.warehouse.events.loading import load_events
+from fmpipe.warehouse.events.log import EventLog
 from fmpipe.warehouse.events.needed_rows import NeededRows
 from fmpipe.warehouse.features.encoder import write_arrays
 from fmpipe.warehouse.queries.building import build_day_queries
@@ -64,7 +65,7 @@ class Scorer:
 
     def _encode(self, days: list[date] | None) -> "EncodedDays":
         build_day_queries(self.warehouse, self.kind, days)
-        return EncodedDays(self, days, write_arrays(self.warehouse, self.bundle.manifest.encoding))
+        return EncodedDays(self, days, write_arrays(self.warehouse, self.kind, self.bundle.manifest.encoding))
 
 
 def load_scorer(
@@ -74,16 +75,16 @@ def load_scorer(
     warehouse: Warehouse,
     first: date | None,
     as_of: date | None = None,
-    source: Source | None = None,
+    sources: Mapping[str, Source] = {},
     runner: Runner = PLAIN_RUNNER,
     compared_from: date | None = None,
 ) -> Scorer:
     """Load the events that are needed to score the days from `first` on, or by default the newest day."""
     kind = kind_of(spec.for_scoring())
-    warehouse = warehouse if source else with_morning_memory(warehouse, kind)
+    warehouse = warehouse if sources else with_morning_memory(warehouse, kind)
     needed = NeededRows.of(bundle.manifest.encoding, first, compared_from)
-    whole = source and not first  # a frame may be scored whole
-    log = runner.step("load-events", load_events, warehouse, kind, as_of, None if whole else needed, source)
+    whole = sources and not first  # a frame may be scored whole
+    log = runner.step("load-events", load_events, warehouse, kind, as_of, None if whole else needed, sources)
     return Scorer(bundle, version, kind, warehouse, log, runner)
 
 

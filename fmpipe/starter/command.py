@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +13,15 @@ from pydantic import ValidationError
 
 from fmpipe.job import Events
 from fmpipe.job.reading import assign, explain, map_paths, parse_job, read_text
+from fmpipe.job.values import fold
 from fmpipe.models.catalog import settings_for
 from fmpipe.pipeline import check
 from fmpipe.results import CheckResult, InitResult
 from fmpipe.runtime import progress
-from fmpipe.runtime.errors import UserError
-from fmpipe.starter.draft import Draft
+from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.starter.draft import Draft, quoted
+from fmpipe.starter.folder import tables_in
+from fmpipe.starter.related import Profiled, main_log, propose_labels, propose_related
 from fmpipe.starter.roles import ROLES, Proposer
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
@@ -40,6 +46,7 @@ def init(
         {
             "name": _name(str(keys.get("events.table") or "").rpartition(".")[2] or data),
             "events": {"path": data},
+            "features": {},
             "split": {},
         },
         dict(_COMMENTS),
@@ -67,13 +74,39 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
     except ValidationError as error:
         raise UserError(explain(error, Events, "events.")) from None
     sql = read_text(events.sql, "events.sql") if events.sql else None
-    with (
-        progress.stage("Profiling"),
-        space.scratch() as scratch,
-        table_stats(Warehouse(scratch, events.timezone), events, sql) as stats,
-    ):
-        Proposer(stats, draft, roles).propose()
+    with progress.stage("Profiling"), space.scratch() as scratch, ExitStack() as stack:
+        warehouse, tables = Warehouse(scratch, events.timezone), list[Profiled]()
+        for name, below in tables_in(events, warehouse).items():
+            own = events.model_copy(update={"path": events.path / below, "table": None})  # type: ignore[operator]
+            try:
+                stats = stack.enter_context(table_stats(replace(warehouse, folder=scratch / name), own, None))
+                tables.append(Profiled(name, f"{draft.get('events.path').rstrip('/')}/{below}", stats))
+            except UserError as error:
+                draft.note("events", f"Left out: the table {quoted(name)}. {error}")
+        if tables:
+            main = _choose_main(draft, tables)
+        else:
+            main = Profiled("", "", stack.enter_context(table_stats(warehouse, events, sql)))
+        others = [table for table in tables if table is not main]
+        shared = Counter(fold(column.name) for table in others for column in table.stats.columns)
+        proposer = Proposer(main.stats, draft, roles, shared)
+        proposer.propose_keys()
+        propose_labels(draft, others)
+        proposer.propose_target_and_features()
+        propose_related(draft, main, others)
     draft.propose("model.name", "fm_lstm" if draft.get("events.entity") else "dcnv2", _COMMENTS["model.name"])
+
+
+def _choose_main(draft: Draft, tables: list[Profiled]) -> Profiled:
+    """Make the table that --table names, or else the likeliest, the main log."""
+    by_name, named = {table.name: table for table in tables}, draft.tables["events"].pop("table", None)
+    if named and named not in by_name:
+        raise UserError(f"--table: the folder has no table '{named}'. {suggest(named, by_name)}")
+    main = by_name[named] if named else main_log(tables)
+    draft.tables["events"]["path"] = main.path
+    why = "as asked" if named else "the largest that has times, if any has. Choose another with --table"
+    draft.note("events", f"The folder holds {len(tables)} tables. The main one is {quoted(main.name)}, {why}.")
+    return main
 
 
 def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
@@ -93,7 +126,7 @@ def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
 
 def _hide_leaks(draft: Draft, warnings: list[str]) -> list[str]:
     """In a log, list each column that alone predicts the label as an outcome. Return the other warnings."""
-    if not (draft.get("events.entity") and draft.get("target.column")):
+    if not (draft.get("events.entity") and draft.get("target.column")) or draft.get("target.path"):
         return warnings
     names = [name for role in ROLES for name in draft.names(f"features.{role}")]
     leaks = {warning: name for warning in warnings for name in names if warning.startswith(f"'{name}' alone predicts")}

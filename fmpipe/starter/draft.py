@@ -9,7 +9,7 @@ from tomlkit.items import Array, Item, Table
 
 from fmpipe.job.reading import assign
 
-_ORDER = ("events", "features", "target", "split", "model")
+_ORDER = ("events", "features", "related", "target", "split", "model")
 _WIDTH = 110
 
 
@@ -21,9 +21,10 @@ class Draft:
 
     def get(self, key: str) -> Any:
         """Return the value of `section.key`, or None if it is not set."""
-        section, _, name = key.partition(".")
-        table = self.tables.get(section)
-        return table.get(name) if isinstance(table, dict) else None
+        found: Any = self.tables
+        for name in key.split("."):
+            found = found.get(name) if isinstance(found, dict) else None
+        return found
 
     def names(self, key: str) -> list[str]:
         value = self.get(key) or []
@@ -34,6 +35,10 @@ class Draft:
         self.comments[key] = comment
         if value and self.get(key) is None:
             assign(self.tables, key, value)
+
+    def note(self, key: str, sentence: str) -> None:
+        """Add a paragraph to a comment."""
+        self.comments[key] = "\n".join(filter(None, [self.comments.get(key), sentence]))
 
     def add_outcomes(self, names: list[str]) -> None:
         """Add to the outcomes that the user has set, and never replace them, since a missing outcome is a leak."""
@@ -51,15 +56,23 @@ class Draft:
         _add_comment(document, preamble)
         document.update({key: value for key, value in self.tables.items() if key not in sections})
         for section, keys in sections.items():
-            table = tomlkit.table(is_super_table=False)
-            _add_comment(table, self.comments.get(section, ""))
-            commented = [key.partition(".")[2] for key in self.comments if key.startswith(f"{section}.")]
-            for key in dict.fromkeys([*commented, *keys]):
-                if keys.get(key) not in (None, "", []):
-                    _add_comment(table, self.comments.get(f"{section}.{key}", ""))
-                    table[key] = _item(key, keys[key])
-            document[section] = table
+            if section == "related":
+                document[section] = tomlkit.table(is_super_table=True)
+                for name, own in keys.items():
+                    document[section][name] = self._table(f"related.{name}", own) if isinstance(own, dict) else own
+            else:
+                document[section] = self._table(section, keys)
         return document.as_string()
+
+    def _table(self, section: str, keys: dict[str, Any]) -> Table:
+        table = tomlkit.table(is_super_table=False)
+        _add_comment(table, self.comments.get(section, ""))
+        commented = [key.removeprefix(f"{section}.") for key in self.comments if key.startswith(f"{section}.")]
+        for key in dict.fromkeys([*commented, *keys]):
+            if keys.get(key) not in (None, "", []):
+                _add_comment(table, self.comments.get(f"{section}.{key}", ""))
+                table[key] = _item(key, keys[key])
+        return table
 
 
 def quoted(text: str) -> str:

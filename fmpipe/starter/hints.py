@@ -6,11 +6,13 @@ from fmpipe.warehouse.events.column_stats import ColumnStats
 
 NEARLY_ALL = 0.95
 
-_KEY = frozenset({"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "code", "sku", "zip", "postcode"})
+_KEY = frozenset({"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "code", "sku", "upc", "zip", "postcode"})
 _SUBJECT = frozenset(
     {"user", "customer", "client", "account", "member", "subscriber", "visitor", "patient", "player", "student"}
-    | {"person", "entity", "device", "card", "machine", "store"}
+    | {"person", "entity", "device", "card", "machine", "store", "household", "shopper", "buyer", "guest", "payer"}
+    | {"borrower", "employee", "driver", "rider", "seller", "merchant", "vendor", "company", "tenant", "donor"}
 )
+_SINCE = frozenset({"since", "from", "valid", "effective"})
 _TIME = frozenset({"time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "on", "when", "epoch"})
 _NOT_OF_THE_EVENT = frozenset({"birth", "birthday", "birthdate", "born", "dob", "due", "expiry", "expires"})
 _LABEL = frozenset({"label", "target", "y", "outcome", "response"})
@@ -32,6 +34,11 @@ def named_as_subject(column: ColumnStats) -> bool:
     """Whether the name suggests an entity, as user_id does and user_age does not."""
     rest = words(column) - _KEY - {"name"}
     return bool(rest) and rest <= _SUBJECT
+
+
+def named_as_start(column: ColumnStats) -> bool:
+    """Whether the name suggests the time from which a state holds."""
+    return bool(words(column) & _SINCE)
 
 
 def label_rank(column: ColumnStats) -> int:

@@ -1,8 +1,13 @@
 """Proposing the entity, time, target and features. Each step builds on the earlier ones and on the user's flags."""
 
+from collections import Counter
+
+from fmpipe.job import Model
+from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
+from fmpipe.warehouse.database import identifier
 from fmpipe.warehouse.events.casting import OUTPUT_COLUMNS
 from fmpipe.warehouse.events.column_stats import ColumnStats, TableStats
 
@@ -11,6 +16,7 @@ ROLES = ("categorical", "numeric", "multi_valued")
 _KEYS = ("events.entity", "events.time", "events.known_at", "events.id", "target.column")
 _OTHER_USES = ("target.weight", "target.group", "split.column")
 _MOST_CLASSES_OF_NUMBERS = 10
+_LINES_PER_BASKET, _BASKETS_IN_WINDOW, _WIDEST_WINDOW = 1.5, 6, 64
 _ROLE_COMMENTS = {
     "categorical": "Compared as text.",
     "numeric": "Amounts. Move a number that is really a code to categorical.",
@@ -19,21 +25,29 @@ _ROLE_COMMENTS = {
 
 
 class Proposer:
-    def __init__(self, stats: TableStats, draft: Draft, roles: dict[str, str]) -> None:
-        """`roles` holds what the flags say of single columns: one of `ROLES`, or "ignore"."""
-        self.stats, self.draft = stats, draft
+    def __init__(self, stats: TableStats, draft: Draft, roles: dict[str, str], shared: Counter[str]) -> None:
+        """`roles` holds what the flags say of single columns: one of `ROLES`, or "ignore".
+
+        `shared` counts, by folded name, the other tables that have a column.
+        """
+        self.stats, self.draft, self.shared = stats, draft, shared
         self.roles = {stats.find(name, f"--{role.replace('_', '-')}").name: role for name, role in roles.items()}
 
-    def propose(self) -> None:
+    def propose_keys(self) -> None:
         self._entity_and_time()
         self._known_at()
         self._id()
-        self._target()
+        self._baskets()
+
+    def propose_target_and_features(self) -> None:
+        if not self.draft.get("target.path"):
+            self._target()
         self._features()
         self._outcomes()
 
     def _given(self, *keys: str) -> list[ColumnStats]:
-        return [self.stats.find(name, key) for key in keys for name in self.draft.names(key)]
+        own = (key for key in keys if not (key.startswith("target.") and self.draft.get("target.path")))
+        return [self.stats.find(name, key) for key in own for name in self.draft.names(key)]
 
     def _free(self) -> list[ColumnStats]:
         taken = self._given(*_KEYS, *_OTHER_USES, "features.outcomes", *(f"features.{role}" for role in ROLES))
@@ -43,7 +57,7 @@ class Proposer:
         rows, free = self.stats.rows, [c for c in self._free() if c.name.lower() not in OUTPUT_COLUMNS]
         times = [c for c in free if hints.may_be_of_the_event(c) and c.filled >= hints.NEARLY_ALL * rows]
         times = self._given("events.time") or ([] if self.draft.get("events.time") == "" else times)
-        entities = sorted(filter(self._may_be_entity, free), key=_entity_rank, reverse=True) if times else []
+        entities = sorted(filter(self._may_be_entity, free), key=self._entity_rank, reverse=True) if times else []
         others = f" Also possible: {_listed(entities[1:4])}." if entities[1:] else ""
         comment = f"Whose history a prediction sees: a column or a list. Leave it out for a plain table.{others}"
         self.draft.propose("events.entity", entities and entities[0].name, comment)
@@ -56,6 +70,9 @@ class Proposer:
         self.draft.propose("events.time", times and times[0].name, "When the event happened.")
         if times:
             self.draft.propose("events.timezone", "UTC", "Where days begin, and the zone of times that name none.")
+
+    def _entity_rank(self, column: ColumnStats) -> tuple[bool, int, bool, int]:
+        return hints.named_as_subject(column), self.shared[fold(column.name)], hints.named_as_key(column), column.values
 
     def _may_be_entity(self, column: ColumnStats) -> bool:
         """Whether a column could be the entity. Many nulls are allowed only if its name suggests one."""
@@ -88,6 +105,25 @@ class Proposer:
             and stats.combinations(column, *self._given("events.known_at")) == stats.combinations(*stats.columns)
         )
 
+    def _baskets(self) -> None:
+        """Notice rows that are lines of a basket: a key that an entity's rows of one time share."""
+        stats, moment = self.stats, self._given("events.entity", "events.time")
+        keys = (c for c in self._free() if hints.named_as_key(c) and c.filled >= _LINES_PER_BASKET * c.values)
+        baskets = (
+            c for c in keys if self._given("events.entity") and stats.combinations(c, *moment) <= 1.05 * c.values
+        )
+        if not (basket := next(baskets, None)):
+            return
+        lines = basket.filled / basket.values
+        self.roles[basket.name] = "which names a basket"
+        self.draft.note(
+            "events",
+            f"The rows are lines of a basket: about {lines:.0f} share each {quoted(basket.name)}. So count(*) counts "
+            f"lines, and count(DISTINCT {identifier(basket.name)}) baskets. To make baskets events, group in sql.",
+        )
+        window = min(max(round(_BASKETS_IN_WINDOW * lines), Model().window), _WIDEST_WINDOW)
+        self.draft.propose("model.window", window, f"In lines: about {window / lines:.0f} baskets.")
+
     def _target(self) -> None:
         draft = self.draft
         free = [c for c in reversed(self._free()) if c.values > 1 and not (c.lists or hints.is_time(c))]
@@ -98,7 +134,7 @@ class Proposer:
         draft.propose("target.column", next((c.name for c in labels or free), None), f"What to predict.{others}")
         if not (given := self._given("target.column")):
             raise UserError("No column looks like a label. Name it with --target.")
-        draft.propose("target.kind", _kind(given[0]), "binary, multiclass or regression.")
+        draft.propose("target.kind", kind_of_label(given[0]), "binary, multiclass or regression.")
         if draft.get("events.entity"):
             comment = (
                 'A prediction sees what was known at the midnight before its event; with "event", up to the event.'
@@ -118,16 +154,8 @@ class Proposer:
     def _features(self) -> None:
         free = self._free() + [c for c in self._given("features.outcomes") if c not in self._given("target.column")]
         listed = self._given(*(f"features.{role}" for role in ROLES))
-        found = {c.name: _role(c, self.stats.rows) for c in free if c not in listed} | self.roles
-        for role in ROLES:
-            self.draft.propose(
-                f"features.{role}", [name for name in found if found[name] == role], _ROLE_COMMENTS[role]
-            )
-        reasons = {name: "as asked" if role == "ignore" else role for name, role in found.items() if role not in ROLES}
-        self.draft.tables.setdefault("features", {})
-        self.draft.comments["features"] = "\n".join(
-            f"Left out: {quoted(name)}, {why}." for name, why in reasons.items()
-        )
+        found = {c.name: role_of(c) for c in free if c not in listed} | self.roles
+        propose_roles(self.draft, "features", found)
 
     def _outcomes(self) -> None:
         """Propose as outcomes the features that are missing only where the label is, since they arrive with it."""
@@ -141,18 +169,23 @@ class Proposer:
         self.draft.add_outcomes(late)
 
 
-def _entity_rank(column: ColumnStats) -> tuple[bool, bool, int]:
-    return hints.named_as_subject(column), hints.named_as_key(column), column.values
+def propose_roles(draft: Draft, section: str, found: dict[str, str]) -> None:
+    """List columns under their roles, and note why the others are left out."""
+    for role in ROLES:
+        comment = _ROLE_COMMENTS[role] if section == "features" else ""
+        draft.propose(f"{section}.{role}", [name for name in found if found[name] == role], comment)
+    for name, why in ((name, why) for name, why in found.items() if why not in ROLES):
+        draft.note(section, f"Left out: {quoted(name)}, {'as asked' if why == 'ignore' else why}.")
 
 
-def _kind(label: ColumnStats) -> str:
+def kind_of_label(label: ColumnStats) -> str:
     if label.binary:
         return "binary"
     amount = hints.is_amount(label) and (label.values > _MOST_CLASSES_OF_NUMBERS or not label.whole)
     return "regression" if amount else "multiclass"
 
 
-def _role(column: ColumnStats, rows: int) -> str:
+def role_of(column: ColumnStats) -> str:
     """Return a column's role as a feature, or else the reason why it has none."""
     if column.values < 2:
         return "which has one value" if column.values else "which is empty"

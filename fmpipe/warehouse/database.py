@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any, Self
@@ -55,6 +55,10 @@ class Warehouse:
         """A link to the cache of checked rows, if the warehouse reads its older events there."""
         return self.folder / "cache.duckdb"
 
+    def for_table(self, database: str) -> Self:
+        """Return the warehouse of a related table. Once it is loaded, this one attaches it as `database`."""
+        return replace(self, folder=self.folder / "related" / database, workers=None)
+
     @contextmanager
     def connect(self, cache: Path | None = None) -> Iterator[Connection]:
         """Yield a connection. A `cache` to write to, or else the linked one, is attached under that name."""
@@ -70,6 +74,8 @@ class Warehouse:
                 )
             if attached:
                 db.execute(f"ATTACH {literal(str(attached))} AS cache (READ_ONLY {not cache})")
+            for file in self.folder.glob(f"related/*/{self.file.name}"):
+                db.execute(f"ATTACH {literal(str(file))} AS {file.parent.name} (READ_ONLY)")
             if not cache:  # the file lasts for one run, so it need not survive a power cut, nor repay slow compression
                 db.execute("SET fsync_mode = 'none'")
                 db.execute("SET disabled_compression_methods = 'alp,alprd,dict_fsst,dictionary,fsst,rle,roaring,zstd'")

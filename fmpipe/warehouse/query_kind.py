@@ -1,21 +1,20 @@
-"""The interface of a query kind: everything in which event, forecast, candidate and plain-table jobs differ.
+"""The interface of a query kind: everything in which the kinds of job differ.
 
 The kinds themselves are in `queries/kinds/`. All other code reads a kind's attributes and calls its methods.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator
 from datetime import date
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import duckdb
 import pyarrow as pa
 
 from fmpipe.batches.arrays import Floats, Indices
-from fmpipe.job.data_spec import DataSpec
-from fmpipe.job.values import fold
 from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse
+from fmpipe.warehouse.log_kind import LogKind
+from fmpipe.warehouse.related_table import RelatedEvents, RelatedTable, related_tables
 
 KeyedRows = Iterator[tuple[Indices, pa.Table]]
 """Batches of query numbers with their key columns. With no queries there is one empty batch, which has the columns."""
@@ -24,33 +23,11 @@ RankingScores = Callable[[str | None], Floats]
 """Return one score for every query. The argument names the class to rank by, if the model has several."""
 
 
-@dataclass(frozen=True)
-class Feature:
-    name: str
-    column: str
-    """Its name in the warehouse, such as `field_0`."""
-    role: str
-    """The key of `[features]` that lists it."""
-    outcome: bool
-    """Whether it is hidden from its own event's query."""
-
-
-@dataclass(frozen=True)
-class QueryKind(ABC):
+class QueryKind(LogKind, ABC):
     """One way to make queries from the events. The defaults suit a query that is an event itself."""
 
-    spec: DataSpec
-
-    has_history: ClassVar[bool] = True
-    """Whether a query sees its entity's earlier events."""
-    is_event: ClassVar[bool] = True
-    """Whether a query is an event. One that is not takes the fields that it lacks from its last visible event."""
-    has_own_values: ClassVar[bool] = True
-    """Whether a query brings feature values of its own, by which earlier events can be summarised."""
     uses_own_time: ClassVar[bool] = True
     """Whether the model sees a query's hour and the time since the last event. At midnight they say nothing."""
-    needs_whole_log: ClassVar[bool] = False
-    """Whether scoring must keep the events of every entity, however long ago it was active."""
     measures_drift: ClassVar[bool] = True
     """Whether a day's queries should be distributed as the training queries were."""
     days_ahead: ClassVar[int] = 0
@@ -61,30 +38,24 @@ class QueryKind(ABC):
     """How many days are encoded together. It bounds the size of the arrays."""
     missing_day_advice: ClassVar[str] = "add that day's rows; their outcomes may be null"
 
-    def with_spec(self, **changes: Any) -> Self:
-        return replace(self, spec=self.spec.model_copy(update=changes))
+    @property
+    def related(self) -> list[RelatedTable]:
+        """The related tables, each after those that its key comes from."""
+        return related_tables(self.spec)
 
     @property
-    def has_days(self) -> bool:
-        """Whether scores are written day by day. A table without times is scored whole."""
-        return bool(self.spec.events.time)
+    def attribute_tables(self) -> list[RelatedTable]:
+        return [table for table in self.related if not isinstance(table, RelatedEvents)]
 
     @property
-    def features(self) -> list[Feature]:
-        """The features that the model reads. The label is not among them, since histories hold it in any case."""
-        listed = self.spec.features
-        roles = {name: role for role in ("categorical", "numeric", "multi_valued") for name in getattr(listed, role)}
-        # Outcomes are seen only in histories.
-        unused = {fold(self.spec.target.column or ""), *([] if self.has_history else map(fold, listed.outcomes))}
-        return [
-            Feature(name, f"field_{n}", roles[name], name in listed.outcomes and self.has_own_values)
-            for n, name in enumerate(name for name in roles if fold(name) not in unused)
-        ]
+    def label_source(self) -> RelatedTable | None:
+        """The table that labels come from, unless that is the main log."""
+        return None
 
     @property
-    @abstractmethod
-    def key_columns(self) -> list[str]:
-        """The columns of the events that begin each row of scores, in the order that sorts the rows."""
+    def other_tables(self) -> list[RelatedTable]:
+        """All tables that are read besides the main log."""
+        return self.related
 
     @property
     @abstractmethod
@@ -102,22 +73,19 @@ class QueryKind(ABC):
         return self.key_columns
 
     @property
-    def numbers_rows(self) -> bool:
-        """Whether the first key column is a row's position in the table, and not one of the user's columns."""
-        return False
+    def label_span(self) -> str:
+        """A SELECT of the `first` and `last` time for which there are labels, or null if there are none."""
+        return "SELECT min(time) AS first, max(time) AS last FROM events WHERE label IS NOT NULL"
 
-    @property
-    def active_within(self) -> str | None:
-        """How recent an entity's last event must be for it to be scored, or None if that does not matter."""
-        return None
+    def split_timing(self, db: Connection) -> dict[str, Any]:
+        """Return the parameters of `sql/queries/split_times.sql` that say when labels become known."""
+        return {"has_horizon": False, "wait": "0 days", "unlabelled": "0 days", "least": 1}
 
-    @property
-    def split_timing(self) -> dict[str, Any]:
-        """The parameters of `sql/queries/split_times.sql` that say when labels become known."""
-        return {"forecast": False, "wait": "0 days", "least": 1}
+    def newest_day(self, last_day: date, last_known_day: date | None, listed: Collection[date]) -> date:
+        """Return the day to score by default.
 
-    def newest_day(self, last_day: date, last_known_day: date | None) -> date:
-        """Return the day to score by default, from the days of the last event and of the last known event."""
+        The arguments are the days of the last event and the last known event, and those of a table of labels.
+        """
         return last_day
 
     def check_inputs(self, warehouse: Warehouse) -> None:

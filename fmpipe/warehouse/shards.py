@@ -16,6 +16,18 @@ from fmpipe.warehouse.database import Connection, Warehouse, literal, only_row, 
 Work = Callable[[Connection], None]
 
 
+def run_by_key(db: Connection, warehouse: Warehouse, tables: dict[str, str], work: Work, made: list[str]) -> None:
+    """Run `work` on `tables`, in shards by their column `key` if there are workers. It creates the tables `made`."""
+    if warehouse.workers:
+        with run_in_shards(db, warehouse, tables, "key", work, made):
+            for table in made:
+                db.execute(f"CREATE OR REPLACE TABLE {table} AS SELECT * EXCLUDE (shard) FROM gathered_{table}")
+        return
+    for table, query in tables.items():
+        db.execute(f"CREATE OR REPLACE TEMP VIEW {table} AS {query}")
+    work(db)
+
+
 @contextmanager
 def run_in_shards(
     db: Connection, warehouse: Warehouse, tables: dict[str, str], key: str, work: Work, made: list[str]

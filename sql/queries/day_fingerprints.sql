@@ -1,4 +1,4 @@
--- One row per day in $days: a fingerprint of its own rows in `own_rows`, and of what was known in the week before it.
+-- One row per day in $days: a fingerprint of its own rows in `own_rows`, and of the `known_rows` of the week before it.
 -- Outcomes that arrive during or after the day change nothing, and neither does dropping old files from the log.
 WITH days AS (
     SELECT unnest($days::DATE[]) AS day
@@ -12,7 +12,7 @@ own AS (
 
 known_by_day AS (
     SELECT known::DATE AS day, sum(md5_number_lower(concat_ws(' ', id, epoch_us(known), content))) AS digest
-    FROM revisions
+    FROM known_rows
     WHERE known BETWEEN midnight(list_min($days::DATE[]) - 8) AND midnight(list_max($days::DATE[]) + 1)
     GROUP BY day
 )

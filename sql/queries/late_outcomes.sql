@@ -2,8 +2,8 @@
 -- most days by which one came after the end of its horizon.
 WITH late AS (
     SELECT max(epoch(known) - epoch(ends)) / 86400 AS days
-    FROM horizons JOIN events ON horizons.entity = events.entity AND time >= cutoff AND time < ends
-    WHERE known >= known_by
+    FROM horizons JOIN outcome_revisions AS events ON horizons.entity = events.entity AND time >= cutoff AND time < ends
+    WHERE is_current AND known >= known_by
     GROUP BY horizons.entity, day
 )
 

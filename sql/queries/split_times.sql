@@ -1,18 +1,17 @@
 -- One row: where the valid and test splits begin, counted back from the newest label.
 -- A length that the job leaves out is a tenth of the labelled span, in whole days and at least $least of them.
 -- Under ten days of labels on events are cut at any time of day.
--- A forecast's label takes $wait to be known, so the valid split is longer by the days whose labels would be dropped.
+-- A label with a horizon takes $wait to be known, so the valid split is longer by the days whose labels would be dropped.
+-- The last stretch of `label_span`, of the length $unlabelled, has no labels yet.
 WITH span AS (
-    SELECT min(time) AS first, max(time) AS last, (midnight(max(time)) - $wait::INTERVAL)::DATE AS last_day
-    FROM events
-    WHERE label IS NOT NULL OR $forecast
+    SELECT first, last, (midnight(last) - $unlabelled::INTERVAL)::DATE AS last_day FROM label_span
 ),
 
 lengths AS (
     SELECT
         *,
         last_day - first::DATE + 1 AS days,
-        days >= 10 OR $forecast OR coalesce($valid_days, $test_days) IS NOT NULL AS in_days,
+        days >= 10 OR $has_horizon OR coalesce($valid_days, $test_days) IS NOT NULL AS in_days,
         coalesce($valid_days, greatest(round(days / 10), $least))::INTEGER AS valid_days,
         last_day + 1 - coalesce($test_days, greatest(round(days / 10), 1))::INTEGER AS test_day,
         (epoch_us(last) - epoch_us(first)) // 10 AS tenth
@@ -20,6 +19,6 @@ lengths AS (
 )
 
 SELECT
-    if(in_days, midnight(test_day - valid_days + $forecast::INTEGER - $wait::INTERVAL), last - to_microseconds(2 * tenth)),
+    if(in_days, midnight(test_day - valid_days + $has_horizon::INTEGER - $wait::INTERVAL), last - to_microseconds(2 * tenth)),
     if(in_days, midnight(test_day), last - to_microseconds(tenth))
 FROM lengths;

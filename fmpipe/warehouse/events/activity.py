@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fmpipe.warehouse.database import Connection, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.log_kind import LogKind
 
 DAYS_COMPARED = 121
 """How far back from the first scored day activity is measured."""
@@ -34,17 +34,17 @@ class Activity:
     """By warehouse column, for the numbers that the model reads."""
 
 
-def measure_activity(db: Connection, kind: QueryKind, rows: dict[date, int]) -> dict[date, Activity]:
+def measure_activity(db: Connection, kind: LogKind, rows: dict[date, int]) -> dict[date, Activity]:
     """Measure these days, which have these counts of rows, before any rows are left out as not needed.
 
     Where scoring sees only known events, or a column is an outcome, a day has only what was known by its end. Older
     days have since gained late rows, and would otherwise make the newest look thin.
     """
     numbers = {feature.column: feature.outcome for feature in kind.features if feature.role == "numeric"}
-    if kind.has_history and kind.spec.target.column and not LABEL_KINDS[kind.spec.target.kind].has_classes:
+    if kind.has_history and kind.spec.own_target.column and not LABEL_KINDS[kind.spec.target.kind].has_classes:
         numbers["label"] = True
     values = ", ".join(f"if(settled, {column}, NULL)" if outcome else column for column, outcome in numbers.items())
-    cells = "".join(f", {feature.column}" for feature in kind.features)
+    cells = "".join(f", {feature.column}" for feature in kind.columns)
     db.execute(f"""
         CREATE TEMP VIEW measured AS
         SELECT entity, time, id, time::DATE AS day, coalesce(known < midnight(day + 1), false) AS settled,

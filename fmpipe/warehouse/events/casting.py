@@ -7,7 +7,7 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import MissingColumn, UserError, suggest
 from fmpipe.warehouse.database import Connection, identifier, is_number, literal
-from fmpipe.warehouse.query_kind import Feature
+from fmpipe.warehouse.log_kind import Feature
 from fmpipe.warehouse.sources.source import RawRows
 
 OUTPUT_COLUMNS = ("score", "prediction", "probabilities", "rank", "reasons", "model_version", "score_date")
@@ -79,8 +79,8 @@ class RawColumns:
         return Cast(" || ".join(f"length({part.sql}) || ':' || {part.sql}" for part in parts) or "''", parts=parts)
 
     def feature(self, feature: Feature) -> Cast:
-        cast = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}[feature.role]
-        return cast(feature.name, f"features.{feature.role}")
+        cast = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}.get(feature.role)
+        return cast(feature.name, f"features.{feature.role}") if cast else self.text(feature.name, feature.role)
 
     def text(self, name: str, key: str) -> Cast:
         cell, kind = self._typed(name, key)
@@ -165,4 +165,5 @@ def _zoned_time_sql(text: str, form: str) -> str | None:
 
 
 def packed(cells: list[str]) -> Cast:
-    return Cast("struct_pack(" + ", ".join(f"key_{n} := {cell}" for n, cell in enumerate(cells)) + ")")
+    members = ", ".join(f"key_{n} := {cell}" for n, cell in enumerate(cells))
+    return Cast(f"struct_pack({members})" if cells else "NULL::VARCHAR")

@@ -17,7 +17,7 @@ from fmpipe.warehouse.events.labels import BINARY_ADVICE
 from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.events.row_checks import Faults, check_rows, fault_warnings
 from fmpipe.warehouse.events.typed import event_casts
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.sources.bad_rows import BadRow
 from fmpipe.warehouse.sources.missing_columns import AddedColumn, check_missing_columns
 from fmpipe.warehouse.sources.source import RawRows
@@ -82,16 +82,14 @@ class CheckedRows:
         return allowed and stand_alone(found.signs, self.spec, self.raw)
 
 
-def check_header(
-    db: Connection, kind: QueryKind, raw: RawRows
-) -> tuple[RawColumns, dict[str, Cast], list[AddedColumn]]:
+def check_header(db: Connection, kind: LogKind, raw: RawRows) -> tuple[RawColumns, dict[str, Cast], list[AddedColumn]]:
     """Refuse missing columns, without reading a row."""
     cells = RawColumns(db, kind.spec, raw)
     casts = event_casts(cells, kind)
     return cells, casts, check_missing_columns(raw, cells.used, kind.spec)
 
 
-def check_source(db: Connection, kind: QueryKind, raw: RawRows, whole: bool = True) -> CheckedRows:
+def check_source(db: Connection, kind: LogKind, raw: RawRows, whole: bool = True) -> CheckedRows:
     """Create `possible_rows`. Unless `raw` has the `whole` source, the caller must see that the total is consistent."""
     spec, (cells, casts, added) = kind.spec, check_header(db, kind, raw)
     create_macros(db, spec.events)

@@ -70,6 +70,21 @@ class TableStats:
         ours, theirs = self._time(later), self._time(time)
         return bool(self._ask(f"bool_and({ours} >= {theirs}) AND bool_or({ours} > {theirs})")[0])
 
+    def sample(self, column: ColumnStats) -> list[str]:
+        """Return up to 1,000 of a column's values, as keys are compared. Every call returns the same ones."""
+        values = f"SELECT DISTINCT canonical(value) AS key FROM ({self._values(column)}) WHERE key IS NOT NULL"
+        return [key for (key,) in self._db.execute(f"{values} ORDER BY hash(key) LIMIT 1000").fetchall()]
+
+    def share_found(self, column: ColumnStats, keys: list[str]) -> float:
+        """Return the share of `keys` that the column has."""
+        found = f"SELECT count(DISTINCT canonical(value)) FROM ({self._values(column)}) WHERE canonical(value) IN ?"
+        return float(only_row(self._db.execute(found, [keys]))[0] / len(keys)) if keys else 0.0
+
+    def usual_days_apart(self, time: ColumnStats) -> int:
+        days = f"SELECT DISTINCT {self._time(time)}::DATE AS day FROM source_rows"
+        gaps = f"SELECT day - lag(day) OVER (ORDER BY day) AS days FROM ({days})"
+        return int(only_row(self._db.execute(f"SELECT median(days) FROM ({gaps})"))[0] or 1)
+
     def missing_with(self, column: ColumnStats, other: ColumnStats) -> float:
         """Return the share of the rows without `column` that also lack `other`."""
         ours, theirs = (f"is_blank({identifier(one.name)})" for one in (column, other))
@@ -81,6 +96,9 @@ class TableStats:
         spellings = f"SELECT value::VARCHAR AS cell, rows, {time} AS time FROM ({values})"
         self._db.execute(f"CREATE OR REPLACE TEMP VIEW distinct_cells AS {spellings}")
         return ColumnStats(name, kind, *only_row(run(self._db, "events/column_stats")))
+
+    def _values(self, column: ColumnStats) -> str:
+        return f"SELECT DISTINCT {identifier(column.name)} AS value FROM source_rows"
 
     def _time(self, column: ColumnStats) -> str:
         return self._instant(identifier(column.name), column.kind)

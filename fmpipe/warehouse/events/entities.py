@@ -1,4 +1,4 @@
-"""Finding one entity by the key that a user types, which is compared as text as keys always are."""
+"""Entities as users write them: finding one by a key that is typed, and showing one in a message."""
 
 from datetime import date
 
@@ -13,6 +13,16 @@ def is_entity(db: Connection, columns: pa.Table, key: list[str]) -> pa.ChunkedAr
     macros = ("canonical_decimal" if pa.types.is_decimal(kind) else "canonical" for kind in columns.schema.types)
     same = " AND ".join(f"{macro}(key_{n}) = canonical(?)" for n, macro in enumerate(macros))
     return db.sql(f"SELECT coalesce({same}, false) FROM key_cells", params=key).to_arrow_table()[0]
+
+
+def readable_key(joined: str) -> str:
+    """Return the quoted parts of a key in which each part follows its length."""
+    parts = []
+    while joined:
+        length, _, rest = joined.partition(":")
+        parts.append(repr(rest[: int(length)]))
+        joined = rest[int(length) :]
+    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
 
 
 def first_day_of(warehouse: Warehouse, key: list[str]) -> date | None:

@@ -22,9 +22,9 @@ def stray_days(rows: dict[date, int]) -> tuple[list[date], list[date]]:
     return _strays(days[: len(days) - len(late)], rows, _DAYS_BEFORE), late
 
 
-def drop_stray_days(db: Connection, rows: dict[date, int], place: str) -> tuple[dict[date, int], list[str]]:
-    """Create `checked_events` from `possible_rows`, without stray dates. Return its rows by day, and warnings."""
-    (early, late), warnings, bounds = stray_days(rows), [], ["true"]
+def drop_stray_days(db: Connection, rows: dict[date, int], place: str, drop: bool) -> tuple[dict[date, int], list[str]]:
+    """Create `checked_events` from `possible_rows`, with `drop` without stray dates. Return its days, and warnings."""
+    (early, late), warnings, bounds = stray_days(rows if drop else {}), [], ["true"]
     body = list(rows)[len(early) : len(rows) - len(late)]
     if early:
         bounds.append(f"time >= midnight(DATE '{body[0]}')")

@@ -1,12 +1,12 @@
 """Keeping only the events that are needed to score the requested days. All rows are still validated."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import Self
 
 from fmpipe.batches.encoding import Encoding
 from fmpipe.warehouse.database import Connection, only_row, run
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.log_kind import LogKind
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,23 @@ class NeededRows:
     compared_from: date | None = None
     """The earliest day whose fingerprint will be taken, if that is before `first`."""
     labels_only: bool = False
+    related_seconds: int = 0
+    """The longest span of a summary of related events."""
+    known_from: datetime | None = None
+    """For related events: from when all rows are needed. Of the older ones, only each key's latest is."""
 
     @classmethod
     def of(cls, encoding: Encoding, first: date | None, compared_from: date | None = None) -> Self:
-        longest = max((each.seconds for each in encoding.summaries if each.across_entities), default=0)
-        return cls(first, longest, compared_from)
+        across = (each.seconds for each in encoding.summaries if each.across_entities and not each.table)
+        related = (each.seconds for each in encoding.summaries if each.table)
+        return cls(first, max(across, default=0), compared_from, related_seconds=max(related, default=0))
 
     @property
     def earliest(self) -> date | None:
         return min(filter(None, (self.first, self.compared_from)), default=None)
 
 
-def create_needed_rows(db: Connection, kind: QueryKind, needed: NeededRows | None, as_of: date | None) -> None:
+def create_needed_rows(db: Connection, kind: LogKind, needed: NeededRows | None, as_of: date | None) -> None:
     """Create `needed_rows` from `checked_events`. Without `needed`, it has all rows."""
     if needed and kind.has_days and not kind.needs_whole_log:
         within = kind.active_within

@@ -3,6 +3,7 @@
 from fmpipe.job import Events
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, only_row, run
+from fmpipe.warehouse.events.entities import readable_key
 from fmpipe.warehouse.sources.bad_rows import BadRow
 from fmpipe.warehouse.sources.source import RawRows
 
@@ -70,6 +71,20 @@ def refuse_conflicts(db: Connection, events: Events, place: str) -> None:
             f"events.id: {count:,} of the values of '{events.id}', such as '{example}', have rows in {place} that "
             "differ but were known at the same time. Use a unique id, or give each revision its own events.known_at."
         )
+
+
+def refuse_repeated_keys(db: Connection, events: Events, place: str) -> None:
+    """Refuse an attribute table in which a key does not name one row. A join would multiply the queries."""
+    count, key, time = only_row(run(db, "events/repeated_keys"))
+    if not count:
+        return
+    when, advice = f" with the same '{events.time}', {time:%Y-%m-%d %H:%M:%S}", "Keep one row per key and time."
+    if not events.time:
+        when, advice = "", "Keep one row per key. If its attributes change, name the column that says when as since."
+    raise UserError(
+        f"events.entity: {count:,} of the keys in {place} have several rows, such as {readable_key(key)}{when}. "
+        f"{advice} If the rows are events, name their time column as time."
+    )
 
 
 def pending_warnings(db: Connection, events: Events, place: str) -> list[str]:

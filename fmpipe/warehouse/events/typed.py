@@ -11,36 +11,38 @@ from fmpipe.job.values import fold
 from fmpipe.warehouse.database import Connection, identifier
 from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
 from fmpipe.warehouse.events.labels import LABEL_KINDS
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.sources.source import mentions
 
 _NOTHING = Cast("NULL::VARCHAR")
 
 
-def event_casts(cells: RawColumns, kind: QueryKind) -> dict[str, Cast]:
+def event_casts(cells: RawColumns, kind: LogKind) -> dict[str, Cast]:
     """Return the cast of each column of `cast_events`, or refuse a missing column. No row is read."""
     spec, events = cells.spec, cells.spec.events
     reads_label = kind.has_history or not spec.scoring  # scoring needs labels only as a part of histories
     row_number = ["row_number() OVER ()"] * kind.numbers_rows
     time = cells.time(events.time, "events.time") if events.time else Cast("'epoch'::TIMESTAMPTZ")
+    known = cells.time(events.known_at, "events.known_at") if events.known_at else Cast(time.sql)
+    time_sql, known_sql = kind.timing(time.sql, known.sql)
     return {
         "entity": cells.joined(events.entity, "events.entity"),
-        "time": time,
+        "time": replace(time, sql=time_sql),
         "id": cells.text(events.id, "events.id") if events.id else _NOTHING,
-        "known": cells.time(events.known_at, "events.known_at") if events.known_at else Cast(time.sql),
-        **{feature.column: cells.feature(feature) for feature in kind.features},
-        **LABEL_KINDS[spec.target.kind].casts(cells, spec.target.column if reads_label else None),
+        "known": replace(known, sql=known_sql),
+        **{feature.column: cells.feature(feature) for feature in kind.columns},
+        **LABEL_KINDS[spec.target.kind].casts(cells, spec.own_target.column if reads_label else None),
         **_for_training(cells),
-        "keys": packed(row_number + cells.key_cells(kind.key_columns[len(row_number) :], "events")),
+        "keys": packed(row_number + cells.key_cells(kind.own_keys[len(row_number) :], "events")),
     }
 
 
-def content_sql(kind: QueryKind) -> str:
-    fields = "".join(f", {feature.column}" for feature in kind.features)
+def content_sql(kind: LogKind) -> str:
+    fields = "".join(f", {feature.column}" for feature in kind.columns)
     return f"md5_number_lower(row(entity, epoch_us(time), label{fields})::VARCHAR) AS content"
 
 
-def create_typed(db: Connection, kind: QueryKind, has_content: bool) -> None:
+def create_typed(db: Connection, kind: LogKind, has_content: bool) -> None:
     """Create `typed` from `needed_rows`, adding any random split, and each row's content hash unless they have it."""
     split, rows = kind.spec.split, "needed_rows" if has_content else f"(SELECT *, {content_sql(kind)} FROM needed_rows)"
     # Equal rows without an id are numbered, so that each is drawn on its own and the order of rows does not matter.
@@ -54,7 +56,7 @@ def _for_training(cells: RawColumns) -> dict[str, Cast]:
     casts = {"weight": Cast("1.0::DOUBLE"), "rank_group": _NOTHING, "given_split": _NOTHING, "cells": _NOTHING}
     if spec.scoring:
         return casts
-    target = spec.target
+    target = spec.own_target
     if target.weight:
         number = cells.number(target.weight, "target.weight")
         casts["weight"] = replace(number, sql=f"as_weight({number.sql})", fault="is not a finite number from 0 up")

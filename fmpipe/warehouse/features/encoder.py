@@ -12,12 +12,10 @@ from fmpipe.batches.encoding import PADDING, UNSEEN, Categories, Encoding, Field
 from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse, only_row
 from fmpipe.warehouse.features.coding import encode, label_numbers, positions
 from fmpipe.warehouse.features.summaries import summarise
-
-_FARTHEST = 5.0
-"""How many training deviations a summary may lie from its training mean."""
+from fmpipe.warehouse.query_kind import QueryKind
 
 
-def write_arrays(warehouse: Warehouse, encoding: Encoding, folder: Path | None = None) -> Arrays:
+def write_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Path | None = None) -> Arrays:
     """Write the arrays to `folder`, by default the warehouse's own. A field that a row may not see stays padding."""
     folder = folder or warehouse.arrays
     with warehouse.connect() as db:
@@ -35,7 +33,9 @@ def write_arrays(warehouse: Warehouse, encoding: Encoding, folder: Path | None =
             arrays.unseen[place] = PADDING if isinstance(field, Level) else start + UNSEEN
         _write_events(db, encoding, arrays)
         _write_queries(db, encoding, arrays)
-        _write_summaries(db, warehouse, encoding, arrays)
+        if ("summary_0",) not in db.execute("SHOW TABLES").fetchall():  # fitting leaves them
+            summarise(db, warehouse, kind, encoding.summaries)
+        _write_summaries(db, encoding, arrays)
     return Arrays.open(folder)
 
 
@@ -63,18 +63,15 @@ def _write_queries(db: Connection, encoding: Encoding, arrays: Arrays) -> None:
         arrays.label[rows] = label_numbers(cells["label"], encoding.classes)
 
 
-def _write_summaries(db: Connection, warehouse: Warehouse, encoding: Encoding, arrays: Arrays) -> None:
-    """Write the summaries, reusing any tables left by fitting. They are then dropped, so no later queries get them."""
-    if encoding.summaries and ("summary_0",) not in db.execute("SHOW TABLES").fetchall():
-        summarise(db, warehouse, encoding.summaries)
+def _write_summaries(db: Connection, encoding: Encoding, arrays: Arrays) -> None:
+    """Write the summaries. Their tables are then dropped, so that no later queries get them."""
     start = 0
     for n, subject in enumerate(encoding.subjects):
         centres, scales = np.concatenate([[summary.centres, summary.scales] for summary in subject], axis=1)
         factors = np.divide(1, scales, where=scales > 0, out=np.zeros(len(scales)))
         place = slice(start, start + len(scales))
         for rows, cells in _stream(db, f"summary_{n}", "query", ["COLUMNS('^value_')"]):
-            scores = (np.column_stack(cells.columns[1:]) - centres) * factors
-            arrays.summary[rows, place] = scores.clip(-_FARTHEST, _FARTHEST)
+            arrays.summary[rows, place] = (np.column_stack(cells.columns[1:]) - centres) * factors
         db.execute(f"DROP TABLE summary_{n}")
         start = place.stop
 

@@ -1,142 +1,42 @@
 """Computing point-in-time summaries. The table `summary_<n>` has one row per query for the encoding's n-th subject."""
 
-import math
-from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import cast
 
-from fmpipe.batches.encoding import Signal, Summary, by_subject
-from fmpipe.warehouse.database import Connection, Warehouse, literal, only_row, run, subquery
-from fmpipe.warehouse.shards import run_in_shards
-
-_WHOLE = 2**20
-"""Signals are summed as whole multiples of 1 / _WHOLE."""
-
-_PRIOR_EVENTS = {False: 1, True: 10}
-"""The weight of a signal's prior in an average: within an entity, and across entities."""
-
-_RECENT_REVISIONS = "revisions WHERE known >= recent_from() OR id IN (FROM corrected_ids)"
-"""The revisions that are not in `older_events`, which an incremental run leaves in its cache."""
+from fmpipe.batches.encoding import Averages, Statistics, Summary, by_subject
+from fmpipe.warehouse.database import Connection, Warehouse, only_row
+from fmpipe.warehouse.features.averages import compute_averages
+from fmpipe.warehouse.features.statistics import compute_statistics
+from fmpipe.warehouse.query_kind import QueryKind
 
 
-def key_of(by: list[str]) -> str:
-    """Return the SQL key of these columns. An entity starts with its length, so another part needs no separator."""
-    return " || ".join(by) or "''"
+def summarise(db: Connection, warehouse: Warehouse, kind: QueryKind, summaries: Sequence[Summary]) -> None:
+    """Create the tables, with the columns query, learned and value_0, value_1, ... before scaling."""
+    averages = {}
+    for n, subject in enumerate(by_subject(summaries)):
+        if isinstance(subject[0], Averages):
+            averages[n] = cast(list[Averages], subject)
+        else:
+            compute_statistics(db, warehouse, kind, cast(list[Statistics], subject), f"summary_{n}")
+    if averages:
+        compute_averages(db, warehouse, averages)
 
 
-def share_of(signal: Signal) -> str:
-    """Return the SQL for a signal's value from 0 to 1, or NULL."""
-    if signal.equals is not None:
-        return f"({signal.column} = {literal(signal.equals)})::INTEGER"
-    low, high = f"'{signal.low!r}'::DOUBLE", f"'{signal.high!r}'::DOUBLE"
-    share = f"least(greatest(({signal.column} / 2 - {low} / 2) / ({high} / 2 - {low} / 2), 0), 1)"
-    return f"CASE WHEN {signal.column} IS NOT NULL THEN {share} END"
+def fit_summaries(db: Connection, warehouse: Warehouse, kind: QueryKind, summaries: list[Summary]) -> list[Summary]:
+    """Compute the summaries of all queries, and return them with their means and deviations in training."""
+    summarise(db, warehouse, kind, summaries)
+    return [each for n, subject in enumerate(by_subject(summaries)) for each in _scaled(db, subject, f"summary_{n}")]
 
 
-@dataclass(frozen=True)
-class CutoffRange:
-    """The first and last cutoff, and a unit that divides the distance between any two cutoffs, in microseconds."""
-
-    first: int
-    last: int
-    tick: int
-
-    @classmethod
-    def of(cls, db: Connection, table: str) -> Self:
-        first, last, tick = only_row(run(db, "features/cutoff_range", table=table))
-        return cls(first or 0, last or 0, tick or 1)
-
-
-def summarise(db: Connection, warehouse: Warehouse, summaries: list[Summary]) -> None:
-    """Create the tables, with the log of each count and the logit of each average, before scaling.
-
-    A key's rows all go to one shard, so a summary across entities, too, is computed once.
-    """
-    cutoffs, subjects, tables = CutoffRange.of(db, "queries"), by_subject(summaries), dict[str, str]()
-    has_older = ("older_events",) in db.execute("SHOW TABLES").fetchall()
-    for n, subject in enumerate(subjects):
-        summary_queries = (
-            f"SELECT query, split = 'train' AS learned, {key_of(subject[0].by)} AS key, cutoff FROM queries"
+def _scaled(db: Connection, subject: list[Summary], table: str) -> Iterator[Summary]:
+    """Yield the summaries with their means and deviations, rounded since parallel sums vary in the last digits."""
+    centres, scales = (
+        iter(
+            only_row(db.execute(f"SELECT coalesce(round({each}(COLUMNS('^value_')), 4), 0) FROM {table} WHERE learned"))
         )
-        signals = _signals(subject, cutoffs, summary_queries, _RECENT_REVISIONS if has_older else "revisions")
-        older = f" UNION ALL {_older_signals(subject, cutoffs)}" * has_older
-        tables |= {f"summary_queries_{n}": summary_queries, f"signals_{n}": signals + older}
-    work, made = partial(_sum_up, subjects=subjects, cutoffs=cutoffs), [f"summary_{n}" for n in range(len(subjects))]
-    if warehouse.workers and subjects:
-        with run_in_shards(db, warehouse, tables, "key", work, made):
-            for table in made:
-                db.execute(f"CREATE OR REPLACE TABLE {table} AS FROM gathered_{table} ORDER BY query")
-    else:
-        for table, query in tables.items():
-            db.execute(f"CREATE OR REPLACE TEMP VIEW {table} AS {query}")
-        work(db)
-
-
-def _whole_signals(subject: list[Summary]) -> list[str]:
-    """A signal counts from its prior, so that an event in which it is null says nothing."""
-    shares = (f"({share_of(signal)} - {signal.prior})" for signal in subject[0].signals)
-    return ["1", *(f"coalesce(round({share} * {_WHOLE}), 0)::BIGINT" for share in shares)]
-
-
-def _signals(subject: list[Summary], cutoffs: CutoffRange, summary_queries: str, revisions: str) -> str:
-    """Return a SELECT of the revisions in some query's span, with times counted back from the last cutoff."""
-    whole = [f"{signal} AS signal_{n}" for n, signal in enumerate(_whole_signals(subject))]
-    times = f"{cutoffs.last} - epoch_us(known) AS enters, {cutoffs.last} - epoch_us(replaced) AS replaced"
-    longest = max(summary.seconds for summary in subject) * 10**6
-    wanted = "key IS NOT NULL" if subject[0].across_entities else f"key IN (SELECT key FROM ({summary_queries}))"
-    return f"""FROM (SELECT {key_of(subject[0].by)} AS key, {times}, {", ".join(whole)} FROM {revisions})
-               WHERE enters > 0 AND greatest(replaced, enters - {longest}) <= {cutoffs.last - cutoffs.first}
-                   AND {wanted}"""
-
-
-def _older_signals(subject: list[Summary], cutoffs: CutoffRange) -> str:
-    """Return a SELECT like that of `_signals`, in which the older events that all cutoffs see alike are one row.
-
-    They were known before the first cutoff, so only the few that leave a span between two cutoffs keep their time.
-    """
-    by, reach = subject[0].by, cutoffs.last - cutoffs.first
-    spans = sorted((summary.seconds * 10**6 for summary in subject), reverse=True)
-    unit, back = math.gcd(cutoffs.tick, *spans), f"({cutoffs.last} - epoch_us(known))"
-    rounded = f"({back} + {unit - 1}) // {unit} * {unit}"
-    cases = " ".join(
-        f"WHEN {back} > {span + reach} THEN {span + reach + 1} WHEN {back} > {span} THEN {rounded}" for span in spans
+        for each in ("avg", "stddev_pop")
     )
-    rows = "older_events" if subject[0].across_entities else "own_older_events"
-    asked = f"SEMI JOIN queries USING ({', '.join(by)})" if by[1:] else ""
-    sums = ", ".join(f"sum({signal})::BIGINT" for signal in _whole_signals(subject))
-    return f"""FROM (SELECT {key_of(by)} AS key, CASE {cases} ELSE {reach + 1} END AS enters, NULL, {sums}
-                     FROM {rows} {asked} WHERE known >= make_timestamptz({cutoffs.first - spans[0]})
-                     GROUP BY {", ".join([*by, "enters"])})
-               WHERE key IS NOT NULL"""
-
-
-def _sum_up(db: Connection, subjects: list[list[Summary]], cutoffs: CutoffRange) -> None:
-    for n, subject in enumerate(subjects):
-        for view in ("summary_queries", "signals"):
-            db.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS FROM {view}_{n}")
-        used, spans = f"COLUMNS('^sum_[0-{len(subject) - 1}]_')", [each.seconds * 10**6 for each in subject]
-        db.execute(
-            f"CREATE TEMP TABLE running_sums AS SELECT key, ticks, {used} FROM {subquery('features/running_sums')}",
-            {"first": cutoffs.last - cutoffs.first, "tick": cutoffs.tick, "spans": spans},
-        )
-        values = [value for span, summary in enumerate(subject) for value in _values(summary, f"sum_{span}")]
-        columns = ", ".join(f"({value})::FLOAT AS value_{place}" for place, value in enumerate(values))
-        db.execute(
-            f"""CREATE OR REPLACE TABLE summary_{n} AS
-                SELECT query, learned, COLUMNS('^value_')
-                FROM summary_queries JOIN (SELECT key, cutoff, {columns} FROM {subquery("features/summary")}) AS found
-                ON summary_queries.key IS NOT DISTINCT FROM found.key AND summary_queries.cutoff = found.cutoff
-                ORDER BY query""",
-            {"last": cutoffs.last, "tick": cutoffs.tick},
-        )
-        db.execute("DROP TABLE running_sums")
-
-
-def _values(summary: Summary, sums: str) -> list[str]:
-    covered = f"least(greatest((epoch_us(cutoff) - ({summary.since})) / 1e6 / {summary.seconds}, 0.02), 1)"
-    events = f"({sums}_0 + {_PRIOR_EVENTS[summary.across_entities]})"
-    averages = [
-        f"soft_logit({signal.prior} + {sums}_{position} / {_WHOLE} / {events})"
-        for position, signal in enumerate(summary.signals, start=1)
-    ]
-    return [f"ln(1 + {sums}_0 / {covered})", *averages]
+    for summary in subject:
+        own = {"centres": list(islice(centres, summary.width)), "scales": list(islice(scales, summary.width))}
+        yield summary.model_copy(update=own)

@@ -1,101 +1,99 @@
-"""Choosing summaries from the training period: by which columns, over which spans, and of which signals."""
+"""Choosing a model's summaries from the training period: of which tables and columns, and over which spans."""
 
-from bisect import bisect_left
+import os
 from collections.abc import Iterator
-from itertools import islice
 
-from fmpipe.batches.encoding import Categories, Field, Level, Signal, Summary, by_subject
-from fmpipe.job.values import DAY, fold
-from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
-from fmpipe.warehouse.features.summaries import key_of, share_of, summarise
+import numpy as np
+
+from fmpipe.batches.encoding import Categories, Field, Level, Statistic, Statistics, Summary
+from fmpipe.job.values import DAY, seconds
+from fmpipe.warehouse.database import Connection, only_row, run
+from fmpipe.warehouse.features.averages_plan import SPANS, plan_averages
 from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.related_table import RelatedEvents, RelatedTable
 
-SPANS = (300, 1_800, 10_800, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
-MOST_SPANS, MOST_COLUMNS, MOST_SIGNALS, MOST_CLASSES = 4, 12, 16, 6
-"""`sql/features/running_sums.sql` has a line for each span."""
-
-_SHORTEST_OVERNIGHT = 10_800
-_EVENTS_ACROSS_ENTITIES = 5
-"""A span across entities should usually hold this many events."""
+X = os.environ.get("X", "")
+MOST_STATISTICS = 480
+"""Over all tables and spans. Each table has an equal part, which its first columns fill."""
+MOST_SHARES = 4
+_SPAN_FACTORS = (1, 4, 16)
+_SHARED_BY = 10
+"""With this many entities per key and day, a table's summaries count as across entities."""
 
 
 def plan_summaries(db: Connection, kind: QueryKind, fields: list[Field]) -> list[Summary]:
-    """Choose the summaries, without computing them or their scales."""
-    if not (kind.has_history and kind.spec.features.summaries):
+    """Choose the summaries, without computing them or their scales. Those across entities come last."""
+    if not kind.spec.features.summaries:
         return []
-    since, until = only_row(db.execute("SELECT epoch_us(min(known)), epoch_us(max(known)) FROM training_events"))
-    spans = list(SPANS[: bisect_left(SPANS, (until - since) / 1e6) + 1])
-    if kind.spec.target.as_of == "day":
-        spans = [span for span in spans if span >= _SHORTEST_OVERNIGHT] or spans[-1:]
-    return [
-        Summary(name=name, by=by, seconds=seconds, signals=signals, since=since)
-        for name, by, signals in _subjects(db, kind, fields)
-        for seconds in _spans_for(db, by, spans)
-    ]
+    related = {feature.column for table in kind.related for feature in table.features}
+    planned: list[Summary] = [*plan_averages(db, kind, [field for field in fields if field.column not in related])]
+    tables: list[RelatedTable | None] = [None] * (
+        kind.has_history and ("nomain" not in X) and (not kind.has_own_values or "allmain" in X)
+    )
+    tables += [table for table in kind.related if isinstance(table, RelatedEvents)]
+    for table in tables:
+        planned += _plan_table(db, kind, table, fields, MOST_STATISTICS // len(tables))
+    return sorted(planned, key=lambda summary: summary.across_entities)
 
 
-def fit_summaries(db: Connection, warehouse: Warehouse, summaries: list[Summary]) -> list[Summary]:
-    """Compute the summaries of all queries, and return them with their means and deviations in training."""
-    summarise(db, warehouse, summaries)
-    return [each for n, subject in enumerate(by_subject(summaries)) for each in _scaled(db, subject, f"summary_{n}")]
+def _plan_table(
+    db: Connection, kind: QueryKind, table: RelatedTable | None, fields: list[Field], most: int
+) -> list[Statistics]:
+    """Plan the statistics of related events, or with None those of the entity's own events and their attributes."""
+    rows, before = table.revisions if table else "revisions", "(SELECT max(cutoff) FROM training_queries)"
+    db.execute(f"CREATE OR REPLACE TEMP VIEW keyed AS SELECT entity AS key, known FROM {rows} WHERE known < {before}")
+    since, until = only_row(db.execute("SELECT epoch_us(min(known)), epoch_us(max(known)) FROM keyed"))
+    if since is None:
+        return []
+    spans = _spans(kind, only_row(run(db, "features/typical_gap"))[0] or 0, (until - since) / 1e6)
+    described = [kind, *(each for each in kind.related if each.describes_events)]
+    columns = {feature.column for each in ([table] if table else described) for feature in each.features}
+    statistics = [Statistic(name=table.named("(count)"), function="count")] if table else []
+    for field in (field for field in fields if field.column in columns):
+        own = [
+            each for each in _statistics(field) if (table or each.function != "mean") and f"no{each.function}" not in X
+        ]
+        statistics += own if (len(statistics) + len(own)) * len(spans) <= most else []
+    common = {"since": since, "statistics": statistics, "name": "(frequency)", "by": ["entity"]}
+    if table:
+        key = [link.column for link in table.key]
+        common |= {"name": table.name, "table": table.name, "by": key, "across_entities": _is_shared(db, table)}
+    return [Statistics.model_validate(common | {"seconds": span}) for span in spans if statistics]
 
 
-def _subjects(db: Connection, kind: QueryKind, fields: list[Field]) -> Iterator[tuple[str, list[str], list[Signal]]]:
-    """Yield the name, key columns and signals of each subject to summarise."""
-    label = [signal for field in fields if field.column == "label" for signal in _signals(db, field)]
-    numbers = [field for field in fields if isinstance(field, Level) and field.column != "label"]
-    yield "(frequency)", ["entity"], [*label, *(s for field in numbers for s in _signals(db, field))][:MOST_SIGNALS]
-    if not kind.has_own_values:
-        return
-    own = [field for field in fields if field.in_query and field.from_user]
-    keys = [field for field in own if field.kind == "categorical"]
-    entity = [fold(name) for name in kind.spec.events.entity]
-    for field in keys[:MOST_COLUMNS]:
-        if fold(field.name) not in entity:
-            yield field.name, ["entity", field.column], label
-    yield "(all events)", [], label
-    for field in keys[:MOST_COLUMNS]:
-        if [fold(field.name)] != entity:
-            yield field.name, [field.column], label
+def _spans(kind: QueryKind, gap: float, covered: float) -> list[int]:
+    """Return 1, 4 and 16 times the horizon, up to the first that covers the training data.
+
+    Without a horizon, or if it is far shorter than the usual `gap` between a key's rows, that gap sets the shortest.
+    """
+    target = kind.spec.target
+    usual = (span for span in SPANS if 2 * span >= gap and (span >= DAY or target.as_of == "event"))
+    shortest = seconds(target.horizon) if target.horizon else next(usual, SPANS[-1])
+    while 4 * shortest < gap:
+        shortest *= 4
+    return [shortest * factor for factor in _SPAN_FACTORS if factor == 1 or shortest * factor / 4 < covered]
 
 
-def _signals(db: Connection, field: Field) -> list[Signal]:
-    found = []
-    if isinstance(field, Categories):
-        # With two classes, the share of one says it all.
-        values = field.values[1:] if len(field.values) == 2 else field.values[:MOST_CLASSES]
-        found = [Signal(name=field.name, column=field.column, equals=value) for value in values]
+def _statistics(field: Field) -> Iterator[Statistic]:
+    about = {"name": field.name, "column": field.column}
+    if isinstance(field, Categories) and len(field.values) > 1:
+        if len(field.values) > 2:
+            yield Statistic.model_validate(about | {"function": "distinct"})
+        pair = field.kind == "categorical" and len(field.values) == 2  # the share of one says it all
+        for value in field.values[1:] if pair else field.values[:MOST_SHARES]:
+            yield Statistic.model_validate(about | {"function": "share", "equals": value})
     elif isinstance(field, Level) and len(field.knots) > 1:
-        inner = field.knots[1:-1] if len(field.knots) > 8 else field.knots  # the outermost knots are the extremes
-        found = [Signal(name=field.name, column=field.column, low=inner[0], high=inner[-1])]
-    priors = (only_row(db.execute(f"SELECT round(avg({share_of(s)}), 6) FROM training_events"))[0] for s in found)
-    return [signal.model_copy(update={"prior": prior}) for signal, prior in zip(found, priors, strict=True)]
+        low, lower, centre, upper, high = np.interp([-3, -1, 0, 1, 3], field.scores, field.knots).tolist()
+        magnitude = max(abs(low), abs(high)) or max(map(abs, field.knots))
+        spread = upper / 2 - lower / 2 or magnitude
+        about |= {"magnitude": magnitude}  # type: ignore[dict-item]
+        yield Statistic.model_validate(about | {"function": "sum", "spread": max(abs(centre), spread)})
+        for function in ("mean", "min", "max"):
+            yield Statistic.model_validate(about | {"function": function, "centre": centre, "spread": spread})
 
 
-def _spans_for(db: Connection, by: list[str], spans: list[int]) -> list[int]:
-    """Choose spans from the shortest that usually holds events of one key to the longest.
-
-    A key of both an entity and a value gets only the longest.
-    """
-    if len(by) > 1:
-        return spans[-1:]
-    db.execute(f"CREATE OR REPLACE TEMP VIEW keyed AS SELECT {key_of(by)} AS key, known FROM training_events")
-    (gap,) = only_row(run(db, "features/typical_gap"))
-    if gap is None:
-        return []
-    shortest = gap * (1 if by == ["entity"] else _EVENTS_ACROSS_ENTITIES)
-    usable = [span for span in spans if span >= shortest] or spans[-1:]
-    if by != ["entity"]:
-        return sorted({*usable[: MOST_SPANS - 1], usable[-1]})
-    return sorted({usable[round(n * (len(usable) - 1) / (MOST_SPANS - 1))] for n in range(MOST_SPANS)})
-
-
-def _scaled(db: Connection, subject: list[Summary], table: str) -> Iterator[Summary]:
-    """Yield the summaries with their training means and deviations, rounded since parallel sums vary in the last
-    digits.
-    """
-    centres = iter(only_row(db.execute(f"SELECT round(avg(COLUMNS('^value_')), 4) FROM {table} WHERE learned")))
-    scales = iter(only_row(db.execute(f"SELECT round(stddev_pop(COLUMNS('^value_')), 4) FROM {table} WHERE learned")))
-    for summary in subject:
-        own = {"centres": list(islice(centres, summary.width)), "scales": list(islice(scales, summary.width))}
-        yield summary.model_copy(update=own)
+def _is_shared(db: Connection, table: RelatedTable) -> bool:
+    if "noshared" in X:
+        return False
+    db.execute(f"CREATE OR REPLACE TEMP VIEW keyed AS SELECT {table.key_sql} AS key, * FROM training_queries")
+    return bool(only_row(run(db, "features/sharing"))[0] >= _SHARED_BY)

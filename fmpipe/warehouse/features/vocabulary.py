@@ -1,5 +1,6 @@
 """Fitting the encoding: vocabularies and scalers, from the training period alone."""
 
+from dataclasses import replace
 from itertools import pairwise
 from statistics import NormalDist
 from typing import Any
@@ -9,8 +10,11 @@ from fmpipe.job import Features
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.features.layout import with_layout
-from fmpipe.warehouse.features.summary_plan import fit_summaries, plan_summaries
-from fmpipe.warehouse.query_kind import Feature, QueryKind
+from fmpipe.warehouse.features.summaries import fit_summaries
+from fmpipe.warehouse.features.summary_plan import plan_summaries
+from fmpipe.warehouse.log_kind import Feature
+from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.related_table import RelatedTable
 
 MOST_BINS = 32
 ROWS_PER_BIN = 200
@@ -24,15 +28,18 @@ _EVERY_VALUE = Features(min_count=1)
 def fit_encoding(warehouse: Warehouse, kind: QueryKind) -> Encoding:
     spec, features, has_history = kind.spec, kind.features, kind.has_history
     label_kind = LABEL_KINDS[spec.target.kind]
-    if spec.target.column and has_history:
-        features.append(Feature(spec.target.column, "label", label_kind.role, outcome=True))
+    if (label := spec.own_target.column) and has_history:
+        features.append(Feature(label, "label", label_kind.role, outcome=True))
     with warehouse.connect() as db:
         fields = _time_fields(db, kind)
-        for feature in sorted(features, key=lambda feature: feature.role == "multi_valued"):
-            fields += _encodings(db, feature, spec.features, has_history)
+        for feature in features:
+            fields += _encodings(db, "training_events", feature, spec.features, has_history)
+        for table in kind.related:
+            fields += _related_fields(db, table, has_history and table.describes_events)
+        fields.sort(key=lambda field: field.kind == "multi_valued")
         learned = "(FROM training_queries WHERE weight > 0)"
         classes = sorted(_vocabulary(db, learned, "label", _EVERY_VALUE)) if label_kind.has_classes else []
-        summaries = fit_summaries(db, warehouse, planned) if (planned := plan_summaries(db, kind, fields)) else []
+        summaries = fit_summaries(db, warehouse, kind, plan_summaries(db, kind, fields))
     return with_layout(Encoding(fields=fields, summaries=summaries, classes=classes), spec)
 
 
@@ -63,8 +70,22 @@ def _time_fields(db: Connection, kind: QueryKind) -> list[Field]:
     return fields
 
 
-def _encodings(db: Connection, feature: Feature, settings: Features, has_history: bool) -> list[Field]:
-    table, column = "training_events", feature.column
+def _related_fields(db: Connection, table: RelatedTable, in_history: bool) -> list[Field]:
+    """Fit a table's features to the rows that training sees, each counted as often as it is seen."""
+    fields, sources = list[Field](), ["training_queries", *["training_history_events"] * in_history]
+    for feature in table.features:
+        cells = " UNION ALL ".join(f"SELECT {feature.column} FROM {rows}" for rows in sources)
+        db.execute(f"CREATE OR REPLACE TEMP VIEW related_cells AS {cells}")
+        named = replace(feature, name=table.named(feature.name))
+        fields += _encodings(db, "related_cells", named, table.spec.features, in_history)
+    roles = {"in_query": True, "in_history": False}
+    return fields + [
+        _bins(db, "training_queries", name=table.named(age.name), column=age.column, **roles) for age in table.ages
+    ]
+
+
+def _encodings(db: Connection, table: str, feature: Feature, settings: Features, has_history: bool) -> list[Field]:
+    column = feature.column
     role: dict[str, Any] = {"name": feature.name, "column": column}
     role |= {"in_query": not feature.outcome, "in_history": has_history}
     if feature.role == "numeric":

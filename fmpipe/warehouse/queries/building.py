@@ -12,6 +12,7 @@ from fmpipe.results import Rows
 from fmpipe.warehouse.database import Connection, Warehouse, run
 from fmpipe.warehouse.queries import splits
 from fmpipe.warehouse.queries.histories import attach_histories
+from fmpipe.warehouse.queries.matches import measure_matches
 from fmpipe.warehouse.query_kind import QueryKind
 
 
@@ -21,21 +22,25 @@ class Splits:
     """The job's split, with relative lengths replaced by fixed times."""
     rows: Rows
     warnings: list[str]
+    match_rates: dict[str, float]
+    """By the name of each other table."""
 
 
 def build_training_queries(warehouse: Warehouse, kind: QueryKind, refit: bool = False) -> Splits:
     """Build a query for every usable label. For a refit, all of them go into the train split."""
     with warehouse.connect() as db:
-        split = splits.after_everything(db) if refit else splits.resolve(db, kind)
+        split = splits.after_everything(db, kind) if refit else splits.resolve(db, kind)
         kind = kind.with_spec(split=split)
         warnings = _build_labelled(db, warehouse, kind, SPLITS)
-        rows = splits.count_rows(db, kind.spec, ("train",) if refit else SPLITS)
+        rows = splits.count_rows(db, kind, ("train",) if refit else SPLITS)
         warnings += splits.one_class_warnings(db, kind.spec.target)
         db.execute(
             "CREATE TABLE boundaries AS SELECT ?::TIMESTAMPTZ AS valid_from", [split.sql_parameters["valid_from"]]
         )
         run(db, "queries/training_period")
-    return Splits(split, rows, warnings)
+        matches = measure_matches(db, kind)
+    warnings += [match.warning for match in matches.values() if match.warning]
+    return Splits(split, rows, warnings, {name: match.rate for name, match in matches.items()})
 
 
 def build_test_queries(warehouse: Warehouse, kind: QueryKind) -> None:

@@ -5,6 +5,7 @@ from datetime import date
 
 from fmpipe.warehouse.database import Warehouse, run
 from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.related_table import LabelTable
 
 
 def day_fingerprints(warehouse: Warehouse, kind: QueryKind, days: list[date]) -> dict[date, str]:
@@ -12,11 +13,21 @@ def day_fingerprints(warehouse: Warehouse, kind: QueryKind, days: list[date]) ->
 
     Score files store it, so the formula must not change.
     """
-    spec, features = kind.spec, kind.features
+    spec, features = kind.spec, kind.columns
     same = f"{[(f.name, f.role, f.outcome) for f in features]} {kind.key_columns} {spec.sql}"
+    timed = [table for table in kind.other_tables if table.has_days]
+    same += "".join(f" {table.columns} {table.spec.sql}" for table in timed)
     prefix = hashlib.sha256(f"{same} {spec.target.column} {spec.target.kind}".encode()).hexdigest()[:8]
     own = "".join(f", {feature.column}" for feature in features if not feature.outcome)
     with warehouse.connect() as db:
         digest = f"md5_number_lower(row(id, entity, epoch_us(time){own})::VARCHAR) AS digest"
-        db.execute(f"CREATE TEMP VIEW own_rows AS SELECT time, {digest} FROM query_events WHERE {kind.is_event}")
+        asked = [f"SELECT time, {digest} FROM query_events WHERE {kind.is_event}"]
+        known = ["SELECT id, known, content FROM revisions"]
+        for table in timed:
+            if isinstance(table, LabelTable):
+                asked.append(f"SELECT time, md5_number_lower(entity || epoch_us(time)) FROM {table.revisions}")
+            else:
+                known.append(f"SELECT id, known, content FROM {table.revisions}")
+        db.execute(f"CREATE TEMP VIEW own_rows AS {' UNION ALL '.join(asked)}")
+        db.execute(f"CREATE TEMP VIEW known_rows AS {' UNION ALL '.join(known)}")
         return {day: f"{prefix}-{digest}" for day, digest in run(db, "queries/day_fingerprints", days=days).fetchall()}

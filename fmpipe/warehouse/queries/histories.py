@@ -3,6 +3,7 @@
 from functools import partial
 
 from fmpipe.warehouse.database import Connection, Warehouse, run
+from fmpipe.warehouse.queries.related_rows import attach_related
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.shards import run_in_shards
 
@@ -16,6 +17,7 @@ def attach_histories(db: Connection, warehouse: Warehouse, kind: QueryKind) -> N
     else:
         _attach(db, kind)
     db.execute("DROP TABLE new_queries")
+    attach_related(db, warehouse, kind)
 
 
 def _attach(db: Connection, kind: QueryKind) -> None:
@@ -29,7 +31,7 @@ def _attach(db: Connection, kind: QueryKind) -> None:
 def _carry_last_event(db: Connection, kind: QueryKind) -> None:
     """Fill the keys and fields that the queries lack from the last event that each one sees."""
     own = {row[0] for row in db.execute("DESCRIBE queries").fetchall()}
-    needed = ["keys", *(feature.column for feature in kind.features)]
+    needed = ["keys", *(feature.column for feature in kind.columns)]
     carried = "".join(f", revisions.{column}" for column in needed if column not in own)
     db.execute(f"""
         CREATE OR REPLACE TABLE queries AS

@@ -4,7 +4,6 @@ from datetime import UTC, timedelta
 
 from fmpipe.batches.arrays import SPLITS
 from fmpipe.job import Split, Target
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.results import Rows
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, only_row, run
@@ -17,45 +16,45 @@ MOST_CLASSES = 1_000
 def resolve(db: Connection, kind: QueryKind) -> Split:
     """Return a split by time as two fixed times. A split by column or at random is returned as it is."""
     split, target = kind.spec.split, kind.spec.target
-    if target.column and not only_row(db.execute("SELECT count(label) FROM events"))[0]:
+    db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {kind.label_span}")
+    if only_row(db.execute("SELECT last IS NULL FROM label_span"))[0]:
         raise UserError(f"{target.place} has no value in any known event.")
     if split.column or split.at_random:
         return split
     if split.valid_from:
         times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:
-        times = run(
-            db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, **kind.split_timing
-        )
+        timing = kind.split_timing(db)
+        times = run(db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, **timing)
     valid_from, test_from = only_row(times)
     if valid_from.astimezone(UTC) >= test_from.astimezone(UTC):
         raise UserError("split: all labelled events have the same time, so time cannot split them. Use split.column.")
     return Split(valid_from=valid_from.isoformat(), test_from=test_from.isoformat())
 
 
-def after_everything(db: Connection) -> Split:
-    (end,) = only_row(db.execute("SELECT max(known) + INTERVAL 1 SECOND FROM events"))
+def after_everything(db: Connection, kind: QueryKind) -> Split:
+    labels = f"UNION ALL SELECT known FROM {kind.label_source.database}.events" if kind.label_source else ""
+    (end,) = only_row(db.execute(f"SELECT max(known) + INTERVAL 1 SECOND FROM (SELECT known FROM events {labels})"))
     return Split(valid_from=end.isoformat(), test_from=(end.astimezone(UTC) + timedelta(seconds=1)).isoformat())
 
 
-def count_rows(db: Connection, spec: DataSpec, needed: tuple[str, ...]) -> Rows:
+def count_rows(db: Connection, kind: QueryKind, needed: tuple[str, ...]) -> Rows:
     """Return the size of each split in `queries`, or refuse splits and labels that nothing can be learned from."""
     counts = dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall())
     if empty := next((split for split in needed if split not in counts), None):
-        raise UserError(_explain_empty(db, empty, spec))
-    _check_labels(db, spec.target)
+        raise UserError(_explain_empty(db, empty, kind))
+    _check_labels(db, kind.spec.target)
     return Rows(**dict.fromkeys(SPLITS, 0) | counts)
 
 
-def _explain_empty(db: Connection, name: str, spec: DataSpec) -> str:
-    split, target = spec.split, spec.target
+def _explain_empty(db: Connection, name: str, kind: QueryKind) -> str:
+    split, target = kind.spec.split, kind.spec.target
     if split.column:
         return f"split.column: no labelled row has '{name}' in '{split.column}'. Mark some rows for each split."
     if split.at_random:
         return f"split: no labelled row was drawn for the {name} split. The table needs more rows."
-    span = "SELECT min(time)::DATE, max(time)::DATE FROM events WHERE label IS NOT NULL OR ?"
-    first, last = only_row(db.execute(span, [bool(target.horizon)]))
-    horizon = f" A forecast's label is known after its horizon of {target.horizon}." if target.horizon else ""
+    first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({kind.label_span})"))
+    horizon = f" A label is known after its horizon of {target.horizon}." if target.horizon else ""
     return (
         f"split: the {name} split has no labelled rows. The data runs from {first} to {last}; valid begins at "
         f"{split.valid_from} and test at {split.test_from}. Move them inside that span. A label counts for train or "

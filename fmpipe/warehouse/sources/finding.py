@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from fmpipe.job.data import Format
+from fmpipe.job.dialect import Format
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location

@@ -17,10 +17,11 @@ class FrameSource(Source):
 
     table: pa.Table
     rename: Mapping[str, str]
+    name: str
 
     @contextmanager
     def open(self, db: Connection, warehouse: Warehouse, rows: bool = True) -> Iterator[RawRows]:
-        raw = RawRows("the events given")
+        raw = RawRows(f"the {self.name} given")
         new_names = {fold(old): new for old, new in self.rename.items()}
         db.register(
             "raw", self.table.rename_columns([new_names.get(fold(name), name) for name in self.table.column_names])

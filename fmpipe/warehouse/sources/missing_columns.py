@@ -64,7 +64,7 @@ def _lacking(needed: dict[str, str], present: set[str], spec: DataSpec) -> list[
     One with no known_at, label or outcome is pending, and needs none.
     """
     known_at = spec.events.known_at
-    later = {fold(name) for name in (known_at, spec.target.column, *spec.features.outcomes) if name}
+    later = {fold(name) for name in (known_at, spec.own_target.column, *spec.features.outcomes) if name}
     pending = known_at and later.isdisjoint(present)
     return [key for key in needed if key not in present and not (pending and key in later)]
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fmpipe.job import Events
-from fmpipe.job.data import Format
+from fmpipe.job.dialect import Format
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import Fault, IncompleteFile, UserError
 from fmpipe.storage import files

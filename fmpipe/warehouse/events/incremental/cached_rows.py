@@ -15,25 +15,28 @@ from fmpipe.warehouse.events.incremental.notes import Notes
 from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
 from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.events.needed_rows import NeededRows
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.log_kind import LogKind
+
+RECENT_REVISIONS = "revisions WHERE known >= recent_from() OR id IN (FROM corrected_ids)"
+"""The revisions that are not in `older_events`, which an incremental run leaves in its cache."""
 
 _ACTIVITY = TypeAdapter(Activity)
 _BYTES_PER_THREAD, _BYTES_PER_FEATURE = 400_000_000, 30_000_000
 
 
-def with_morning_memory(warehouse: Warehouse, kind: QueryKind) -> Warehouse:
+def with_morning_memory(warehouse: Warehouse, kind: LogKind) -> Warehouse:
     """Return a warehouse whose memory depends on the width of a row and not on the log, if a day needs few rows."""
     if kind.active_within or not updated_cache(warehouse, kind):
         return warehouse
-    return replace(warehouse, bytes_per_thread=_BYTES_PER_THREAD + _BYTES_PER_FEATURE * len(kind.features))
+    return replace(warehouse, bytes_per_thread=_BYTES_PER_THREAD + _BYTES_PER_FEATURE * len(kind.columns))
 
 
-def create_possible_rows(db: Connection, kind: QueryKind) -> None:
+def create_possible_rows(db: Connection, kind: LogKind) -> None:
     create_macros(db, kind.spec.events)
     db.execute("CREATE TEMP VIEW possible_rows AS SELECT * EXCLUDE (segment) FROM cache.checked")
 
 
-def create_needed_rows(db: Connection, kind: QueryKind, needed: NeededRows, as_of: date | None) -> None:
+def create_needed_rows(db: Connection, kind: LogKind, needed: NeededRows, as_of: date | None) -> None:
     """Create `needed_rows`, `older_events` and `own_older_events` from `checked_events`."""
     days = {"first": needed.first, "earliest": needed.earliest, "as_of": as_of}
     found = run(db, "incremental/needed_span", within=kind.active_within, labels_only=needed.labels_only, **days)
@@ -55,7 +58,11 @@ def create_needed_rows(db: Connection, kind: QueryKind, needed: NeededRows, as_o
     run(db, "incremental/needed_rows")
 
 
-def cached_activity(db: Connection, kind: QueryKind, rows: RowCache, days: dict[date, int]) -> dict[date, Activity]:
+def has_older_events(db: Connection) -> bool:
+    return ("older_events",) in db.execute("SHOW TABLES").fetchall()
+
+
+def cached_activity(db: Connection, kind: LogKind, rows: RowCache, days: dict[date, int]) -> dict[date, Activity]:
     """Return the activity of `days`, measuring only from the first whose events have changed."""
     notes, wanted = Notes(rows, "activity"), dict.fromkeys(days, str(kind.is_event))
     found = notes.valid(wanted)

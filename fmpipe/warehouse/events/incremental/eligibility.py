@@ -1,13 +1,13 @@
 """Whether a job's rows can be read and checked part by part."""
 
 from fmpipe.warehouse.database import Connection
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.sources.job_source import one_select
 from fmpipe.warehouse.sources.source import RawRows
 from fmpipe.warehouse.sources.sql_plan import why_not_per_row
 
 
-def why_checked_whole(db: Connection, kind: QueryKind, raw: RawRows) -> str | None:
+def why_checked_whole(db: Connection, kind: LogKind, raw: RawRows) -> str | None:
     """Return why all rows must be checked together, or None. No row is read."""
     spec = kind.spec
     if spec.events.incremental is False:

@@ -19,7 +19,7 @@ from fmpipe.warehouse.database import Connection, Warehouse, offline_settings, r
 from fmpipe.warehouse.events.checking import CheckedRows, Findings, check_header, check_source
 from fmpipe.warehouse.events.incremental.eligibility import why_checked_whole
 from fmpipe.warehouse.events.typed import content_sql
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.sources.job_source import JobSource
 from fmpipe.warehouse.sources.snapshot import EVENTS_KEY, Snapshot, Tables, pinned_snapshot
 from fmpipe.warehouse.sources.source_file import Header
@@ -46,18 +46,18 @@ class RowCache:
     parts: int
 
 
-def updated_cache(warehouse: Warehouse, kind: QueryKind) -> RowCache | None:
+def updated_cache(warehouse: Warehouse, kind: LogKind) -> RowCache | None:
     """Return the checked rows of the run's snapshot, or None if the run or the job is not incremental."""
     if not ((snapshot := pinned_snapshot()) and snapshot.cache):
         return None
     spec = kind.spec
     definition = spec.model_dump_json(include={"events", "sql", "features", "target", "cell_formats", "scoring"})
-    if (key := cache.key_of(definition, kind.key_columns)) not in snapshot.checked:
+    if (key := cache.key_of(definition, kind.key_columns, kind.columns)) not in snapshot.checked:
         snapshot.checked[key] = _update(warehouse, kind, snapshot, snapshot.cache / f"{key}.duckdb")
     return snapshot.checked[key]
 
 
-def _update(warehouse: Warehouse, kind: QueryKind, snapshot: Snapshot, file: Path) -> RowCache | None:
+def _update(warehouse: Warehouse, kind: LogKind, snapshot: Snapshot, file: Path) -> RowCache | None:
     source, stored = JobSource.of(kind.spec), _stored_segments(file, warehouse)
     with warehouse.connect() as db:
         tables = source.tables(db, snapshot)
@@ -141,7 +141,7 @@ def _writing(warehouse: Warehouse, file: Path) -> Iterator[Connection]:
         db.execute("COMMIT")
 
 
-def _store(db: Connection, kind: QueryKind, n: int, segment: Segment) -> None:
+def _store(db: Connection, kind: LogKind, n: int, segment: Segment) -> None:
     rows = f"SELECT {n} AS segment, *, {content_sql(kind)} FROM possible_rows"
     db.execute(f"BEGIN; CREATE TABLE IF NOT EXISTS cache.checked AS {rows} LIMIT 0")
     run(db, "incremental/tables")
@@ -151,7 +151,7 @@ def _store(db: Connection, kind: QueryKind, n: int, segment: Segment) -> None:
     db.execute("COMMIT")
 
 
-def _link(warehouse: Warehouse, kind: QueryKind, file: Path) -> list[tuple[int, date]]:
+def _link(warehouse: Warehouse, kind: LogKind, file: Path) -> list[tuple[int, date]]:
     """Note the ids that the new segments share with any row. Return the earliest day that each segment reaches."""
     with _writing(warehouse, file) as db:
         new = [n for (n,) in db.execute("SELECT segment FROM cache.segments WHERE NOT linked").fetchall()]

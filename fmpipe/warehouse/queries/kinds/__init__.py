@@ -4,6 +4,7 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.warehouse.queries.kinds.candidates import CandidateQueries, CandidateTrainingQueries
 from fmpipe.warehouse.queries.kinds.event import EventQueries
 from fmpipe.warehouse.queries.kinds.forecast import ForecastQueries
+from fmpipe.warehouse.queries.kinds.label_table import ActiveLabelQueries, ListedLabelQueries
 from fmpipe.warehouse.queries.kinds.plain_table import PlainTableQueries
 from fmpipe.warehouse.query_kind import QueryKind
 
@@ -11,6 +12,8 @@ from fmpipe.warehouse.query_kind import QueryKind
 def kind_of(spec: DataSpec) -> QueryKind:
     if spec.target.aggregate:
         return ForecastQueries(spec)
+    if spec.target.path:
+        return ActiveLabelQueries(spec) if spec.target.active_within else ListedLabelQueries(spec)
     if spec.candidates:
         return CandidateQueries(spec) if spec.scoring else CandidateTrainingQueries(spec)
     return EventQueries(spec) if spec.events.entity else PlainTableQueries(spec)

@@ -10,13 +10,14 @@ from fmpipe.job import Candidates
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, Warehouse, only_row, run, script
+from fmpipe.warehouse.database import Connection, Warehouse, only_row, script
 from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
 from fmpipe.warehouse.events.cell_formats import cast_all
 from fmpipe.warehouse.events.macros import create_macros
+from fmpipe.warehouse.log_kind import Feature
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.queries.kinds.event import EventQueries
-from fmpipe.warehouse.query_kind import Feature, KeyedRows, RankingScores, keyed_rows
+from fmpipe.warehouse.query_kind import KeyedRows, RankingScores, keyed_rows
 from fmpipe.warehouse.sources.job_source import open_table
 from fmpipe.warehouse.sources.missing_columns import check_missing_columns
 from fmpipe.warehouse.sources.source import RawRows
@@ -35,10 +36,10 @@ class CandidateTrainingQueries(EventQueries):
 
     def check_inputs(self, warehouse: Warehouse) -> None:
         with warehouse.connect() as db, self._open_table(db, warehouse, rows=False) as raw:
-            _casts(RawColumns(db, self.spec, raw), self.candidates, self.features)
+            _casts(RawColumns(db, self.spec, raw), self.candidates, self.columns)
 
     def _open_table(self, db: Connection, warehouse: Warehouse, rows: bool) -> AbstractContextManager[RawRows]:
-        wanted = [*self.candidates.id, *self.spec.events.entity, *self.spec.features.names]
+        wanted = [*self.candidates.id, *self.spec.events.entity, *self.spec.features.names, *self.spec.link_columns]
         return open_table(db, self.candidates, "candidates.path", self.spec.events, warehouse, wanted, rows)
 
 
@@ -64,7 +65,7 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
         """Pair the candidates with the active entities. Pairs that the table gives are all scored, active or not."""
         with self._open_table(db, warehouse, rows=True) as raw:
             cells = RawColumns(db, self.spec, raw)
-            casts = _casts(cells, self.candidates, self.features)
+            casts = _casts(cells, self.candidates, self.columns)
             create_macros(db, self.spec.events)
             cast_all(db, cells, casts, "candidates")
         _refuse_unclear_rows(db, self.candidates, "entity || id" if "entity" in casts else "id")
@@ -72,8 +73,7 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
             pairs = "SELECT *, $1::DATE AS day, midnight($1) AS cutoff FROM candidates"
             db.execute(f"CREATE TEMP TABLE entity_days AS {pairs}", [first])
             return
-        run(db, "queries/daily_grid", first=first, last=last)
-        run(db, "queries/active", within=self.active_within)
+        self.create_active(db, first, last)
         db.execute("CREATE TEMP VIEW entity_days AS FROM active, candidates")
 
     def score_rows(self, warehouse: Warehouse, day: date | None, ranking_scores: RankingScores) -> KeyedRows:

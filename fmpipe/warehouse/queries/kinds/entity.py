@@ -1,6 +1,6 @@
-"""What forecasts and candidates share: their queries are made for entities at midnight, and not for events."""
+"""What forecasts, candidates and tables of labels share: their queries are made for entities, and not for events."""
 
-from abc import abstractmethod
+from collections.abc import Collection
 from datetime import date, timedelta
 
 from fmpipe.warehouse.database import Connection, Warehouse, run
@@ -25,7 +25,7 @@ class EntityQueries(QueryKind):
     def unique_columns(self) -> list[str]:
         return self.key_columns
 
-    def newest_day(self, last_day: date, last_known_day: date | None) -> date:
+    def newest_day(self, last_day: date, last_known_day: date | None, listed: Collection[date]) -> date:
         return (last_known_day or last_day) + timedelta(self.days_ahead)
 
     def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
@@ -33,6 +33,11 @@ class EntityQueries(QueryKind):
         self.create_entity_days(db, days[0], days[-1], warehouse)
         run(db, "queries/entity_queries")
 
-    @abstractmethod
     def create_entity_days(self, db: Connection, first: date, last: date, warehouse: Warehouse) -> None:
         """Create `entity_days`, with one row per query: its entity, day and cutoff, and any fields of its own."""
+        self.create_active(db, first, last)
+        db.execute("CREATE TEMP VIEW entity_days AS FROM active")
+
+    def create_active(self, db: Connection, first: date, last: date) -> None:
+        run(db, "queries/daily_grid", first=first, last=last)
+        run(db, "queries/active", within=self.active_within)

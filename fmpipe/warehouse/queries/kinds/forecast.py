@@ -4,13 +4,13 @@ from datetime import date
 from typing import Any
 
 from fmpipe.job import Target
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import DAY, fold, seconds
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, identifier, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.queries.kinds.aggregates import ordered_columns, parsed_aggregate
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
+from fmpipe.warehouse.related_table import RelatedTable
 from fmpipe.warehouse.sql_tree import parse
 
 
@@ -19,13 +19,25 @@ class ForecastQueries(EntityQueries):
     days_per_batch = 7
 
     @property
-    def active_within(self) -> str:
+    def active_within(self) -> str | None:
         return self.spec.target.active_within
 
     @property
-    def split_timing(self) -> dict[str, Any]:
-        target = self.spec.target
-        return {"forecast": True, "wait": f"{target.horizon} {target.label_delay}", "least": self._days_apart}
+    def label_source(self) -> RelatedTable | None:
+        return next((table for table in self.related if table.name == self.spec.target.of), None)
+
+    @property
+    def label_span(self) -> str:
+        """Outside the span of the table that `target.of` names, its events are unknown rather than absent."""
+        if not self.label_source:
+            return "SELECT min(time) AS first, max(time) AS last FROM events"
+        return f"""SELECT if(count(*) > 0, greatest(min(time), (SELECT min(time) FROM events)), NULL) AS first,
+                       if(count(*) > 0, least(max(time), (SELECT max(time) FROM events)), NULL) AS last
+                   FROM {self._database}events"""
+
+    def split_timing(self, db: Connection) -> dict[str, Any]:
+        wait = self.spec.target.wait
+        return {"has_horizon": True, "wait": wait, "unlabelled": wait, "least": self._days_apart}
 
     def check_inputs(self, warehouse: Warehouse) -> None:
         with warehouse.connect() as db:
@@ -35,7 +47,8 @@ class ForecastQueries(EntityQueries):
         """Warn if the aggregate orders a column of numbers that is read as text, in which '10' comes before '9'."""
         if self.spec.scoring:
             return []
-        target, types = self.spec.target, db.execute("DESCRIBE SELECT cells.* FROM revisions").fetchall()
+        rows = f"{self._database}revisions"
+        target, types = self.spec.target, db.execute(f"DESCRIBE SELECT cells.* FROM {rows}").fetchall()
         ordered = ordered_columns(parse(db, f"SELECT {parsed_aggregate(db, target)}"))
         warnings = []
         for name in (name for name, kind, *_ in types if kind == "VARCHAR" and fold(name) in ordered):
@@ -43,7 +56,7 @@ class ForecastQueries(EntityQueries):
             cell = f"cells.{identifier(name)}"
             one_length = f"bool_and({cell} ~ '\\d+') AND count(DISTINCT length({cell})) = 1"
             numbers = f"bool_and(as_written_number({cell}) IS NOT NULL) AND NOT ({one_length})"
-            if only_row(db.execute(f"SELECT {numbers} FROM revisions WHERE NOT is_blank({cell})"))[0]:
+            if only_row(db.execute(f"SELECT {numbers} FROM {rows} WHERE NOT is_blank({cell})"))[0]:
                 warnings.append(
                     f"target.aggregate compares '{name}' as text, in which '10' comes before '9', though it holds "
                     "numbers. Cast it to DOUBLE in the aggregate, or list it under features.numeric."
@@ -53,26 +66,22 @@ class ForecastQueries(EntityQueries):
     def create_labelled(self, db: Connection) -> list[str]:
         target, split = self.spec.target, self.spec.split.sql_parameters
         run(db, "queries/forecast_grid", every=target.grid, days=self._days_apart, **split)
-        warnings = _label_grid(db, self.spec, split) + self._late_outcome_warnings(db)
+        warnings = self._label_grid(db, split) + self._late_outcome_warnings(db)
         run(db, "queries/entity_queries")
         return warnings
-
-    def create_entity_days(self, db: Connection, first: date, last: date, warehouse: Warehouse) -> None:
-        run(db, "queries/daily_grid", first=first, last=last)
-        run(db, "queries/active", within=self.active_within)
-        db.execute("CREATE TEMP VIEW entity_days AS FROM active")
 
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
         """Return the labels of the days whose horizon is over."""
         run(db, "queries/daily_grid", first=first, last=last)
-        _label_grid(db, self.spec, {"valid_from": "-infinity", "test_from": "-infinity"})
+        self._label_grid(db, {"valid_from": "-infinity", "test_from": "-infinity"})
         keys = ", ".join(f"canonical(keys.key_{n}) AS key_{n}" for n in range(len(self.key_columns)))
         return f"""SELECT * EXCLUDE (entity), 1 AS weight, false AS pending
                    FROM (SELECT DISTINCT entity, day, label FROM entity_days)
                    JOIN (SELECT DISTINCT entity, {keys} FROM revisions) USING (entity)"""
 
     def _late_outcome_warnings(self, db: Connection) -> list[str]:
-        count, days = only_row(run(db, "queries/late_outcomes")) if self.spec.events.known_at else (0, 0)
+        may_be_late = (self.label_source or self).spec.events.known_at
+        count, days = only_row(run(db, "queries/late_outcomes")) if may_be_late else (0, 0)
         return [
             f"{count:,} train or valid labels leave out events that became known only after the next split began, up "
             f"to {days} days after their horizon. Set target.label_delay to the time that outcomes take to arrive, so "
@@ -83,13 +92,24 @@ class ForecastQueries(EntityQueries):
     def _days_apart(self) -> int:
         return seconds(self.spec.target.grid) // DAY
 
+    @property
+    def _database(self) -> str:
+        """What comes before the name of a view of the table that the aggregate runs over."""
+        return f"{self.label_source.database}." if self.label_source else ""
 
-def _label_grid(db: Connection, spec: DataSpec, split: dict[str, str | None]) -> list[str]:
-    """Create `entity_days` from the active rows of `grid`, with labels and splits. Return warnings."""
-    target, outages = spec.target, list(map(list, spec.events.outages))
-    run(db, "queries/active", within=target.active_within)
-    run(db, "queries/horizons", horizon=target.horizon, delay=target.label_delay, outages=outages, **split)
-    run(db, "queries/horizon_events")
+    def _label_grid(self, db: Connection, split: dict[str, str | None]) -> list[str]:
+        """Create `entity_days` from the active rows of `grid`, with labels and splits. Return warnings."""
+        target, source = self.spec.target, self.label_source
+        outages = list(map(list, self.spec.events.outages + (source.spec.events.outages if source else [])))
+        db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {self.label_span}")
+        db.execute(f"CREATE OR REPLACE TEMP VIEW outcome_revisions AS FROM {self._database}revisions")
+        run(db, "queries/active", within=target.active_within)
+        run(db, "queries/horizons", horizon=target.horizon, delay=target.label_delay, outages=outages, **split)
+        run(db, "queries/horizon_events")
+        return _label_horizons(db, target)
+
+
+def _label_horizons(db: Connection, target: Target) -> list[str]:
     _aggregate(db, target)
     label_kind = LABEL_KINDS[target.kind]
     label = label_kind.from_aggregate.format("outcome")

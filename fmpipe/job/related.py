@@ -1,0 +1,109 @@
+"""The sections `[related.NAME]`: further tables, and the columns by which a query finds its rows in them."""
+
+import re
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fmpipe.job.data import Features, TableKeys
+from fmpipe.job.values import Columns, fold
+
+LABELS = "labels"
+"""The name of the table of labels among the related tables."""
+
+TableKind = Literal["events", "changing attributes", "fixed attributes", "labels"]
+
+
+class Related(TableKeys):
+    on: dict[str, str] = Field(min_length=1)
+    """This table's key columns, by the columns that they equal."""
+    since: str | None = None
+    categorical: Columns = []
+    numeric: Columns = []
+    multi_valued: Columns = []
+    separator: str | None = Field(default=None, min_length=1)
+
+    @property
+    def kind(self) -> TableKind:
+        return "events" if self.time else "changing attributes" if self.since else "fixed attributes"
+
+    @property
+    def names(self) -> list[str]:
+        return self.categorical + self.numeric + self.multi_valued
+
+    def features(self, main: Features) -> Features:
+        """Return this table's roles, with the vocabulary settings of `[features]`."""
+        roles = self.model_dump(include={"categorical", "numeric", "multi_valued", "separator"})
+        return main.model_copy(update=roles | {"outcomes": [], "groups": {}, "crosses": []})
+
+    @field_validator("on", mode="before")
+    @classmethod
+    def _as_pairs(cls, on: Any) -> Any:
+        """Read a column, a list or pairs. TOML makes nested tables of `{ products.brand = "name" }`."""
+        if not isinstance(on, dict):
+            names = on if isinstance(on, list) else [on]
+            if not all(isinstance(name, str) for name in names):
+                raise ValueError("write a column, a list of columns, or pairs such as { customer = 'client_id' }")
+            return {name: name for name in names}
+        nested = {f"{table}.{name}": own[name] for table, own in on.items() if isinstance(own, dict) for name in own}
+        return {name: own for name, own in on.items() if not isinstance(own, dict)} | nested
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.time and self.since:
+            raise ValueError("give time for events, or since for attributes that change, and not both")
+        if self.id and not self.time:
+            raise ValueError("id ties together the revisions of an event, so it needs time. Remove it, or add time")
+        if self.known_at and not (self.time or self.since):
+            raise ValueError("known_at needs time or since. For attributes that hold once known, rename it to since")
+        folded = list(map(fold, self.names))
+        if twice := next((name for name in self.names if folded.count(fold(name)) > 1), None):
+            raise ValueError(f"'{twice}' is listed twice; give it one role")
+        return self
+
+
+class Link(NamedTuple):
+    """One column of a related table's key."""
+
+    table: str | None
+    """The attribute table that the query's value comes from, or None for the events."""
+    column: str
+    own: str
+    """The related table's own name for it."""
+
+
+def links_of(name: str, tables: Mapping[str, Related]) -> list[Link]:
+    """Return the key of the table `name`. A column that begins with another table's name and a dot is that table's."""
+    links = []
+    for written, own in tables[name].on.items():
+        table, _, column = written.partition(".")
+        if column and table in tables:
+            links.append(Link(table, column, column if own == written else own))
+        else:
+            links.append(Link(None, written, own))
+    return links
+
+
+def in_hop_order(tables: Mapping[str, Related]) -> list[str]:
+    """Return the names of the tables, each after those that its key comes from."""
+    sources = {name: [link.table for link in links_of(name, tables) if link.table] for name in tables}
+    try:
+        return list(TopologicalSorter(sources).static_order())
+    except CycleError as error:
+        raise ValueError(f"the keys of {' and '.join(error.args[1][1:])} depend on each other") from None
+
+
+def check_related(tables: Mapping[str, Related]) -> None:
+    """Refuse names that cannot be used, and second hops that lead nowhere."""
+    for name in tables:
+        if not re.fullmatch(r"\w[\w-]{0,63}", name) or name in ("events", LABELS):
+            raise ValueError(f"name '{name}' with letters, digits, '_' and '-', and not 'events' or '{LABELS}'")
+        for link in links_of(name, tables):
+            if link.table and tables[link.table].time:
+                raise ValueError(
+                    f"{name}.on names a column of '{link.table}', which holds events. A second hop goes through "
+                    "an attribute table"
+                )
+    in_hop_order(tables)

@@ -1,0 +1,115 @@
+"""Computing sums, means, extremes, distinct counts and shares of the rows that a query can see under its key."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fmpipe.batches.arrays import Floats, Indices
+from fmpipe.batches.encoding import Statistic, Statistics
+from fmpipe.warehouse.database import Connection, Warehouse
+from fmpipe.warehouse.events.incremental.cached_rows import RECENT_REVISIONS, has_older_events
+from fmpipe.warehouse.queries.related_rows import with_attributes
+from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.shards import run_by_key
+from fmpipe.warehouse.visible_rows import Block, Visible, append, blocks
+
+_STEPS, _LARGEST = 2**24, 2**14
+"""Numbers are summed as whole multiples of their magnitude / _STEPS, and capped at _LARGEST times that magnitude."""
+
+_LEAST_COVERED = 0.02
+
+
+def compute_statistics(
+    db: Connection, warehouse: Warehouse, kind: QueryKind, subject: Sequence[Statistics], table: str
+) -> None:
+    """Create `table` for the spans of one subject."""
+    related = next((each for each in kind.related if each.name == subject[0].table), None)
+    columns = dict.fromkeys(each.column for summary in subject for each in summary.statistics if each.column)
+    rows = f"FROM {related.revisions}" if related else with_attributes(_main_rows(db), kind, "time")
+    views = {
+        "asked": f"""SELECT query, split = 'train' AS learned, {related.key_sql if related else "entity"} AS key, cutoff
+                     FROM queries""",
+        "offered": f"SELECT {', '.join(['entity AS key', 'known', 'replaced', *columns])} FROM ({rows})",
+    }
+    run_by_key(db, warehouse, views, partial(_compute, subject=subject, table=table), [table])
+
+
+def _main_rows(db: Connection) -> str:
+    if not has_older_events(db):
+        return "FROM revisions"
+    cells = "entity, time, known, COLUMNS('^field_')"
+    return f"SELECT {cells}, replaced FROM {RECENT_REVISIONS} UNION ALL SELECT {cells}, NULL FROM own_older_events"
+
+
+def _compute(db: Connection, subject: Sequence[Statistics], table: str) -> None:
+    names = [f"value_{n}" for n in range(sum(summary.width for summary in subject))]
+    db.execute(f"CREATE OR REPLACE TABLE {table} (query BIGINT, learned BOOLEAN, {' FLOAT, '.join(names)} FLOAT)")
+    for block in blocks(db, max(summary.seconds for summary in subject)):
+        cells = _Cells(block.rows)
+        values = (value[block.point_of_query] for summary in subject for value in _values(block, cells, summary))
+        own = {name: block.queries[name] for name in ("query", "learned")}
+        append(db, table, own | dict(zip(names, values, strict=True)))
+
+
+class _Cells:
+    """The columns of a block's rows as NumPy arrays, each converted once for all spans."""
+
+    def __init__(self, rows: pa.Table) -> None:
+        self.rows = rows
+        self.items = cache(partial(_items, rows))
+
+    def numbers(self, statistic: Statistic) -> Floats:
+        cap = statistic.magnitude * _LARGEST
+        return self.rows[statistic.column].to_numpy().clip(-cap, cap)
+
+
+def _items(rows: pa.Table, column: str) -> tuple[Indices, Indices, pa.Array]:
+    """Return the row and the code of each category in a column of categories or of sets, and the codes' values."""
+    cells = rows[column].combine_chunks()
+    if pa.types.is_list(cells.type):
+        row, cells = pc.list_parent_indices(cells).to_numpy(), cells.flatten()
+    else:
+        row, cells = np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False)), cells.drop_null()
+    coded = cells.dictionary_encode()
+    return row, coded.indices.to_numpy().astype(np.int64), coded.dictionary
+
+
+def _values(block: Block, cells: _Cells, summary: Statistics) -> Iterator[np.ndarray]:
+    """Yield each statistic of one span for every point, as a network reads it."""
+    visible = block.visible(summary.seconds)
+    covered = ((block.cutoffs - summary.since) / 1e6 / summary.seconds).clip(_LEAST_COVERED, 1)
+    for each in summary.statistics:
+        raw = _raw(visible, cells, each) / (covered if each.function in ("count", "sum") else 1)
+        yield np.arcsinh((raw - each.centre) / each.spread).astype(np.float32)
+
+
+def _raw(visible: Visible, cells: _Cells, statistic: Statistic) -> Floats | Indices:
+    """Return a statistic for every point. A mean, extreme or share of no rows is NaN."""
+    match statistic.function:
+        case "count":
+            return visible.count()
+        case "max":
+            return visible.maximum(cells.numbers(statistic))
+        case "min":
+            return -visible.maximum(-cells.numbers(statistic))
+        case "sum" | "mean":
+            numbers, step = cells.numbers(statistic), statistic.magnitude / _STEPS
+            total = visible.sum(np.rint(np.nan_to_num(numbers) / step).astype(np.int64)).astype(np.float64) * step
+            return total if statistic.function == "sum" else _ratio(total, visible.sum(~np.isnan(numbers) * 1))
+        case "share":
+            row, codes, values = cells.items(statistic.column)
+            has_it = np.bincount(row[codes == pc.index(values, statistic.equals).as_py()], minlength=len(cells.rows))
+            return _ratio(visible.sum(has_it), visible.count())
+        case "distinct":
+            row, codes, _ = cells.items(statistic.column)
+            run = np.full(len(cells.rows), -1)
+            run[visible.rows] = np.arange(len(visible.rows))
+            seen = run[row] >= 0
+            return visible.of(run[row][seen]).distinct(codes[seen])
+
+
+def _ratio(part: Floats | Indices, whole: Indices) -> Floats:
+    return np.divide(part, whole, out=np.full(len(whole), np.nan), where=whole > 0)

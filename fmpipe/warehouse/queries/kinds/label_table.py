@@ -1,0 +1,92 @@
+"""One query per row of a table of labels, which names an entity and a cutoff."""
+
+from collections.abc import Collection
+from datetime import date
+from typing import Any
+
+from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
+from fmpipe.warehouse.queries.kinds.entity import EntityQueries
+from fmpipe.warehouse.related_table import RelatedTable, label_table
+
+
+class LabelQueries(EntityQueries):
+    has_own_values = False
+
+    @property
+    def label_source(self) -> RelatedTable:
+        return label_table(self.spec)
+
+    @property
+    def other_tables(self) -> list[RelatedTable]:
+        return [*self.related, self.label_source]
+
+    @property
+    def label_span(self) -> str:
+        return f"SELECT min(time) AS first, max(time) AS last FROM {self._rows} WHERE label IS NOT NULL"
+
+    def split_timing(self, db: Connection) -> dict[str, Any]:
+        self._name_rows(db)
+        (spacing,) = only_row(run(db, "queries/label_spacing"))
+        return {"has_horizon": True, "wait": self.spec.target.wait, "unlabelled": "0 days", "least": spacing}
+
+    def create_labelled(self, db: Connection) -> list[str]:
+        self._create(db, None, None)
+        return []
+
+    def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
+        """A label is pending until the events have passed its horizon, since the first to be filled in are biased."""
+        return f"""SELECT time::DATE AS day, keys.*, label, weight,
+                       coalesce(known > (SELECT midnight(max(time)::DATE + 1) FROM events), true) AS pending
+                   FROM {self._rows}"""
+
+    @property
+    def _rows(self) -> str:
+        return f"{self.label_source.database}.events"
+
+    def _name_rows(self, db: Connection) -> None:
+        db.execute(f"CREATE OR REPLACE TEMP VIEW label_rows AS FROM {self._rows}")
+
+    def _create(self, db: Connection, first: date | None, last: date | None) -> None:
+        self._name_rows(db)
+        run(db, "queries/label_queries", first=first, last=last, **self.spec.split.sql_parameters)
+
+
+class ListedLabelQueries(LabelQueries):
+    """Scoring a day scores the table's rows of that day, labelled or not."""
+
+    needs_whole_log = True  # a row may name any entity
+
+    @property
+    def key_columns(self) -> list[str]:
+        return self.label_source.key_columns
+
+    @property
+    def own_keys(self) -> list[str]:
+        return self.spec.events.entity
+
+    @property
+    def unique_columns(self) -> list[str]:
+        return []
+
+    def newest_day(self, last_day: date, last_known_day: date | None, listed: Collection[date]) -> date:
+        """Return the last listed day for which the events are complete."""
+        complete = super().newest_day(last_day, last_known_day, listed)
+        return max((day for day in listed if day <= complete), default=complete)
+
+    def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
+        assert days
+        self._create(db, days[0], days[-1])
+
+
+class ActiveLabelQueries(LabelQueries):
+    """Scoring a day scores every active entity, and does not read the table."""
+
+    days_per_batch = 7
+
+    @property
+    def active_within(self) -> str | None:
+        return self.spec.target.active_within
+
+    @property
+    def other_tables(self) -> list[RelatedTable]:
+        return self.related if self.spec.scoring else super().other_tables
