@@ -22,7 +22,7 @@ from fmpipe.flows.runner import PrefectRunner
 from fmpipe.job import Job, Schedule
 from fmpipe.job.days import check_request
 from fmpipe.job.reading import parse_override, read_job
-from fmpipe.models.catalog import CATALOG, settings_for, with_model
+from fmpipe.models.catalog import MODELS, settings_for, with_model
 from fmpipe.pipeline.notifications import alert, notify
 from fmpipe.pipeline.retries import with_retries
 from fmpipe.registry.store import Registry
@@ -34,7 +34,7 @@ P = ParamSpec("P")
 
 Work = Callable[[Job, Workspace, Runner], Result | list[Result]]
 
-ModelName = StrEnum("ModelName", {name: name for name in CATALOG})  # type: ignore[misc]
+ModelName = StrEnum("ModelName", {name: name for name in MODELS})  # type: ignore[misc]
 
 JobFile = Annotated[str, Field(description="The job file, as the worker sees it.")]
 Folder = Annotated[str, Field(description="The workspace, as the worker sees it.")]

@@ -4,6 +4,7 @@ Each refuses what it can quickly, then starts the Prefect server, and imports it
 """
 
 import datetime
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,11 +13,12 @@ from fmpipe.flows.server.connection import start_early
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import check_request
-from fmpipe.job.reading import read_job
-from fmpipe.models.catalog import CATALOG, settings_for
+from fmpipe.job.reading import job_of, read_job
+from fmpipe.models.catalog import MODELS, settings_for
 from fmpipe.registry.champion_history import plan_rollback, version_to_promote
 from fmpipe.registry.store import Registry
 from fmpipe.results import (
+    BacktestResult,
     CleanResult,
     CompareResult,
     DailyResult,
@@ -31,28 +33,35 @@ from fmpipe.results import (
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.score_table import check_table, scored_days, table_of
 from fmpipe.storage.database_urls import DatabaseUrl
+from fmpipe.storage.locations import locate
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.finding import list_files
 
-JobOrPath = Job | str | Path
+JobOrPath = Job | str | Path | Mapping[str, Any]
 Folder = str | Path | None
 Day = datetime.date | str | None
 R = TypeVar("R", bound=Result)
 
 
-def load_job(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Job:
-    """Read and check a job file. `overrides` work like `--set`: `{"train.epochs": 3}`."""
-    job = read_job(Path(path), overrides or {})
+def load_job(path: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Job:
+    """Read and check a job file, or a dict with its keys. `overrides` work like `--set`: `{"train.epochs": 3}`.
+
+    A dict may leave out the paths of tables that will be given as frames.
+    """
+    if not isinstance(path, str | os.PathLike | Mapping):
+        raise UserError(f"A job is a path or a dict, and not a {type(path).__name__}.")
+    place = "The job" if isinstance(path, Mapping) else path
+    job = job_of(path, overrides or {}) if isinstance(path, Mapping) else read_job(Path(path), overrides or {})
     try:
         settings_for(job.model)
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{place}: {error}") from None
     return job
 
 
 def train(job: JobOrPath, *, as_of: Day = None, workspace: Folder = None) -> TrainResult:
     """Train the job's model and register it as `@challenger`."""
-    space, cutoff, job = Workspace.at(workspace), parse_day(as_of), _job(job)
+    space, cutoff, job = Workspace.at(workspace), parse_day(as_of), as_job(job)
     _start_training(job, space)
     from fmpipe.pipeline.train import train
 
@@ -73,7 +82,7 @@ def promote(
 
     With `promotion.mode = "manual"` it moves only if `approve` is given.
     """
-    space, cutoff, job = Workspace.at(workspace), parse_day(as_of), _job(job)
+    space, cutoff, job = Workspace.at(workspace), parse_day(as_of), as_job(job)
     if force != bool(reason and reason.strip()):
         raise UserError("--force and --reason go together: the reason is recorded on the model version.")
     version_to_promote(Registry(space, job.name), version, approve)
@@ -95,7 +104,7 @@ def score(
     workspace: Folder = None,
 ) -> ScoreResult:
     """Score a day (default: the newest) or an inclusive range, with `version` (default: the champion)."""
-    space, first, last, job = Workspace.at(workspace), parse_day(date), parse_day(until), _job(job)
+    space, first, last, job = Workspace.at(workspace), parse_day(date), parse_day(until), as_job(job)
     check_request(first, last, parse_day(as_of))
     if not (job.events.table or isinstance(job.events.path, DatabaseUrl)):
         list_files(job.events.path, "events.path")
@@ -116,7 +125,7 @@ def run(
 
     space, first, last, cutoff = Workspace.at(workspace), parse_day(date), parse_day(until), parse_day(as_of)
     check_request(first, last, cutoff)
-    job = _job(job)
+    job = as_job(job)
     check_dated(kind_of(DataSpec.of(job)), first)
     check_table(job, space)
     _start_training(job, space)
@@ -126,8 +135,8 @@ def run(
 
 
 def compare(job: Job, models: list[str], as_of: Day, workspace: Workspace) -> CompareResult:
-    if unknown := next((name for name in models if name not in CATALOG), None):
-        raise UserError(f"--models: there is no model '{unknown}'. {suggest(unknown, CATALOG)}")
+    if unknown := next((name for name in models if name not in MODELS), None):
+        raise UserError(f"--models: there is no model '{unknown}'. {suggest(unknown, MODELS)}")
     cutoff = parse_day(as_of)
     _start_training(job, workspace)
     from fmpipe.pipeline.compare import compare
@@ -141,6 +150,16 @@ def tune(job: Job, trials: int | None, minutes: float | None, as_of: Day, worksp
     from fmpipe.pipeline.tune import tune
 
     return _run_flow(tune, job, workspace, trials=trials, minutes=minutes, as_of=cutoff)
+
+
+def backtest(job: Job, folds: int | None, against: str | None, top: int | None, workspace: Workspace) -> BacktestResult:
+    file = locate(against) if against else None
+    if file:
+        list_files(file, "--against")
+    _start_training(job, workspace)
+    from fmpipe.pipeline.backtest import backtest
+
+    return _run_flow(backtest, job, workspace, folds=folds, against=file, top=top)
 
 
 def join(job: Job, workspace: Workspace) -> None:
@@ -188,7 +207,7 @@ def clean(job: Job, dry_run: bool, workspace: Workspace) -> CleanResult:
     return _run_flow(clean, job, workspace, dry_run=dry_run)
 
 
-def _job(job: JobOrPath) -> Job:
+def as_job(job: JobOrPath) -> Job:
     return job if isinstance(job, Job) else load_job(job)
 
 
@@ -213,6 +232,8 @@ def _run_flow(pipeline: Callable[..., R], job: Job, workspace: Workspace, **argu
 def parse_day(day: Day) -> datetime.date | None:
     if isinstance(day, datetime.datetime):
         return day.date()
+    if not isinstance(day, datetime.date | str | None):
+        raise UserError(f"{day!r} is not a date. Write it as 'YYYY-MM-DD'.")
     try:
         return datetime.date.fromisoformat(day) if isinstance(day, str) else day
     except ValueError:

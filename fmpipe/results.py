@@ -1,5 +1,6 @@
 """What the commands return. Their JSON output is these classes, dumped."""
 
+import pkgutil
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ Metrics = dict[str, float]
 
 class Result(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)  # a command needs few of these classes
+
+    def _repr_html_(self) -> str | None:
+        """Show the result in a notebook. The function is named as text, since reports build on this module."""
+        return pkgutil.resolve_name("fmpipe.reports.notebook:as_html")(self)
 
 
 class Rows(Result):
@@ -40,6 +45,12 @@ class TrainResult(Result):
     metrics: SplitMetrics
     baseline: SplitMetrics
     """The metrics of a constant prediction: the training labels' mean, or their class shares."""
+    rules: dict[str, SplitMetrics] = {}
+    """The metrics of each one-line rule, calibrated on the training split."""
+    blend: dict[str, float] = {}
+    """The weights of the members that are stored: `network`, `trees` and `rule`."""
+    loss: str = ""
+    """What training minimised: `log_loss`, `squared` or `tweedie`."""
     importance: dict[str, float]
     """Per column, how much the validation log loss or RMSE rises without it."""
     epochs: float
@@ -211,8 +222,40 @@ class CompareResult(Result):
     rows: Rows
     leaderboard: list[LeaderboardRow]
     """The best by validation first."""
+    rules: dict[str, SplitMetrics] = {}
     failed: dict[str, str]
     """What went wrong, by model."""
+    warnings: list[str]
+
+
+class Rival(Result):
+    """Someone else's scores, and the model's, on the rows that both have."""
+
+    rows: int
+    metrics: Metrics
+    model: Metrics
+
+
+class Fold(Result):
+    """A model that was trained as of `first_day`, on the period that follows."""
+
+    first_day: date
+    last_day: date
+    rows: int
+    metrics: Metrics
+    intervals: dict[str, tuple[float, float]]
+    """They hold 95%, from resampled entities."""
+    rules: dict[str, Metrics]
+    against: Rival | None = None
+    later: list[float]
+    """The same model's log loss or RMSE on each of the later periods."""
+
+
+class BacktestResult(Result):
+    criterion: str
+    folds: list[Fold]
+    report: Path
+    predictions: Path
     warnings: list[str]
 
 

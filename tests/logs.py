@@ -30,6 +30,7 @@ JOB = {
     "model": {"window": 6, "embedding_size": 4, "deep_sizes": [16], "combination_size": 16, "attention_size": 16},
     "train": {"epochs": 1, "ensemble": 1},
 }
+JOB["model"]["blend"] = False  # a network of one epoch would have no weight, and so go untested
 FORECAST = {
     "target.column": None,
     "target.aggregate": "count(*) FILTER (WHERE clicked) > 0",

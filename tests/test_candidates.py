@@ -43,9 +43,7 @@ def test_given_pairs_are_all_scored_even_for_a_new_entity(bundle, tmp_path):
 def test_each_history_is_encoded_once_for_all_its_candidates(bundle, tmp_path):
     many = ITEMS.sample(300, replace=True, random_state=0).assign(item=[f"new {n}" for n in range(300)])
     shared_windows = []
-    hook = bundle.predictor.network.register_forward_pre_hook(
-        lambda _, given: shared_windows.append(len(given[0].steps))
-    )
+    hook = bundle.network.network.register_forward_pre_hook(lambda _, given: shared_windows.append(len(given[0].steps)))
     found = ranked(bundle, tmp_path, many)
     hook.remove()
     assert sum(shared_windows) == found["user"].nunique() == len(found) / 10

@@ -1,9 +1,14 @@
+import json
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
 
 import fmpipe
 from fmpipe.pipeline.run import run
@@ -40,3 +45,23 @@ def test_the_bars_recipe_learns_a_plain_table(examples, space):
     result = run(fmpipe.load_job(examples / "bars.toml", small), space)
     assert result.train.metrics.test["auc"] > 0.7
     assert list(pd.read_parquet(result.score.path)) == ["row_number", "score", "model_version"]
+
+
+def test_the_notebook_goes_from_a_frame_to_a_backtest_and_a_registered_model(examples, workspace, monkeypatch):
+    monkeypatch.syspath_prepend(examples)
+    monkeypatch.setenv("FMPIPE_WORKSPACE", str(workspace))
+    monkeypatch.setenv("IPYTHONDIR", str(examples / "ipython"))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    cells = json.loads((examples / "churn.ipynb").read_text())["cells"]
+    try:
+        with capture_output() as shown:
+            for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+                shell.run_cell("".join(cell["source"])).raise_error()
+        names = shell.user_ns
+    finally:
+        InteractiveShell.clear_instance()
+    html = " ".join(output.data.get("text/html", "") for output in shown.outputs)
+    assert all(text in html for text in ("<progress", "on_the_free_plan", "usual threshold", "&lt;svg", "<th>valid</th>"))
+    assert (names["version"], [fold.metrics["auc"] > 0.7 for fold in names["backtest"].folds]) == (1, [True, True])
+    assert "plans.plan is free; typical is paid" in set(names["scores"]["why"])

@@ -32,8 +32,9 @@ class Case:
         (self.folder / "join.sql").write_text(SIDE_JOIN)
         changes = {
             "day": {},
+            "trees": {"model.name": "lightgbm", "rules": {"mine": {"value": "sum(dwell)", "over": "9 days"}}},
             "event": {"target.as_of": "event", "model.name": "fm_llama"},
-            "forecast": FORECAST,
+            "forecast": FORECAST | {"model.blend": True},
             "candidates": with_candidates(self.folder, from_last_event="tier"),
         }[self.kind]
         side = {"events.sql": self.folder / "join.sql", "events.tables": {"tiers": self.folder / "tiers.parquet"}}
@@ -43,7 +44,7 @@ class Case:
         return scores(self.bundle, self.job(log, tiers), DAY, **options)
 
 
-@pytest.fixture(scope="module", params=["day", "event", "forecast", "candidates"])
+@pytest.fixture(scope="module", params=["day", "trees", "event", "forecast", "candidates"])
 def case(request, tmp_path_factory):
     return Case(request.param, tmp_path_factory.mktemp(request.param))
 
@@ -54,7 +55,7 @@ def moment_and_rows(case, log):
     if case.kind == "event":
         moment = today["at"].mode()[0]
         return moment, today["id"][today["at"] == moment]
-    return MIDNIGHT, today["id"] if case.kind == "day" else today["id"][:0]
+    return MIDNIGHT, today["id"] if case.kind in ("day", "trees") else today["id"][:0]
 
 
 def of_rows(table, ids):
@@ -72,7 +73,7 @@ def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(case, see
     changed.loc[unknown & ~own, ["item", "price"]] = ["a", 77.0]
     deleted = log[~unknown | own | (random.random(len(log)) < 0.2)]
     # An event's own fields include the side table's values up to its time.
-    later = case.tiers["since"] >= (MIDNIGHT + pd.Timedelta(days=1) if case.kind == "day" else moment)
+    later = case.tiers["since"] >= (MIDNIGHT + pd.Timedelta(days=1) if case.kind in ("day", "trees") else moment)
     expected = of_rows(case.scores(log), ids)
     assert_same(of_rows(case.scores(changed, case.tiers.assign(tier=case.tiers["tier"] + later)), ids), expected)
     assert_same(of_rows(case.scores(deleted, case.tiers[~later]), ids), expected)
@@ -113,8 +114,8 @@ def test_training_ignores_row_order_and_everything_from_the_test_split_on(tmp_pa
     other = log.assign(clicked=log["clicked"] ^ late, price=log["price"] + 1e6 * late).sample(frac=1, random_state=0)
     ours, theirs = (prepare(job_over(tmp_path, rows)).train() for rows in (log, other))
     assert ours.manifest == theirs.manifest
-    for name, weight in ours.predictor.network.state_dict().items():
-        assert weight.equal(theirs.predictor.network.state_dict()[name]), name
+    for name, weight in ours.network.network.state_dict().items():
+        assert weight.equal(theirs.network.network.state_dict()[name]), name
 
 
 def test_a_query_has_its_fields_as_they_first_arrived_and_its_latest_label(tmp_path):

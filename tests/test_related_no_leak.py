@@ -82,7 +82,7 @@ def test_row_order_the_other_days_of_a_run_and_a_replay_change_nothing(case):
 def test_training_depends_on_the_labels_and_rows_known_before_the_test_split_and_on_no_others(tmp_path):
     def trained(frames):
         bundle = prepare(related_job(tmp_path, "labels", frames, names=["tickets", "plans"])).train()
-        return bundle.manifest, [weight.tolist() for weight in bundle.predictor.network.state_dict().values()]
+        return bundle.manifest, [weight.tolist() for weight in bundle.network.network.state_dict().values()]
 
     frames = tables()
     unknown = unknown_at(frames, pd.Timestamp(TEST_FROM) + pd.Timedelta(seconds=1))

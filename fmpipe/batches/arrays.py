@@ -23,10 +23,13 @@ class Truth:
     group: Indices
     entity: Indices
 
+    def part(self, rows: Indices) -> "Truth":
+        return Truth(self.label[rows], self.weight[rows], self.group[rows], self.entity[rows])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arrays:
-    """N events in H histories, and Q queries, of F slots each. A query also has M summaries.
+    """N events in H histories, and Q queries, of F slots each. A query also has M summaries, and R rules.
 
     Query q may see the events from `offsets[history[q]]` up to, but not including, `end[q]`.
     """
@@ -38,6 +41,8 @@ class Arrays:
     query_index: NDArray[np.int32]  # (Q, F)
     query_value: NDArray[np.float32]  # (Q, F)
     summary: NDArray[np.float32]  # (Q, M) standardised; NaN where there were no rows to take it from
+    rule: NDArray[np.float32]  # (Q, R) before calibration; NaN if null
+    run_rate: NDArray[np.float32]  # (Q,) the label if the entity goes on as it has; 0 if the job has no such rule
     history: Indices  # (Q,)
     end: Indices  # (Q,)
     label: Floats  # (Q,) a number or a class's position; NaN if unknown
@@ -48,7 +53,9 @@ class Arrays:
     split: NDArray[np.int8]  # (Q,) a position in SPLITS; -1 for none
 
     @classmethod
-    def create(cls, folder: Path, *, events: int, histories: int, queries: int, slots: int, summaries: int) -> Self:
+    def create(
+        cls, folder: Path, *, events: int, histories: int, queries: int, slots: int, summaries: int, rules: int = 0
+    ) -> Self:
         """Create zeroed, writable arrays in `folder`."""
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -68,6 +75,8 @@ class Arrays:
             query_index=new("query_index", np.int32, queries, slots),
             query_value=new("query_value", np.float32, queries, slots),
             summary=new("summary", np.float32, queries, summaries),
+            rule=new("rule", np.float32, queries, rules),
+            run_rate=new("run_rate", np.float32, queries),
             history=new("history", np.int64, queries),
             end=new("end", np.int64, queries),
             label=new("label", np.float64, queries),

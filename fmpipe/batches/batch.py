@@ -45,6 +45,7 @@ class Batch:
     index: Tensor  # (Q + E, F) the queries' fields, then each distinct event's
     value: Tensor  # (Q + E, F)
     summary: Tensor  # (Q, M)
+    run_rate: Tensor  # (Q,)
     label: Tensor  # (Q,)
     weight: Tensor  # (Q,) of each query's loss in their sum
     steps: Tensor  # (B, T) each step's row in `index`; any row past a shared window's end
@@ -92,6 +93,7 @@ class Tables:
     query_index: Tensor
     query_value: Tensor
     summary: Tensor
+    run_rate: Tensor
     label: Tensor
     weight: Tensor
     unseen: Tensor
@@ -113,6 +115,7 @@ class Tables:
             index=index.long(),
             value=_rows(self.query_value, self.event_value, layout),
             summary=self.summary.index_select(0, layout.rows).nan_to_num_().clamp_(-FARTHEST, FARTHEST),
+            run_rate=self.run_rate.index_select(0, layout.rows),
             label=self.label.index_select(0, layout.rows),
             weight=self.weight.index_select(0, layout.rows) * layout.share,
             steps=steps,

@@ -7,7 +7,7 @@ slot of an encoded event or query, or several if it is multi-valued.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic import Field as Tagged
@@ -139,8 +139,9 @@ class Statistic(_Frozen):
 
 class Statistics(_Summary):
     statistics: list[Statistic]
-    across_entities: bool = False
-    """Whether many queries of one day share a key, so that these numbers tell the day."""
+
+    across_entities: ClassVar[bool] = False
+    """Even under a key that many share, such as an airport, a network does better when it reads them in full."""
 
     @property
     def width(self) -> int:
@@ -154,12 +155,42 @@ class Statistics(_Summary):
 Summary = Averages | Statistics
 
 
+class Term(Statistic):
+    """An aggregate in a rule."""
+
+    sql: str
+    """Its argument for one event, or null for an event that it leaves out."""
+
+
+class Rule(_Frozen):
+    """One number per query that a simple rule would predict from: a summary, an SQL `value`, or a mean of rates."""
+
+    name: str
+    owner: str
+    """The feature that it counts as part of, in importance and reasons."""
+    summary: int | None = None
+    value: str | None = None
+    terms: list[Term] = []
+    """The aggregates that `value` names as "(term 0)", "(term 1)", ..., over the last `seconds` of `table`."""
+    seconds: int = 0
+    table: str | None = None
+    rates_of: list[int] = []
+    """The rules whose sums, each brought to the length `seconds`, it averages."""
+    since: int = 1
+    """The first day of its table in training, as `date.toordinal` counts."""
+    is_own: bool = False
+    """Whether the user wrote it."""
+    from_features: bool = True
+    """Whether it reads only columns that scoring is sure to have, so that a prediction may depend on it."""
+
+
 class Encoding(_Frozen):
     """The fitted vocabularies and scalers, which turn events and queries into arrays."""
 
     fields: list[Field]
     summaries: list[Summary] = []
     """The summaries within an entity, then those across entities."""
+    rules: list[Rule] = []
     classes: list[str]
     """The label's classes in output order; none for regression."""
     groups: list[list[int]] = []

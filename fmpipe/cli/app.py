@@ -128,6 +128,25 @@ def compare(
 
 
 @app.command()
+def backtest(
+    job: JobFile,
+    folds: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many past cutoffs. Default: 4.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Someone else's `score`, by key and `score_date`.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Also report on the top N of each day.")] = None,
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Retrain at past cutoffs, and compare the periods after them with simple rules."""
+    with open_session(workspace, as_json) as session:
+        from fmpipe import api
+
+        session.show(api.backtest(load(job, overrides), folds, against, top, session.workspace))
+
+
+@app.command()
 def tune(
     job: JobFile,
     trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials to add. Default: 20.")] = None,

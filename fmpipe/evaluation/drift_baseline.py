@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
+from fmpipe.results import SplitMetrics
 
 LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""
@@ -82,6 +83,10 @@ class DriftBaseline(BaseModel):
     """`error` is the criterion over the valid and test splits. This is that of their worst day, plus a margin."""
     importance: dict[str, float]
     """Per column, how much worse the validation criterion is without it."""
+    metrics: SplitMetrics | None = None
+    baseline: SplitMetrics | None = None
+    rules: dict[str, SplitMetrics] = {}
+    """As training reported them, for a model that is loaded later. Formats 1 and 2 have none."""
 
     def save(self, folder: Path) -> None:
         (folder / "profile.json").write_text(self.model_dump_json(), encoding="utf-8")

@@ -1,15 +1,16 @@
 """Measuring a trained model on its valid and test splits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats
+from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.evaluation import drift_baseline
 from fmpipe.evaluation.drift_baseline import DriftBaseline
-from fmpipe.inference.bundle import Bundle
+from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance
-from fmpipe.results import SplitMetrics
+from fmpipe.objectives.metrics import range_metrics
+from fmpipe.results import Metrics, SplitMetrics
 from fmpipe.runtime import progress
 
 
@@ -17,21 +18,60 @@ from fmpipe.runtime import progress
 class Evaluation:
     metrics: SplitMetrics
     baseline: SplitMetrics
+    rules: dict[str, SplitMetrics]
     drift: DriftBaseline
     test_predictions: Floats
+
+    def warnings(self, criterion: str) -> list[str]:
+        on_test = {name: rule.test for name, rule in self.rules.items()}
+        return lost_to_rules(criterion, self.metrics.test, on_test, "on the test split")
 
 
 def evaluate(bundle: Bundle, arrays: Arrays) -> Evaluation:
     objective = bundle.manifest.objective
-    metrics, baseline, predictions = {}, {}, {}
+    metrics, baseline, rules, predictions = {}, {}, {}, {}
     with progress.stage("Evaluating"):
         for split in ("valid", "test"):
             rows = arrays.rows(split)
             predictions[split] = bundle.predictor.predict(arrays, rows)
-            metrics[split] = objective.metrics(predictions[split], arrays.truth(rows))
+            metrics[split] = model_metrics(bundle, arrays, rows, predictions[split])
             baseline[split] = objective.metrics(objective.constant_predictions(len(rows)), arrays.truth(rows))
+            rules[split] = rule_metrics(bundle.manifest, arrays, rows)
         drift = _drift_baseline(bundle, arrays, np.concatenate(list(predictions.values())))
-    return Evaluation(SplitMetrics(**metrics), SplitMetrics(**baseline), drift, predictions["test"])
+    by_rule = {name: SplitMetrics(valid=own, test=rules["test"][name]) for name, own in rules["valid"].items()}
+    ours, constant = SplitMetrics(**metrics), SplitMetrics(**baseline)
+    drift = drift.model_copy(update={"metrics": ours, "baseline": constant, "rules": by_rule})
+    return Evaluation(ours, constant, by_rule, drift, predictions["test"])
+
+
+def model_metrics(bundle: Bundle, arrays: Arrays, rows: Indices, predictions: Floats) -> Metrics:
+    """Return the metrics of the model's `predictions` for these rows, and those of its quantiles."""
+    target, truth = bundle.manifest.spec.target, arrays.truth(rows)
+    found = bundle.manifest.objective.metrics(predictions, truth)
+    if target.quantiles:
+        found |= range_metrics(bundle.quantiles(arrays, rows), target.quantiles, target.quantile_columns, truth)
+    return found
+
+
+def rule_metrics(manifest: Manifest, arrays: Arrays, rows: Indices) -> dict[str, Metrics]:
+    """Return each rule's metrics, without those within groups, which take long and say little of a rule."""
+    truth = replace(arrays.truth(rows), group=np.full(len(rows), -1))
+    return {
+        name: manifest.objective.metrics(rule.predict(arrays, rows), truth) for name, rule in manifest.rules.items()
+    }
+
+
+def lost_to_rules(criterion: str, ours: Metrics, rules: dict[str, Metrics], where: str) -> list[str]:
+    """Return a warning if a rule's error is below the model's."""
+    better = sorted(
+        (own[criterion], name) for name, own in rules.items() if own[criterion] < ours[criterion] * (1 - 1e-6)
+    )
+    others = f" So do {', '.join(name for _, name in better[1:])}." * bool(better[1:])
+    return [
+        f"The one-line rule '{name}' beats this model {where}: its {criterion} is {error:.5g}, and the model's "
+        f"{ours[criterion]:.5g}.{others}"
+        for error, name in better[:1]
+    ]
 
 
 def baseline_of_refit(bundle: Bundle, arrays: Arrays, original: DriftBaseline) -> DriftBaseline:
@@ -54,5 +94,5 @@ def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Floats) -> Drif
         scores=drift_baseline.score_distribution(predictions.max(axis=1), days),
         error=error,
         error_limit=drift_baseline.error_limit(error, daily),
-        importance=importance(bundle.predictor, bundle.manifest.encoding, arrays),
+        importance=importance(bundle, arrays),
     )

@@ -9,6 +9,7 @@ import numpy as np
 from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
 from fmpipe.batches.encoding import Categories
 from fmpipe.evaluation import bootstrap
+from fmpipe.evaluation.evaluate import rule_metrics
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Promotion, Split
 from fmpipe.objectives.objective import Objective
@@ -45,7 +46,7 @@ class _Scored:
     truth: Truth
 
     def part(self, rows: Indices) -> "_Scored":
-        return _Scored(self.objective, self.predictions[rows], Truth(*(each[rows] for each in astuple(self.truth))))
+        return _Scored(self.objective, self.predictions[rows], self.truth.part(rows))
 
     def error(self) -> float:
         return self.objective.error(self.predictions, self.truth)
@@ -76,6 +77,10 @@ def judge(challenger: ComparedModel, champion: ComparedModel | None, rules: Prom
     gain, margin = _gain(ours.error(), theirs.error()), rules.margin if champion else 0.0
     evidence: dict[str, Any] = {"gain": gain, "rules": rules.model_dump()}
     objections = list(_below_floors(metrics["challenger"], rules))
+    if rules.beat_rules:
+        by_rule = rule_metrics(challenger.bundle.manifest, challenger.arrays, rows)
+        evidence["rule_errors"] = {name: own[ours.objective.criterion] for name, own in by_rule.items()}
+        objections += _not_ahead_of_rules(ours.error(), evidence["rule_errors"])
     if champion:
         gains = _resampled_gains(ours, theirs)
         evidence |= {"gain_interval": np.percentile(gains, [2.5, 97.5]).tolist()}
@@ -121,6 +126,13 @@ def _unsure(evidence: dict[str, Any], rules: Promotion) -> Iterator[str]:
         )
 
 
+def _not_ahead_of_rules(error: float, rules: dict[str, float]) -> list[str]:
+    best = min(rules, key=rules.__getitem__, default=None)
+    if best is None or _gain(error, rules[best]) > _ROUNDING:
+        return []
+    return [f"It does not beat the rule '{best}', whose error is {rules[best]:.5g}, as promotion.beat_rules asks."]
+
+
 def _below_floors(metrics: Metrics, rules: Promotion) -> Iterator[str]:
     for name, floor in rules.floors.items():
         if name not in metrics:
@@ -132,14 +144,15 @@ def _below_floors(metrics: Metrics, rules: Promotion) -> Iterator[str]:
 def _worse_segments(challenger: ComparedModel, ours: _Scored, theirs: _Scored, rules: Promotion) -> Iterator[str]:
     """Yield an objection for each segment that is worse by more than `segment_margin`, with enough confidence."""
     for column in rules.segments:
-        for value, members in _segments(challenger, column, rules.min_rows):
+        for value, members in segments(challenger, column, rules.min_rows):
             pair = ours.part(members), theirs.part(members)
             loss = -_gain(pair[0].error(), pair[1].error())
             if loss > rules.segment_margin and np.mean(_resampled_gains(*pair) < 0) >= rules.confidence:
                 yield f"It is {loss:.1%} worse where {column} is {value}."
 
 
-def _segments(challenger: ComparedModel, column: str, least: int) -> Iterator[tuple[str, Indices]]:
+def segments(challenger: ComparedModel, column: str, least: int) -> Iterator[tuple[str, Indices]]:
+    """Yield each value of a categorical feature that has `least` rows, with their positions among the model's rows."""
     encoding, arrays, rows = challenger.bundle.manifest.encoding, challenger.arrays, challenger.rows
     for each, start, place in zip(encoding.fields, encoding.starts, encoding.places, strict=False):
         if each.name == column and each.in_query and isinstance(each, Categories):

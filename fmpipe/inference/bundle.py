@@ -1,22 +1,29 @@
-"""A trained model as a folder: `bundle.json`, `weights.safetensors` and `profile.json`. Nothing in it is pickled."""
+"""A trained model as a folder: `bundle.json`, `profile.json`, and its members' files. Nothing is pickled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 
+from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import Encoding, Sizes
-from fmpipe.inference.bundle_format import FORMAT_VERSION, stored_manifest
+from fmpipe.inference.bundle_format import FORMAT_VERSION, WEIGHTS_FILE, stored_manifest, tree_file
 from fmpipe.inference.devices import choose_device
+from fmpipe.inference.members import NETWORK, TREES, Blend, Member
 from fmpipe.inference.predictor import Predictor
+from fmpipe.inference.rules import CalibratedRule
+from fmpipe.inference.trees import QuantileTrees, TreeInputs, Trees, predict_quantiles
 from fmpipe.job import Train
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import CATALOG
 from fmpipe.models.ensemble import Ensemble
+from fmpipe.models.settings import TreeSettings
 from fmpipe.objectives.catalog import StoredObjective
 
 
@@ -42,6 +49,18 @@ class Manifest(BaseModel):
     """About how many days an entity took to fill its window, or 0 if the network reads no history."""
     refit_of: int | None = None
     """The version that passed the gate, if this is that model trained again on all labels."""
+    weights: dict[str, float] = {NETWORK: 1.0}
+    """Of the members that are stored: the network, the trees and the best rule."""
+    rules: dict[str, CalibratedRule] = {}
+    best_rule: str | None = None
+    """By validation, among those that scoring can always compute."""
+    tree_settings: TreeSettings = TreeSettings()
+    tree_rounds: dict[str, int] = {}
+    """How many rounds of boosting each file of trees has, by its name: `trees`, or a quantile's column."""
+
+    @property
+    def tree_inputs(self) -> TreeInputs:
+        return TreeInputs(self.encoding, min(self.tree_settings.last_events, self.spec.window - 1))
 
     def untrained(self, device: torch.device) -> Predictor:
         window, regression = self.spec.window, self.objective.predicts_amounts
@@ -56,25 +75,62 @@ class Manifest(BaseModel):
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
-    predictor: Predictor
+    network: Predictor | None
+    trees: dict[str, str] = field(default_factory=dict)
+    """LightGBM's texts, by the names of `manifest.tree_rounds`."""
     folder: Path | None = None
     device: str = "auto"
     """With `folder`, the arguments that it was loaded with, so that workers can load it too."""
 
+    @cached_property
+    def predictor(self) -> Blend:
+        manifest = self.manifest
+        return Blend(manifest.objective, [(weight, self.member(name)) for name, weight in manifest.weights.items()])
+
+    def member(self, name: str) -> Member:
+        manifest = self.manifest
+        if name == TREES:
+            return Trees(self.trees[TREES], manifest.tree_inputs, manifest.objective)
+        found = self.network if name == NETWORK else manifest.rules[str(manifest.best_rule)]
+        assert found is not None
+        return found
+
+    def quantiles(self, arrays: Arrays, rows: Indices) -> Floats:
+        """Return a column for each of `target.quantiles`."""
+        if not self._quantile_trees:
+            return np.empty((len(rows), 0))
+        return predict_quantiles(self._quantile_trees, self.manifest.objective, arrays, rows)
+
+    def embed(self, arrays: Arrays, rows: Indices) -> Floats:
+        """Return the network's vector of each query or, if no network is stored, the numbers that trees read."""
+        if self.network and len(rows):
+            return self.network.embed(arrays, rows)
+        return np.nan_to_num(self.manifest.tree_inputs.table(arrays, rows)).astype(np.float64)
+
     def save(self, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "bundle.json").write_text(self.manifest.model_dump_json(), encoding="utf-8")
-        weights = {name: weight.cpu().clone() for name, weight in self.predictor.network.state_dict().items()}
-        safetensors.torch.save_file(weights, folder / "weights.safetensors")
+        if self.network:
+            weights = {name: weight.cpu().clone() for name, weight in self.network.network.state_dict().items()}
+            safetensors.torch.save_file(weights, folder / WEIGHTS_FILE)
+        for name, text in self.trees.items():
+            (folder / tree_file(name)).write_bytes(text.encode())
         return folder
 
     @classmethod
     def load(cls, folder: Path, device: str = "auto") -> Self:
-        manifest = read_manifest(folder)
-        with torch.random.fork_rng(devices=[]):
-            predictor = manifest.untrained(choose_device(device))
-        predictor.network.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
-        return cls(manifest, predictor, folder, device)
+        manifest, network = read_manifest(folder), None
+        if NETWORK in manifest.weights:
+            with torch.random.fork_rng(devices=[]):
+                network = manifest.untrained(choose_device(device))
+            network.network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS_FILE))
+        trees = {name: (folder / tree_file(name)).read_bytes().decode() for name in manifest.tree_rounds}
+        return cls(manifest, network, trees, folder, device)
+
+    @cached_property
+    def _quantile_trees(self) -> list[QuantileTrees]:
+        manifest = self.manifest
+        return [QuantileTrees(self.trees[name], manifest.tree_inputs) for name in manifest.spec.target.quantile_columns]
 
 
 def read_manifest(folder: Path) -> Manifest:

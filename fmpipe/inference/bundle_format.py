@@ -13,20 +13,25 @@ VERSION_FILE = "version.txt"
 """Added to a bundle once the registry has given it a number."""
 
 
-_FILES, _CHECKSUMS = ("bundle.json", "weights.safetensors", "profile.json"), "SHA256SUMS"
+WEIGHTS_FILE, _CHECKSUMS = "weights.safetensors", "SHA256SUMS"
+
+
+def tree_file(name: str) -> str:
+    return f"{name}.lightgbm.txt"
 
 
 def seal(folder: Path) -> None:
     """Write the checksums of a bundle's files."""
-    (folder / _CHECKSUMS).write_bytes(b"".join(_checksum(folder / name) for name in _FILES))
+    (folder / _CHECKSUMS).write_bytes(b"".join(_checksum(folder / name) for name in _files(folder)))
 
 
 def verify(folder: Path, name: str) -> None:
     """Refuse a bundle whose files are missing, changed, or of a newer format. `name` is for the message."""
+    names = ["bundle.json"]
     with suppress(OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        stored_manifest(folder)
+        names = _files(folder)
     sums = folder / _CHECKSUMS
-    for file in (folder / each for each in _FILES):
+    for file in (folder / each for each in names):
         if not file.is_file() or (sums.exists() and _checksum(file) not in sums.read_bytes()):
             raise Damaged(
                 f"{name} is damaged: {file.name} is {'not as it was registered' if file.exists() else 'missing'}. "
@@ -43,6 +48,12 @@ def stored_manifest(folder: Path) -> dict[str, Any]:
             "Upgrade fmpipe."
         )
     return stored
+
+
+def _files(folder: Path) -> list[str]:
+    stored = stored_manifest(folder)
+    weights = [WEIGHTS_FILE] * ("network" in stored.get("weights", ["network"]))
+    return ["bundle.json", *weights, "profile.json", *map(tree_file, stored.get("tree_rounds", []))]
 
 
 def _checksum(file: Path) -> bytes:

@@ -5,7 +5,7 @@ from typing import Self, TypeVar
 from pydantic import ConfigDict, Field
 
 from fmpipe.job.data import Events, Features, TableKeys
-from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, Split, Target
+from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, OwnRule, Split, Target
 from fmpipe.job.reading import read_text
 from fmpipe.job.related import Related, links_of
 from fmpipe.job.sections import Job
@@ -38,6 +38,8 @@ class DataSpec(Section):
     related: dict[str, Related] = {}
     related_sql: dict[str, str | None] = {}
     target: Target
+    rules: dict[str, OwnRule] | None = None
+    """None in models before format 3, which have no rules at all."""
     split: Split
     window: int
     candidates: Candidates | None = None
@@ -61,6 +63,7 @@ class DataSpec(Section):
             related=job.related,
             related_sql={name: _sql_of(table, f"related.{name}") for name, table in job.related.items()},
             target=job.target,
+            rules=job.rules,
             split=split,
             window=job.model.window,
             candidates=job.candidates,
@@ -90,13 +93,21 @@ class DataSpec(Section):
         return Target.model_construct(kind=self.target.kind) if self.target.path or self.target.of else self.target
 
     @property
+    def aggregated(self) -> str:
+        """The user's SQL that runs over these rows' cells. Scoring runs it only for the sake of rules."""
+        rules = [rule.value for rule in (self.rules or {}).values() if rule.over]
+        return (
+            "" if self.scoring and self.rules is None else " ".join([self.own_target.aggregate or "", *rules]).strip()
+        )
+
+    @property
     def link_columns(self) -> list[str]:
         """The columns by which related tables are joined to these rows."""
         return [link.column for name in self.related for link in links_of(name, self.related) if not link.table]
 
     @property
     def columns(self) -> list[str]:
-        """The columns that the keys name. `target.aggregate` may mention others."""
+        """The columns that the keys name. `aggregated` may mention others."""
         events, target = self.events, self.own_target
         keys = (events.time, events.id, events.known_at, target.column, target.weight, target.group, self.split.column)
         return [*events.entity, *filter(None, keys), *self.features.names, *self.link_columns]

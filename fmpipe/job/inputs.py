@@ -1,12 +1,16 @@
 """Where a job reads a table from: the keys `path` and `table`."""
 
 import csv
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, PlainSerializer, PlainValidator, ValidationError, model_validator
 
 from fmpipe.job.values import Section
 from fmpipe.storage.database_urls import DatabaseUrl, DataLocation, locate_data
+
+NO_PATH = Path("/(no path)")
+"""The path of a table that is given as a frame."""
 
 DUCKDB_SUFFIXES = (".duckdb", ".ddb", ".db")
 DATABASE_SUFFIXES = (*DUCKDB_SUFFIXES, ".sqlite", ".sqlite3")

@@ -79,6 +79,7 @@ class Promotion(Section):
     floors: dict[Metric, float] = {}
     segments: Columns = []
     segment_margin: NonNegativeFloat = 0.02
+    beat_rules: bool = False
     refit: bool = False
     shadow: bool = False
 

@@ -1,9 +1,9 @@
-"""The sections that say what is asked: `[target]`, `[split]`, `[candidates]` and `[output]`."""
+"""The sections that say what is asked: `[target]`, `[rules]`, `[split]`, `[candidates]` and `[output]`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from fmpipe.job.dialect import Dialect
 from fmpipe.job.inputs import DATABASE_SUFFIXES, DUCKDB_SUFFIXES, Input, TableName
@@ -35,6 +35,7 @@ class Target(Dialect):
     active_within: Duration | None = "365 days"
     label_delay: Delay = "0 days"
     when_null: Literal["fill", "skip"] | None = None
+    quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[], max_length=19)
     of: str | None = None
     path: DataLocation | None = None
     table: TableName | None = None
@@ -45,6 +46,11 @@ class Target(Dialect):
     def _labels_score_their_rows(cls, keys: Any) -> Any:
         """With a table of labels, `active_within` has no default: setting it changes who is scored."""
         return {"active_within": None} | keys if isinstance(keys, dict) and keys.get("path") else keys
+
+    @field_validator("quantiles")
+    @classmethod
+    def _ascending(cls, shares: list[float]) -> list[float]:
+        return sorted({round(share, 6) for share in shares})
 
     @model_validator(mode="after")
     def _one_task(self) -> Self:
@@ -61,6 +67,8 @@ class Target(Dialect):
                 raise ValueError(f"{key} goes with {task}{', and not with path' * bool(self.path)}. Remove it")
         if isinstance(self.path, DatabaseUrl) and not self.table:
             raise ValueError("a database URL needs table, such as table = 'raw.labels'")
+        if self.quantiles and self.kind != "regression":
+            raise ValueError("quantiles are ranges of a number, so they need kind = 'regression'")
         if self.aggregate and not self.horizon:
             raise ValueError("an aggregate needs a horizon, such as '30 days'")
         if self.every and seconds(self.every) % DAY:
@@ -70,7 +78,12 @@ class Target(Dialect):
     @property
     def question(self) -> dict[str, Any]:
         """The keys that decide what a label means."""
-        return self.model_dump(exclude=set(LABEL_FILE_KEYS))
+        return self.model_dump(exclude={*LABEL_FILE_KEYS, "quantiles"})
+
+    @property
+    def quantile_columns(self) -> list[str]:
+        """Such as p10 for 0.1, and p2_5 for 0.025."""
+        return [f"p{100 * share:g}".replace(".", "_") for share in self.quantiles]
 
     @property
     def wait(self) -> str:
@@ -87,6 +100,18 @@ class Target(Dialect):
         """`every`, or by default the horizon in whole days, up to a week."""
         assert self.horizon is not None
         return self.every or f"{min(-(-seconds(self.horizon) // DAY), 7)} days"
+
+
+class OwnRule(Section):
+    """A user's one-line rule, which the model is compared with."""
+
+    value: str
+    over: Duration | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, keys: Any) -> Any:
+        return {"value": keys} if isinstance(keys, str) else keys
 
 
 class Split(Section):

@@ -1,5 +1,6 @@
 """From a TOML file and overrides to a `Job`, or to one plain message."""
 
+import copy
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from fmpipe.job.inputs import NO_PATH
 from fmpipe.job.sections import Job
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.storage.locations import is_url
@@ -38,10 +40,27 @@ def parse_job(text: str, path: Path, overrides: Mapping[str, Any]) -> Job:
     map_paths(tables, lambda named: path.absolute().parent / Path(named).expanduser())
     for key, value in overrides.items():
         assign(tables, key, value)
+    return _checked(tables, path)
+
+
+def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Job:
+    """Check a job that is given as a dict. A table without a path gets `NO_PATH`."""
+    tables = copy.deepcopy(dict(keys))
+    for key, value in overrides.items():
+        assign(tables, key, value)
+    related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
+    labels = [tables["target"]] if isinstance(tables.get("target"), dict) and "time" in tables["target"] else []
+    for section in (tables.get("events"), tables.get("candidates"), *related, *labels):
+        if isinstance(section, dict):
+            section.setdefault("path", NO_PATH)
+    return _checked(tables, "The job")
+
+
+def _checked(tables: dict[str, Any], place: object) -> Job:
     try:
         return Job.model_validate(tables)
     except ValidationError as error:
-        raise UserError(f"{path}: {explain(error, Job)}") from None
+        raise UserError(f"{place}: {explain(error, Job)}") from None
 
 
 def parse_override(text: str) -> tuple[str, Any]:

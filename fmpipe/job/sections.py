@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, Positiv
 
 from fmpipe.job.data import Events, Features
 from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
-from fmpipe.job.question import Candidates, Output, Split, Target
+from fmpipe.job.question import Candidates, Output, OwnRule, Split, Target
 from fmpipe.job.related import Related, check_related, links_of
 from fmpipe.job.values import Section, fold
 from fmpipe.runtime.errors import suggest
@@ -20,6 +20,12 @@ class Model(Section):
 
     name: str = "fm_lstm"
     window: int = Field(default=32, ge=1, le=1024)
+    blend: bool | None = None
+
+    @property
+    def blends(self) -> bool:
+        """Whether validation weighs the model against trees and the best rule."""
+        return self.name in ("fm_lstm", "fm_llama") if self.blend is None else self.blend
 
 
 class Train(Section):
@@ -41,6 +47,7 @@ class Train(Section):
     cuda_graphs: bool = True
     processes: int = Field(default=1, ge=1, le=256)
     hosts: int = Field(default=1, ge=1, le=1024)
+    loss: Literal["auto", "squared", "tweedie"] = Field(default="auto", repr=False)  # stored studies hash the repr
 
     @property
     def decay(self) -> float:
@@ -87,6 +94,7 @@ class Job(Section):
     features: Features = Features()
     related: dict[str, Related] = {}
     target: Target
+    rules: dict[str, OwnRule] = {}
     split: Split = Split()
     model: Model = Model()
     train: Train = Train()
@@ -125,6 +133,15 @@ class Job(Section):
             "train.select_by = 'auc' needs a binary target": self.train.select_by == "auc" and target.kind != "binary",
             "several processes take the GPUs in order. Set train.device = 'cuda', and choose them with "
             "CUDA_VISIBLE_DEVICES": ":" in self.train.device and self.train.processes * self.train.hosts > 1,
+            "train.loss chooses how a number is learned, so it needs kind = 'regression'": self.train.loss != "auto"
+            and target.kind != "regression",
+            "a rule with `over` looks at an entity's events, so it needs events.entity": not events.entity
+            and any(rule.over for rule in self.rules.values()),
+            "name each of [rules] with up to 64 letters, digits, '_' and '-'": not all(
+                re.fullmatch(r"[\w-]{1,64}", name) for name in self.rules
+            ),
+            "a key column is named as a quantile's column is. Rename it": set(target.quantile_columns)
+            & {fold(name or "") for name in (*events.entity, events.id, events.time, target.time)},
             "promotion.refit needs a split by time": self.promotion.refit
             and (split.column or split.at_random or not events.time),
             "a split by dates or days needs events.time": split.by_time and not events.time,

@@ -33,6 +33,12 @@ def seconds(duration: str) -> int:
     return int(count) * _UNITS[unit.removesuffix("s")]
 
 
+def spelled(length: int) -> str:
+    """Return a number of seconds as a duration, in the largest of days, hours and minutes that divides it."""
+    unit = next((unit for unit in ("day", "hour") if not length % _UNITS[unit]), "minute")
+    return f"{length // _UNITS[unit]} {unit}{'s' * (length != _UNITS[unit])}"
+
+
 def _duration(value: Any) -> str:
     found = re.fullmatch(r"\s*(\d{1,5})\s*([a-z]+?)s?\s*", str(value).lower())
     if not found or (unit := _SHORT.get(found[2], found[2])) not in _UNITS:

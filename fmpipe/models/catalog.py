@@ -53,18 +53,31 @@ CATALOG = {
     "dcnv2": CatalogEntry("ctr.dcn.DCNv2", settings.DCNSettings),
     "finalmlp": CatalogEntry("ctr.finalmlp.FinalMLP", settings.FinalMLPSettings),
 }
+"""The networks."""
+
+TREES = "lightgbm"
+MODELS: dict[str, type[Settings]] = {name: entry.settings_class for name, entry in CATALOG.items()}
+MODELS[TREES] = settings.TreeSettings
+_ABOUT_TREES = "LightGBM's boosted trees on the query's fields, its summaries and its last events."
 
 
 def settings_for(section: Model) -> Settings:
     """Return the chosen model's settings. Every `[model.<name>]` table is checked, whichever model is chosen."""
-    if section.name not in CATALOG:
-        raise UserError(f"model.name: there is no model '{section.name}'. {suggest(section.name, CATALOG)}")
+    if section.name not in MODELS:
+        raise UserError(f"model.name: there is no model '{section.name}'. {suggest(section.name, MODELS)}")
     shared, tables = _keys(section)
-    known = {key: None for entry in CATALOG.values() for key in entry.settings_class.model_fields}
+    known = {key: None for settings_class in MODELS.values() for key in settings_class.model_fields}
     for key in shared:
         if key not in known:
-            raise UserError(f"unknown key 'model.{key}'. {suggest(key, [*Model.model_fields, *known, *CATALOG])}")
+            raise UserError(f"unknown key 'model.{key}'. {suggest(key, [*Model.model_fields, *known, *MODELS])}")
     return {name: _settings(name, shared, tables.get(name, {})) for name in [*tables, section.name]}[section.name]
+
+
+def tree_settings(section: Model) -> settings.TreeSettings:
+    """Return the settings of the trees, which also a blend and the quantiles have."""
+    found = settings_for(section.model_copy(update={"name": TREES}))
+    assert isinstance(found, settings.TreeSettings)
+    return found
 
 
 def with_model(job: Job, name: str, model: Mapping[str, Any] = {}, train: Mapping[str, Any] = {}) -> Job:
@@ -80,17 +93,19 @@ def describe() -> ModelsResult:
         models=[
             ModelEntry(
                 name=name,
-                about=(entry.network_class.__doc__ or "").partition("\n")[0],
-                settings=entry.settings_class().model_dump(mode="json"),
+                about=(CATALOG[name].network_class.__doc__ or "" if name in CATALOG else _ABOUT_TREES).partition("\n")[
+                    0
+                ],
+                settings=settings_class().model_dump(mode="json"),
             )
-            for name, entry in CATALOG.items()
+            for name, settings_class in MODELS.items()
         ]
     )
 
 
 def notices(section: Model) -> list[str]:
     """Return a warning for each key that only other models know."""
-    own = CATALOG[section.name].settings_class.model_fields
+    own = MODELS[section.name].model_fields | (MODELS[TREES].model_fields if section.blends else {})
     return [
         f"model.{key} is ignored: {section.name} has no such setting." for key in _keys(section)[0] if key not in own
     ]
@@ -99,14 +114,14 @@ def notices(section: Model) -> list[str]:
 def _keys(section: Model) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split the section into the keys for any model and the `[model.<name>]` tables."""
     extra = section.model_extra or {}
-    tables = {name: table for name, table in extra.items() if name in CATALOG}
+    tables = {name: table for name, table in extra.items() if name in MODELS}
     return {key: value for key, value in extra.items() if key not in tables}, tables
 
 
 def _settings(name: str, shared: dict[str, Any], table: Any) -> Settings:
     if not isinstance(table, dict):
         raise UserError(f"'model.{name}' must be a section. Write it as [model.{name}].")
-    settings_class = CATALOG[name].settings_class
+    settings_class = MODELS[name]
     keys = {key: value for key, value in shared.items() if key in settings_class.model_fields} | table
     try:
         return settings_class.model_validate(keys)

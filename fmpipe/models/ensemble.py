@@ -16,6 +16,9 @@ class Ensemble(Network):
     def members(self) -> list[Network]:
         return [network for network in self.networks if isinstance(network, Network)]
 
+    def query_vectors(self, batch: Batch) -> Tensor:
+        return torch.cat([network.query_vectors(batch) for network in self.members()], dim=1)
+
     def forward(self, batch: Batch) -> Tensor:
         """-> (Q, outputs), the mean of the members' raw outputs"""
         return torch.stack([network(batch) for network in self.networks]).mean(0)

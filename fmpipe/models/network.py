@@ -2,7 +2,9 @@
 
 from typing import ClassVar
 
-from torch import nn
+from torch import Tensor, nn
+
+from fmpipe.batches.batch import Batch
 
 EMBEDDING_DEVIATION = 0.05
 
@@ -17,6 +19,18 @@ class Network(nn.Module):
 
     unit_range: ClassVar[bool] = False
     """Whether regression outputs lie in (0, 1), so that labels must be scaled into that range."""
+
+    def query_vectors(self, batch: Batch) -> Tensor:
+        """Return a vector that describes each query: (Q, width). By default, the input of the last linear layer."""
+        inputs: list[Tensor] = []
+        layers = (module for module in self.modules() if isinstance(module, nn.Linear))
+        hooks = [layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0])) for layer in layers]
+        try:
+            self(batch)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return inputs[-1].flatten(1)
 
     def members(self) -> "list[Network]":
         """Return the networks that are trained one after another to make this one."""

@@ -24,6 +24,16 @@ class FMLlamaSettings(LlamaSettings, StepEncoderSettings):
     pass
 
 
+class TreeSettings(Settings):
+    trees: PositiveInt = 1_000
+    """The most. Validation ends the boosting earlier."""
+    leaves: int | None = Field(default=None, ge=2, le=4_096)
+    shrinkage: float | None = Field(default=None, gt=0, le=1)
+    rows_per_leaf: PositiveInt = 50
+    feature_share: float = Field(default=0.3, gt=0, le=1)
+    last_events: int = Field(default=2, ge=0, le=16)
+
+
 class Poly2Settings(Settings):
     cross_buckets: PositiveInt = 2**18
 

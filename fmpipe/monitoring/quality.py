@@ -8,9 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fmpipe.batches.arrays import Truth
+from fmpipe.batches.arrays import Floats, Indices, Truth
 from fmpipe.evaluation.drift_baseline import LEAST_ROWS, Measurement
+from fmpipe.job import Target
+from fmpipe.objectives.metrics import range_metrics
 from fmpipe.objectives.objective import Objective
+from fmpipe.scoring.rule_sample import METADATA_KEY, RuleSample
 from fmpipe.scoring.score_table import read_metadata, read_rows
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.features.coding import label_numbers
@@ -48,9 +51,10 @@ def _measurements(
     predictions, classes = objective.read_scores(scores)
     none = np.full(len(labels), -1)
     weights = labels["weight"].to_numpy().astype(np.float64)
-    metrics = objective.metrics(
-        predictions, Truth(label_numbers(labels["label"].combine_chunks(), classes), weights, none, none)
-    )
+    truth = Truth(label_numbers(labels["label"].combine_chunks(), classes), weights, none, none)
+    metrics, target = objective.metrics(predictions, truth), Target.model_validate_json(metadata["target"])
+    if names := target.quantile_columns:
+        metrics |= range_metrics(np.column_stack([scores[name] for name in names]), target.quantiles, names, truth)
     limit = float(metadata["error_limit"]) if len(labels) >= LEAST_ROWS else None
     error = Measurement(
         measure=objective.criterion,
@@ -58,5 +62,19 @@ def _measurements(
         normal=float(metadata["error"]),
         limit=limit,
     )
+    stored, positions = metadata.get(METADATA_KEY), labels["position"].to_numpy()
+    against_rule = _against_rule(objective, stored, positions, predictions, truth) if stored else []
     others = {"labelled_rows": len(labels), **metrics}
-    return [error, *(Measurement(measure=name, value=value) for name, value in others.items())]
+    return [error, *(Measurement(measure=name, value=value) for name, value in others.items()), *against_rule]
+
+
+def _against_rule(
+    objective: Objective, stored: str, positions: Indices, predictions: Floats, truth: Truth
+) -> list[Measurement]:
+    """Return the share of the best rule's error that the model saves, on the rows for which the rule was stored."""
+    sample = RuleSample.model_validate_json(stored)
+    rows, theirs = sample.predictions(positions)
+    if not (truth.weight[rows].any() and (error := objective.error(theirs, truth.part(rows)))):
+        return []
+    gain = 1 - objective.error(predictions[rows], truth.part(rows)) / error
+    return [Measurement(measure="gain_over_rule", column=sample.name, value=gain)]

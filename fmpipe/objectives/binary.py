@@ -1,15 +1,15 @@
 """A yes-or-no label, learned by log loss."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
 from fmpipe.batches.arrays import Floats, Truth
-from fmpipe.objectives.metrics import auc, calibration_error, defined, log_loss, weighted_auc, within_groups
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.metrics import auc, calibration_error, defined, log_losses, weighted_auc, within_groups
+from fmpipe.objectives.objective import Objective, Setup
 from fmpipe.objectives.ranking_metrics import group_auc, ndcg
 from fmpipe.results import Metrics
 
@@ -21,7 +21,7 @@ class Binary(Objective):
     criterion = "log_loss"
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, unit_range: bool) -> Objective:
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> Objective:
         mean = float(np.average(labels, weights=weights))
         return cls(kind="binary", constant=[mean], offset=[np.log(mean / (1 - mean))])
 
@@ -31,8 +31,11 @@ class Binary(Objective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.sigmoid()
 
-    def error(self, predictions: Floats, truth: Truth) -> float:
-        return log_loss(np.hstack([1 - predictions, predictions]), truth)
+    def row_errors(self, predictions: Floats, labels: Floats) -> Floats:
+        return log_losses(np.hstack([1 - predictions, predictions]), labels)
+
+    def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
+        return {"objective": "binary"}, labels
 
     def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
         scores = predictions[:, 0]

@@ -9,16 +9,17 @@ from fmpipe.batches.arrays import SPLITS, Arrays
 from fmpipe.job.values import Kind
 from fmpipe.objectives.binary import Binary
 from fmpipe.objectives.multiclass import Multiclass
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.objective import Objective, Setup
 from fmpipe.objectives.regression import Regression, Tweedie
 
 OBJECTIVES: dict[Kind, type[Objective]] = {"binary": Binary, "multiclass": Multiclass, "regression": Regression}
 
 
-def fit_objective(kind: Kind, arrays: Arrays, *, unit_range: bool = False) -> Objective:
+def fit_objective(kind: Kind, arrays: Arrays, *, unit_range: bool = False, loss: str = "auto") -> Objective:
     """Fit the objective of `kind` to the training labels that have weight."""
     learned = (arrays.split == SPLITS.index("train")) & (arrays.weight > 0)
-    return OBJECTIVES[kind].fit(arrays.label[learned], arrays.weight[learned].astype(np.float64), unit_range)
+    setup = Setup(unit_range, loss, has_run_rate=bool(arrays.run_rate[learned].any()))
+    return OBJECTIVES[kind].fit(arrays.label[learned], arrays.weight[learned].astype(np.float64), setup)
 
 
 def _from_stored(stored: Any) -> Any:

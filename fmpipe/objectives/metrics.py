@@ -22,10 +22,20 @@ def defined(**metrics: Any) -> Metrics:
     return {name: float(value) for name, value in metrics.items() if value is not None}
 
 
-def log_loss(probabilities: Floats, truth: Truth) -> float:
-    """Return the mean negative log of each label's probability, given one column per class."""
-    given = probabilities[np.arange(len(probabilities)), truth.label.astype(np.int64)]
-    return float(np.average(-np.log(given.clip(LEAST_PROBABILITY)), weights=truth.weight))
+def log_losses(probabilities: Floats, labels: Floats) -> Floats:
+    """Return the negative log of each label's probability, given one column per class."""
+    return -np.log(probabilities[np.arange(len(probabilities)), labels.astype(np.int64)].clip(LEAST_PROBABILITY))
+
+
+def range_metrics(quantiles: Floats, shares: list[float], names: list[str], truth: Truth) -> Metrics:
+    """Return the mean pinball loss, the share of labels within the outer quantiles, and that up to each."""
+    above = truth.label[:, None] - quantiles
+    by_row = {
+        "pinball": np.maximum(above * shares, above * np.subtract(shares, 1)).mean(axis=1),
+        "coverage": (above[:, -1] <= 0) & ((above[:, 0] >= 0) | (len(shares) == 1)),
+        **{f"below_{name}": own <= 0 for name, own in zip(names, above.T, strict=True)},
+    }
+    return {name: float(np.average(values, weights=truth.weight)) for name, values in by_row.items()}
 
 
 def auc(scores: Floats, truth: Truth) -> float | None:

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fmpipe.batches.arrays import Floats, Truth
-from fmpipe.objectives.metrics import calibration_error, defined, log_loss
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.metrics import calibration_error, defined, log_losses
+from fmpipe.objectives.objective import Objective, Setup
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError, suggest
 
@@ -24,7 +24,7 @@ class Multiclass(Objective):
     criterion = "log_loss"
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, unit_range: bool) -> Objective:
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> Objective:
         shares = np.bincount(labels.astype(np.int64), weights) / weights.sum()
         return cls(kind="multiclass", constant=shares.tolist(), offset=np.log(shares).tolist())
 
@@ -36,8 +36,14 @@ class Multiclass(Objective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.softmax(dim=1)
 
-    def error(self, predictions: Floats, truth: Truth) -> float:
-        return log_loss(np.pad(predictions, [(0, 0), (0, 1)]), truth)  # an unseen class has no probability
+    def row_errors(self, predictions: Floats, labels: Floats) -> Floats:
+        return log_losses(np.pad(predictions, [(0, 0), (0, 1)]), labels)  # an unseen class has no probability
+
+    def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
+        return {"objective": "multiclass", "num_class": self.outputs}, labels.clip(max=self.outputs - 1)
+
+    def as_predictions(self, labels: Floats) -> Floats:
+        return (labels[:, None] == np.arange(self.outputs)).astype(np.float64)
 
     def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
         right = predictions.argmax(axis=1) == truth.label

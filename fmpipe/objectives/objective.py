@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,16 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What an objective depends on besides the labels."""
+
+    unit_range: bool = False
+    """Whether the network's raw outputs lie between 0 and 1."""
+    loss: str = "auto"
+    has_run_rate: bool = False
+
+
 class Objective(BaseModel, ABC):
     """A prediction is `link(offset + scale * raw)`. The offset makes an untrained network predict the constant.
 
@@ -28,6 +38,8 @@ class Objective(BaseModel, ABC):
 
     criterion: ClassVar[str]
     """The metric that picks checkpoints and champions. Lower is better."""
+    loss_name: ClassVar[str] = "log_loss"
+    """What training minimises."""
     predicts_amounts: ClassVar[bool] = False
     """Whether predictions are in the label's units, and not probabilities."""
 
@@ -39,8 +51,8 @@ class Objective(BaseModel, ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, labels: Floats, weights: Floats, unit_range: bool) -> "Objective":
-        """Fit to the training labels. With `unit_range`, the network's raw outputs lie between 0 and 1."""
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> "Objective":
+        """Fit to the training labels."""
 
     @property
     def outputs(self) -> int:
@@ -55,15 +67,34 @@ class Objective(BaseModel, ABC):
         """Turn scaled and shifted outputs into predictions: (Q, outputs) -> (Q, outputs)."""
 
     @abstractmethod
+    def row_errors(self, predictions: Floats, labels: Floats) -> Floats:
+        """Return each row's error. The criterion rises with their mean."""
+
+    @abstractmethod
+    def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
+        """Return LightGBM's parameters for this loss, and the labels for it. Trees learn `offset + scale * raw`."""
+
     def error(self, predictions: Floats, truth: Truth) -> float:
         """Return the value of the criterion."""
+        return float(np.average(self.row_errors(predictions, truth.label), weights=truth.weight))
+
+    def as_predictions(self, labels: Floats) -> Floats:
+        """Return the predictions (Q, outputs) that would be exactly right."""
+        return labels[:, None]
+
+    def from_run_rate(self, raw: Tensor, run_rate: Tensor) -> Tensor:
+        """Return the raw outputs of a model that predicts relative to each query's run rate, if this one does."""
+        return raw
 
     @abstractmethod
     def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
         """Return all metrics by name, except those that these labels leave undefined."""
 
     def predictions(self, raw: Tensor) -> Floats:
-        return self.link(raw.cpu().double() * self.scale + torch.tensor(self.offset, dtype=torch.float64)).numpy()
+        return self.link(self.shifted(raw)).numpy()
+
+    def shifted(self, raw: Tensor) -> Tensor:
+        return raw.cpu().double() * self.scale + torch.tensor(self.offset, dtype=torch.float64)
 
     def constant_predictions(self, rows: int) -> Floats:
         return np.tile(self.constant, (rows, 1))

@@ -1,16 +1,18 @@
 """Training several models on one dataset, and registering the best as `@challenger`."""
 
+import re
 import time
 from datetime import date
 
 from fmpipe.evaluation.bootstrap import intervals
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
-from fmpipe.models.catalog import CATALOG, with_model
+from fmpipe.models.catalog import MODELS, with_model
 from fmpipe.objectives.catalog import OBJECTIVES
+from fmpipe.pipeline.findings import model_warnings
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
 from fmpipe.pipeline.run_log import logged
-from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, leak_suspects, training_run
+from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, training_run
 from fmpipe.registry.tracking import Run
 from fmpipe.reports import views
 from fmpipe.results import CompareResult, LeaderboardRow, SplitMetrics
@@ -34,7 +36,7 @@ def compare(
     with cached_dataset(job, workspace, as_of, runner) as (dataset, scratch):
         warnings = runner.warn(dataset.warnings)
         with training_run(job, workspace, dataset, "compare", runner) as parent:
-            for name in dict.fromkeys(models or CATALOG):
+            for name in dict.fromkeys(models or MODELS):
                 try:
                     own_job = with_model(job, name)
                     with training_run(own_job, workspace, dataset, name, runner, parent) as run, progress.about(name):
@@ -50,7 +52,7 @@ def compare(
             evaluation, version, _ = evaluate_and_register(
                 fitted[rows[0].model], dataset, job.train.device, run, scratch, runner
             )
-            warnings = warnings + runner.warn(leak_suspects(dataset, evaluation) + run.artifact_warnings())
+            warnings = warnings + runner.warn(model_warnings(dataset, evaluation) + run.artifact_warnings())
             parent.log_json("leaderboard.json", {row.model: row.model_dump() for row in rows})
         for each in fitted.values():
             cache.discard(each.checkpoints)
@@ -61,6 +63,7 @@ def compare(
         run_id=parent.id,
         rows=dataset.rows,
         leaderboard=rows,
+        rules=evaluation.rules,
         failed=failed,
         warnings=warnings,
     )
@@ -68,7 +71,8 @@ def compare(
 
 
 def _measure(job: Job, fitted: Fitted, dataset: Dataset, run: Run) -> LeaderboardRow:
-    model, arrays = Bundle.load(fitted.bundle, job.train.device).predictor, dataset.arrays
+    bundle, arrays = Bundle.load(fitted.bundle, job.train.device), dataset.arrays
+    model, weights = bundle.predictor, bundle.network.network.parameters() if bundle.network else ()
     splits, began = {split: arrays.rows(split) for split in ("valid", "test")}, time.perf_counter()
     scored = {split: (model.predict(arrays, rows), arrays.truth(rows)) for split, rows in splits.items()}
     rate = sum(map(len, splits.values())) / (time.perf_counter() - began)
@@ -77,10 +81,14 @@ def _measure(job: Job, fitted: Fitted, dataset: Dataset, run: Run) -> Leaderboar
         run_id=run.id,
         metrics=SplitMetrics(**{split: model.objective.metrics(*found) for split, found in scored.items()}),
         intervals={split: intervals(model.objective, *found) for split, found in scored.items()},
-        parameters=sum(weight.numel() for weight in model.network.parameters()),
+        parameters=sum(weight.numel() for weight in weights) + _leaves(bundle),
         epochs=round(fitted.epochs, 2),
         fit_seconds=fitted.seconds,
         rows_per_second=rate,
     )
     run.log_metrics(row.metrics.model_dump() | row.model_dump(include={"parameters", "rows_per_second"}))
     return row
+
+
+def _leaves(bundle: Bundle) -> int:
+    return sum(int(count) for text in bundle.trees.values() for count in re.findall(r"(?m)^num_leaves=(\d+)", text))

@@ -1,22 +1,29 @@
 """From a dataset to a trained model. Nothing here uses MLflow."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+from fmpipe.batches.arrays import Arrays
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.bundle_format import FORMAT_VERSION
 from fmpipe.inference.devices import choose_device
-from fmpipe.job import Job
-from fmpipe.models.catalog import CATALOG, settings_for
+from fmpipe.inference.members import NETWORK, RULE, TREES
+from fmpipe.job import Job, Train
+from fmpipe.models.catalog import CATALOG, settings_for, tree_settings
 from fmpipe.objectives.catalog import fit_objective
 from fmpipe.objectives.objective import Objective
 from fmpipe.pipeline.prepare import Dataset
+from fmpipe.training.blending import best_rule, calibrate_rules, weigh
+from fmpipe.training.boosting import boost
 from fmpipe.training.launch import launch
-from fmpipe.training.loop import ValidationPoint
+from fmpipe.training.loop import MOST_VALIDATION_ROWS, ValidationPoint, selection_loss
 from fmpipe.training.training_spec import TrainingSpec
 
 SMALL_DATA = 100_000
 """With fewer training queries, three networks are averaged: one depends much on its seed, and is quick to train."""
+MOST_BLENDED_CLASSES = 20
+"""Each class has trees of its own, so with more the blend would take longer than the network."""
 
 
 def fit(
@@ -30,35 +37,87 @@ def fit(
 
     Training resumes from any files in `checkpoints`. Other hosts look for the work in `rendezvous`.
     """
-    log = dataset.log
+    log, name, objective = dataset.log, job.model.name, _objective(job.model.name, job.train, dataset)
+    reads_history = name in CATALOG and CATALOG[name].network_class.reads_history
     window_days = job.model.window * log.entities * ((log.last_day - log.first_day).days + 1) / log.events
     manifest = Manifest(
         spec=dataset.spec,
         encoding=dataset.encoding,
-        objective=_objective(job.model.name, dataset),
-        model=job.model.name,
+        objective=objective,
+        model=name,
         settings=settings_for(job.model).model_dump(),
         members=job.train.ensemble or (3 if dataset.rows.train < SMALL_DATA else 1),
         train=job.train,
         log_start=log.first_day,
-        window_days=window_days * CATALOG[job.model.name].network_class.reads_history,
+        window_days=window_days * reads_history,
+        rules=calibrate_rules(dataset.encoding, objective, dataset.arrays),
+        tree_settings=tree_settings(job.model),
     )
     training = TrainingSpec(manifest=manifest, arrays=dataset.arrays_folder, checkpoints=checkpoints)
-    if job.train.processes * job.train.hosts > 1:
-        return launch(training, on_validation, rendezvous)
-    return training.run(choose_device(job.train.device), on_validation)
+    if name not in CATALOG:
+        bundle, epochs = Bundle(manifest, None), 0.0
+    elif job.train.processes * job.train.hosts > 1:
+        bundle, epochs = launch(training, on_validation, rendezvous)
+    else:
+        bundle, epochs = training.run(choose_device(job.train.device), on_validation)
+    return _with_other_members(bundle, dataset.arrays, job.model.blends, on_validation), epochs
 
 
 def refit(original: Manifest, version: int, dataset: Dataset, device: str) -> Bundle:
-    """Train `version` again from the start on `dataset`, for as many epochs as its best checkpoint took."""
-    changes = {"spec": dataset.spec, "encoding": dataset.encoding, "objective": _objective(original.model, dataset)}
+    """Train the members of `version` again from the start on `dataset`, each for as long as its best state took."""
+    objective = _objective(original.model, original.train, dataset)
+    rules = calibrate_rules(dataset.encoding, objective, dataset.arrays)
+    changes = {"spec": dataset.spec, "encoding": dataset.encoding, "objective": objective, "rules": rules}
+    if original.best_rule not in rules:  # the longer log has other spans
+        rows = dataset.arrays.sample("train", MOST_VALIDATION_ROWS)
+        changes["best_rule"] = best_rule(rules, dataset.encoding, objective, dataset.arrays, rows)
     manifest = original.model_copy(
         update=changes | {"refit_of": version, "format_version": FORMAT_VERSION, "log_start": dataset.log.first_day}
     )
-    checkpoints = dataset.checkpoints(original.model, original, choose_device(device))
-    training = TrainingSpec(manifest=manifest, arrays=dataset.arrays_folder, checkpoints=checkpoints)
-    return training.run(choose_device(device), lambda point: None)[0]
+    bundle = Bundle(manifest, None)
+    if NETWORK in manifest.weights:
+        checkpoints = dataset.checkpoints(original.model, original, choose_device(device))
+        training = TrainingSpec(manifest=manifest, arrays=dataset.arrays_folder, checkpoints=checkpoints)
+        bundle = training.run(choose_device(device), lambda point: None)[0]
+    return _with_trees(bundle, dataset.arrays, list(manifest.tree_rounds))
 
 
-def _objective(model: str, dataset: Dataset) -> Objective:
-    return fit_objective(dataset.spec.target.kind, dataset.arrays, unit_range=CATALOG[model].network_class.unit_range)
+def _with_other_members(
+    bundle: Bundle, arrays: Arrays, blends: bool, on_validation: Callable[[ValidationPoint], None]
+) -> Bundle:
+    """Add trees and the best rule where they belong, and keep the members that validation gives weight."""
+    manifest, rows = bundle.manifest, arrays.sample("valid", MOST_VALIDATION_ROWS)
+    objective, quantiles = manifest.objective, manifest.spec.target.quantile_columns
+    rule = best_rule(manifest.rules, manifest.encoding, objective, arrays, rows)
+    has_trees = not bundle.network or (blends and objective.outputs <= MOST_BLENDED_CLASSES)
+    bundle = _with_trees(_changed(bundle, best_rule=rule), arrays, [TREES] * has_trees + quantiles)
+    names = [NETWORK] * bool(bundle.network) + [TREES] * has_trees + [RULE] * (blends and bool(rule))
+    if names == [NETWORK]:
+        return bundle
+    predictions = {name: bundle.member(name).predict(arrays, rows) for name in names}
+    if not bundle.network:
+        metrics, rounds = objective.metrics(predictions[TREES], arrays.truth(rows)), bundle.manifest.tree_rounds[TREES]
+        loss = selection_loss(metrics, manifest.train, objective.criterion)
+        on_validation(ValidationPoint(rounds, 0.0, 0.0, metrics, loss, "curve"))
+    weights = weigh(predictions, objective, arrays, rows)
+    rounds_kept = {name: n for name, n in bundle.manifest.tree_rounds.items() if name in (*weights, *quantiles)}
+    return replace(
+        _changed(bundle, weights=weights, tree_rounds=rounds_kept),
+        network=bundle.network if NETWORK in weights else None,
+        trees={name: bundle.trees[name] for name in rounds_kept},
+    )
+
+
+def _with_trees(bundle: Bundle, arrays: Arrays, names: list[str]) -> Bundle:
+    found = list(boost(bundle.manifest, arrays, names)) if names else []
+    bundle = _changed(bundle, tree_rounds={name: rounds for name, _, rounds in found})
+    return replace(bundle, trees={name: text for name, text, _ in found})
+
+
+def _changed(bundle: Bundle, **changes: object) -> Bundle:
+    return replace(bundle, manifest=bundle.manifest.model_copy(update=changes))
+
+
+def _objective(model: str, train: Train, dataset: Dataset) -> Objective:
+    unit_range = model in CATALOG and CATALOG[model].network_class.unit_range
+    return fit_objective(dataset.spec.target.kind, dataset.arrays, unit_range=unit_range, loss=train.loss)

@@ -14,6 +14,7 @@ from fmpipe.registry.store import Registry
 from fmpipe.results import ForgetResult
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.scoring.published_table import publish_scores
+from fmpipe.scoring.rule_sample import METADATA_KEY
 from fmpipe.scoring.score_table import day_file, read_metadata, read_rows, replacing, scored_days, table_of, write_parts
 from fmpipe.storage import cache
 from fmpipe.storage.locations import Location
@@ -66,6 +67,7 @@ def _remove_rows(db: Connection, job: Job, registry: Registry, table: Location, 
     positions = [list(map(fold, rows.column_names)).index(fold(name)) for name in names]
     kept: pa.Table = rows.filter(pc.invert(is_entity(db, rows.select(positions), key)))
     if len(kept) < len(rows):
+        metadata.pop(METADATA_KEY, None)  # it names rows by position, and may hold a number of the entity
         with replacing(file, table) as draft:
             write_parts(iter([kept]), draft, lambda: metadata)
     return len(rows) - len(kept)
@@ -86,6 +88,7 @@ def _update_published(job: Job, workspace: Workspace) -> list[str]:
 
 def _empty_cache(job: Job, workspace: Workspace) -> None:
     workspace.bad_rows(job.name).unlink(missing_ok=True)
+    workspace.report(job.name, "backtest").with_suffix(".parquet").unlink(missing_ok=True)
     for folder in (workspace.cache(job.name) / use for use in ("train", "refit", "daily")):
         with cache.held(folder) as held:
             if not held:

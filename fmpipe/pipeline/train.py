@@ -8,29 +8,27 @@ from datetime import date
 from pathlib import Path
 
 from fmpipe.evaluation.evaluate import Evaluation, evaluate
-from fmpipe.inference.bundle import Bundle, read_manifest
+from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import choose_device
 from fmpipe.job import Job
 from fmpipe.models.catalog import notices
+from fmpipe.pipeline.findings import model_warnings, training_report
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
 from fmpipe.pipeline.run_log import logged
-from fmpipe.pipeline.unchecked import importance_warnings
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
-from fmpipe.reports import views
-from fmpipe.reports.model import model_report, split_grid
 from fmpipe.results import Seconds, TrainResult
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
 from fmpipe.training.loop import ValidationPoint
-from fmpipe.warehouse.queries.kinds import kind_of
 
 
 @dataclass(frozen=True)
 class Fitted:
     bundle: Path
+    manifest: Manifest
     epochs: float
     seconds: float
     points: list[ValidationPoint]
@@ -52,7 +50,7 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
     warnings += runner.warn(
         ["Training resumed from the last checkpoint of a run that did not finish."] * fitted.resumed
     )
-    warnings += runner.warn(leak_suspects(dataset, evaluation))
+    warnings += runner.warn(model_warnings(dataset, evaluation))
     result = TrainResult(
         version=version,
         model=job.model.name,
@@ -60,6 +58,9 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
         rows=dataset.rows,
         metrics=evaluation.metrics,
         baseline=evaluation.baseline,
+        rules=evaluation.rules,
+        blend=fitted.manifest.weights,
+        loss=fitted.manifest.objective.loss_name,
         importance=evaluation.drift.importance,
         epochs=round(fitted.epochs, 2),
         seconds=Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began),
@@ -94,7 +95,7 @@ def fit_model(job: Job, dataset: Dataset, run: Run, scratch: Path) -> Fitted:
     bundle, epochs = fit(job, dataset, on_validation, checkpoints, run.registry.workspace.rendezvous(job.name))
     run.log_metrics({"epochs": epochs})
     folder = bundle.save(scratch / job.model.name / "bundle")
-    return Fitted(folder, epochs, time.perf_counter() - began, points, checkpoints, resumed)
+    return Fitted(folder, bundle.manifest, epochs, time.perf_counter() - began, points, checkpoints, resumed)
 
 
 def evaluate_and_register(
@@ -106,27 +107,18 @@ def evaluate_and_register(
     return evaluation, version, runner.step("write-report", _write_report, fitted, evaluation, dataset, run, version)
 
 
-def leak_suspects(dataset: Dataset, evaluation: Evaluation) -> list[str]:
-    """Return a warning if the model depends much on a feature that cannot be checked for leaks."""
-    return importance_warnings(kind_of(dataset.spec), dataset.log, evaluation.drift.importance)
-
-
 def _evaluate(fitted: Fitted, dataset: Dataset, device: str, run: Run) -> Evaluation:
     """The model is read back from disk, so that the metrics are those of what gets registered."""
     evaluation = evaluate(Bundle.load(fitted.bundle, device), dataset.arrays)
     evaluation.drift.save(fitted.bundle)
-    run.log_metrics({**evaluation.metrics.model_dump(), "baseline": evaluation.baseline.model_dump()})
-    run.log_json("importance.json", evaluation.drift.importance)
+    run.log_evaluation(evaluation.drift)
     return evaluation
 
 
 def _write_report(fitted: Fitted, evaluation: Evaluation, dataset: Dataset, run: Run, version: int) -> Path:
-    manifest, arrays, registry = read_manifest(fitted.bundle), dataset.arrays, run.registry
-    title, labels = f"{registry.name}, version {version}: {manifest.model}", arrays.label[arrays.rows("test")]
-    warnings = dataset.warnings + leak_suspects(dataset, evaluation)
-    notes = [*views.unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
-    splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
-    html = model_report(title, manifest, fitted.points, evaluation, labels, [splits, *notes])
+    registry = run.registry
+    title = f"{registry.name}, version {version}: {fitted.manifest.model}"
+    html = training_report(title, fitted.manifest, fitted.points, evaluation, dataset)
     run.log_report(html)
     file = registry.workspace.report(registry.name, f"version-{version}")
     file.write_text(html, encoding="utf-8")

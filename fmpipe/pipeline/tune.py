@@ -78,7 +78,8 @@ def _fit_trial(
             run.log_validation(point)
             watch(point)
 
-        fit(job, dataset, on_validation, rendezvous=workspace.rendezvous(job.name))
+        alone = job.model_copy(update={"model": job.model.model_copy(update={"blend": False})})
+        fit(alone, dataset, on_validation, rendezvous=workspace.rendezvous(job.name))
 
 
 def _study_name(job: Job, dataset: Dataset) -> str:
@@ -87,6 +88,10 @@ def _study_name(job: Job, dataset: Dataset) -> str:
     whole = dataset.spec.model_dump(include=sections, exclude={"candidates": {"table"}})
     spec = whole | {section: {key: whole[section][key] for key in keys.split()} for section, keys in _NAMED_BY.items()}
     spec["events"] |= {"outages": outages} if (outages := dataset.spec.events.outages) else {}
-    later = [dataset.spec.target.of, [table.columns for table in kind_of(dataset.spec).related]]
+    later = [
+        job.train.loss != "auto" and job.train.loss,
+        dataset.spec.target.of,
+        [table.columns for table in kind_of(dataset.spec).related],
+    ]
     same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train, *filter(None, later)]
     return f"{job.model.name}-{hashlib.sha256(str(same).encode()).hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""Scoring a pandas frame with a registered version."""
+"""Scoring a frame with a registered version."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -6,8 +6,6 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
 from fmpipe.inference.bundle import Bundle
@@ -18,6 +16,7 @@ from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.days import check_dated
 from fmpipe.scoring.scorer import load_scorer
 from fmpipe.storage.database_urls import DataLocation
+from fmpipe.storage.frames import Frame, as_frame, as_table, library_of
 from fmpipe.storage.locations import locate
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.warehouse.database import Warehouse
@@ -34,7 +33,7 @@ class FrameScorer:
         stamp = Path(folder) / VERSION_FILE
         self.version = int(stamp.read_text()) if stamp.exists() else None
 
-    def __call__(self, events: pd.DataFrame | Mapping[str, pd.DataFrame], params: dict[str, Any]) -> pd.DataFrame:
+    def __call__(self, events: Frame | Mapping[str, Frame], params: dict[str, Any]) -> Frame:
         """Score events that are as the user's SQL would leave them, history included.
 
         Frames by name may also stand in for other tables. Those that are not given are read from their paths.
@@ -42,17 +41,15 @@ class FrameScorer:
         day = params.get("date")
         day = day.date() if isinstance(day, datetime) else day
         spec = _with_paths(self._spec(day, params.get("candidates")), params.get("related") or "")
-        sources = _sources(events if isinstance(events, Mapping) else {MAIN: events}, spec)
+        frames = events if isinstance(events, Mapping) else {MAIN: events}
+        sources = _sources(frames, spec)
         with scratch_in() as folder:
             warehouse = Warehouse(folder, spec.events.timezone)
             scorer = load_scorer(self.bundle, self.version, spec, warehouse, day, sources=sources)
-            if not scorer.kind.is_event:  # such queries exist only for a day
-                log = scorer.log
-                day = day or scorer.kind.newest_day(log.last_day, log.last_known_day, log.listed_days)
-            judged = [day or scorer.log.last_day] * scorer.kind.has_days
-            for warning in scorer.log.warnings + scorer.doubt_warnings(judged):
+            day = day or scorer.default_day()
+            for warning in scorer.warnings(day):
                 warnings.warn(warning, stacklevel=2)
-            return scorer.table(day).to_pandas(maps_as_pydicts="strict")
+            return as_frame(scorer.table(day), library_of(frames[MAIN]))
 
     def _spec(self, day: date | None, path: str | None) -> DataSpec:
         """Candidates are ranked only for a `day`: those at `path`, or else those that the model's job names."""
@@ -78,14 +75,14 @@ def _with_paths(spec: DataSpec, text: str) -> DataSpec:
     return spec.model_copy(update={"related": related, "target": spec.target.model_copy(update=moved.get(LABELS))})
 
 
-def _sources(frames: Mapping[str, pd.DataFrame], spec: DataSpec) -> dict[str, Source]:
+def _sources(frames: Mapping[str, Frame], spec: DataSpec) -> dict[str, Source]:
     specs = {MAIN: spec} | {table.name: table.spec for table in kind_of(spec).other_tables}
     _refuse_unknown(frames, list(specs), "The frames")
     if MAIN not in frames:
         raise UserError(f"The frames have none named '{MAIN}'. Add the main log under that name.")
     return {
         name: FrameSource(
-            pa.Table.from_pandas(frame, preserve_index=False),
+            as_table(frame, name),
             {} if specs[name].sql else specs[name].events.rename,
             name,
         )

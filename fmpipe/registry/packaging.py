@@ -19,6 +19,7 @@ _NEEDED_TO_SCORE = (
     "filelock",
     "fsspec",
     "joblib",
+    "lightgbm",
     "mlflow",
     "numpy",
     "pandas",
@@ -56,7 +57,13 @@ def _outputs(bundle: Path) -> Schema:
     manifest = read_manifest(bundle)
     kind, objective = kind_of(manifest.spec.for_scoring()), manifest.objective
     scores = objective.score_columns(np.zeros((1, objective.outputs)), manifest.encoding.classes)
-    names = [*kind.leading_columns, *scores, *["reasons"] * bool(manifest.spec.output.reasons), "model_version"]
+    names = [
+        *kind.leading_columns,
+        *scores,
+        *manifest.spec.target.quantile_columns,
+        *["reasons"] * bool(manifest.spec.output.reasons),
+        "model_version",
+    ]
     # Candidates are ranked only for a date.
     optional = set(kind.leading_columns) if manifest.spec.candidates else set()
     return Schema([ColSpec(_TYPES.get(name) or AnyType(), name, name not in optional) for name in names])

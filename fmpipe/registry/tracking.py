@@ -14,6 +14,7 @@ from typing import Any
 from mlflow import MlflowException
 from mlflow.entities import Metric, Param
 
+from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.inference.bundle_format import VERSION_FILE, seal
 from fmpipe.job import Job
 from fmpipe.models.catalog import settings_for
@@ -36,11 +37,24 @@ class Run:
         settings = job.model_dump(
             mode="json", exclude_none=True, exclude={"schedule", "promotion", "monitor", "retention"}
         )
-        settings["model"] = {"name": job.model.name, "window": job.model.window, **settings_for(job.model).model_dump()}
+        settings["model"] = {
+            "name": job.model.name,
+            "window": job.model.window,
+            "blend": job.model.blends,
+            **settings_for(job.model).model_dump(),
+        }
         # Users' names are no parameter names.
+        settings["rules"] = str(settings["rules"])
         for section in (settings["events"], settings["features"], settings["target"], *settings["related"].values()):
             section.update({key: str(value) for key, value in section.items() if isinstance(value, dict)})
         self.log_params({**settings, **facts})
+
+    def log_evaluation(self, found: DriftBaseline) -> None:
+        """Log the metrics that a model stores. Rules and importance have users' names, so they go into files."""
+        stored = found.model_dump()
+        self.log_metrics({**(stored["metrics"] or {}), "baseline": stored["baseline"] or {}})
+        self.log_json("rules.json", stored["rules"])
+        self.log_json("importance.json", found.importance)
 
     def log_params(self, values: Mapping[str, Any]) -> None:
         params = [Param(key, str(value)) for key, value in _flatten(values).items()]

@@ -14,7 +14,7 @@ from fmpipe.inference.bundle import Manifest
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.objectives.objective import Objective
 from fmpipe.reports.page import Bars, Chart, page
-from fmpipe.reports.views import Grid, Part, grid, metric_grid
+from fmpipe.reports.views import Grid, Part, grid, member_line, metric_grid, rule_parts
 from fmpipe.results import Rows
 from fmpipe.training.loop import ValidationPoint
 
@@ -56,7 +56,7 @@ def model_report(
         Chart(
             "Calibration",
             "Tenths of the test split by score. On the dotted line, scores are right on average.",
-            partial(_calibration, series),
+            partial(draw_calibration, series),
         ),
         Chart(
             "Lift",
@@ -71,8 +71,9 @@ def model_report(
     importance = Bars(
         "Importance", f"How much the validation {objective.criterion} rises without each column.", top, meanings
     )
-    parts = [metric_grid(found.metrics, found.baseline), *notes]
-    return page(title, _verdict(objective, found), parts, [*charts, importance])
+    parts: list[Part] = [member_line(manifest.weights, objective.loss_name), metric_grid(found.metrics, found.baseline)]
+    parts += [*rule_parts(found.rules, most=12), *notes]
+    return page(title, _verdict(objective, found) + _against_rules(objective, found), parts, [*charts, importance])
 
 
 def split_grid(spec: DataSpec, rows: Rows, first_day: date, last_day: date) -> Grid:
@@ -95,6 +96,14 @@ def _verdict(objective: Objective, found: Evaluation) -> str:
     return (
         f"This model's error is {1 - ours / constant:.1%} below that of predicting the same for every row: {figures}."
     )
+
+
+def _against_rules(objective: Objective, found: Evaluation) -> str:
+    errors = {name: rule.test[objective.criterion] for name, rule in found.rules.items()}
+    if not (best := min(errors, key=errors.__getitem__, default=None)):
+        return ""
+    gain = 1 - found.metrics.test[objective.criterion] / (errors[best] or 1)
+    return f" That is {abs(gain):.1%} {'below' if gain >= 0 else 'above'} the best one-line rule, {best}."
 
 
 def _curves(points: list[ValidationPoint], objective: Objective, axes: Axes) -> None:
@@ -127,7 +136,7 @@ def _residuals(series: Series, axes: Axes) -> None:
     axes.set(xlabel="label - score", ylabel="rows")
 
 
-def _calibration(series: Series, axes: Axes) -> None:
+def draw_calibration(series: Series, axes: Axes) -> None:
     for name, (scores, labels) in series.items():
         tenths = np.array_split(np.argsort(scores), min(10, len(scores)))
         means = [scores[rows].mean() for rows in tenths]

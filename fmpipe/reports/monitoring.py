@@ -17,6 +17,9 @@ _MOST_LINES = 6
 _MEASURES = {
     "log_loss": ("Realised log loss", "Of the published scores, once their labels are known."),
     "rmse": ("Realised RMSE", "Of the published scores, once their labels are known."),
+    "gain_over_rule": ("Gain over the best rule", "The share of the rule's realised error that the model saves."),
+    "total_ratio": ("Predicted over actual", "The sum of each day's scores, over that of its labels."),
+    "coverage": ("Coverage", "The share of labels from the lowest quantile to the highest."),
     "auc": ("Realised AUC", "Within each day."),
     "score_drift": ("Score drift", "Population stability index against the scores after training."),
     "drift": ("Input drift", "Population stability index against the training data, for the columns that move most."),

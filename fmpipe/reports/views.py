@@ -10,6 +10,7 @@ from functools import singledispatch
 
 from fmpipe.job.days import listed
 from fmpipe.results import (
+    BacktestResult,
     CheckResult,
     CleanResult,
     CompareResult,
@@ -65,6 +66,55 @@ def metric_grid(metrics: SplitMetrics, baseline: SplitMetrics) -> Grid:
     return grid(["metric", "valid", "constant", "test", "constant"], rows)
 
 
+def rule_parts(rules: dict[str, SplitMetrics], most: int = 3) -> list[Part]:
+    """Return a grid of the rules that do best on the valid split."""
+    if not rules:
+        return []
+    shown = [name for name in ("log_loss", "rmse", "auc", "mae") if name in next(iter(rules.values())).valid]
+    best = sorted(rules, key=lambda name: rules[name].valid[shown[0]])[:most]
+    columns = [(split, name) for split in ("valid", "test") for name in shown]
+    rows = ([rule, *(getattr(rules[rule], split).get(name, "") for split, name in columns)] for rule in best)
+    return [grid(["one-line rule", *map(" ".join, columns)], rows)]
+
+
+def member_line(weights: dict[str, float], loss: str) -> str:
+    members = ", ".join(f"{weight:.0%} {name}" for name, weight in weights.items())
+    return f"The prediction is {members}. The loss was {loss}."
+
+
+def fold_grid(result: BacktestResult) -> Grid:
+    """Return a line per period, with half the width of the model's interval."""
+    name, lines = result.criterion, []
+    for fold in result.folds:
+        low, high = fold.intervals[name]
+        rule = min(fold.rules, key=lambda rule: fold.rules[rule][name], default=None)
+        ours = [
+            f"{fold.metrics[name]:.4f} ±{(high - low) / 2:.4f}",
+            fold.metrics.get("auc", fold.metrics.get("mae", "")),
+        ]
+        lines.append(
+            [
+                f"{fold.first_day} to {fold.last_day}",
+                f"{fold.rows:,}",
+                *ours,
+                rule or "",
+                fold.rules[rule][name] if rule else "",
+            ]
+        )
+    return grid(["period", "rows", name, "mae" if name == "rmse" else "auc", "best rule", f"its {name}"], lines)
+
+
+def rival_parts(result: BacktestResult) -> list[Part]:
+    rivals = {fold.first_day: fold.against for fold in result.folds if fold.against}
+    names = [n for n in (result.criterion, "auc", "mae") if any(n in rival.metrics for rival in rivals.values())]
+    rows = (
+        [day, f"{rival.rows:,}", *(own.get(name, "") for name in names for own in (rival.model, rival.metrics))]
+        for day, rival in rivals.items()
+    )
+    header = ["from", "rows in both", *(f"{whose} {name}" for name in names for whose in ("model's", "their"))]
+    return [grid(header, rows)] if rivals else []
+
+
 def leaderboard(standings: list[LeaderboardRow]) -> Grid:
     """Return the leaderboard, with half the width of its interval beside each metric."""
     columns = [(split, metric) for split, metrics in standings[0].intervals.items() for metric in metrics]
@@ -116,9 +166,12 @@ def render(result: Result) -> list[Part]:
 @render.register
 def _(result: TrainResult) -> list[Part]:
     return [
-        f"Trained {result.model} for {result.epochs:g} epochs and registered version {result.version} as @challenger.",
+        f"Trained {result.model}{f' for {result.epochs:g} epochs' * bool(result.epochs)} and registered version "
+        f"{result.version} as @challenger.",
+        member_line(result.blend, result.loss),
         row_counts(result.rows),
         metric_grid(result.metrics, result.baseline),
+        *rule_parts(result.rules),
         "Most important: " + ", ".join(list(result.importance)[:5]) + ".",
         *unchecked_lines(result.unchecked),
         ReportPath(f"Report: {result.report}"),
@@ -189,8 +242,19 @@ def _(result: CompareResult) -> list[Part]:
     return [
         row_counts(result.rows),
         leaderboard(result.leaderboard),
+        *rule_parts(result.rules),
         *(f"{model} failed: {error}" for model, error in result.failed.items()),
         f"{result.winner} is best by validation, and is registered as version {result.version}, the @challenger.",
+    ]
+
+
+@render.register
+def _(result: BacktestResult) -> list[Part]:
+    return [
+        fold_grid(result),
+        *rival_parts(result),
+        f"Predictions: {result.predictions}",
+        ReportPath(f"Report: {result.report}"),
     ]
 
 

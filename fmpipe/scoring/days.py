@@ -34,12 +34,13 @@ def stale_warnings(days: list[date], log: EventLog) -> list[str]:
     return [f"The events end on {log.last_day}. The scores of {days[-1]} assume that nothing has happened since."]
 
 
-def in_sample_warnings(days: list[date], spec: DataSpec, version: int) -> list[str]:
+def in_sample_warnings(days: list[date], spec: DataSpec, version: int | None) -> list[str]:
     """Warn about days that the model was trained or validated on. `spec` is the model's own, with its split."""
     test_from = spec.split.test_from
     zone = ZoneInfo(spec.events.timezone)
     if not (seen := [day for day in days if test_from and datetime.combine(day, time(), zone) < test_from]):
         return []
     return [
-        f"Version {version} was trained or validated on {listed(seen)}, so those scores are too good to judge it by."
+        f"{f'Version {version}' if version else 'The model'} was trained or validated on {listed(seen)}, so those "
+        "scores are too good to judge it by."
     ]

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fmpipe.batches.arrays import Floats
+from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.evaluation.drift_baseline import MEASUREMENTS, DriftBaseline, Measurement
 from fmpipe.job import Output
 from fmpipe.runtime.errors import UserError
+from fmpipe.scoring.rule_sample import METADATA_KEY, RuleSample
 from fmpipe.scoring.score_table import day_file, refuse_newer, replacing, scored_days, write_parts
 from fmpipe.scoring.scorer import EncodedDays, Scorer
 from fmpipe.storage.locations import Location
@@ -76,17 +77,23 @@ def _publish_day(
     """Write one day and count its rows. Its measurements go into the file's metadata, for monitoring to collect."""
     kind = encoded.scorer.kind
     scores: list[Floats] = []
+    queries: list[Indices] = []
     measurements: list[Measurement] = []
 
     def parts() -> Iterator[pa.Table]:
-        for part in encoded.scores(day):
+        for part in encoded.scores(day, queries.append):
             scores.append(part["score"].to_numpy())
             yield part
         measurements.extend(_measure(encoded, day, baseline, np.concatenate(scores)))
 
+    def stamps() -> dict[str, str]:
+        sample = RuleSample.of(encoded.scorer.bundle.manifest, encoded.arrays, np.concatenate(queries))
+        rule = {METADATA_KEY: sample.model_dump_json()} if sample else {}
+        return metadata | {"readings": MEASUREMENTS.dump_json(measurements).decode()} | rule
+
     refuse_newer(day_file(table, day))
     with replacing(day_file(table, day), table) as draft:
-        write_parts(parts(), draft, lambda: metadata | {"readings": MEASUREMENTS.dump_json(measurements).decode()})
+        write_parts(parts(), draft, stamps)
         faults = [*_invalid_rows(draft, kind, np.concatenate(scores)), *_out_of_bounds(measurements, kind.spec.output)]
         if faults:
             raise FailedCheck(f"{day or 'The table'} was not published: {'; '.join(faults)}.")

@@ -6,17 +6,54 @@ import pyarrow as pa
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.explain import without_each
+from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.features.readable import Input, readable_inputs
+
+_FIRST_FORMAT_WITH_WORDS = 3
+"""Older models keep their column's type, and so that of the tables that they fill."""
 
 
-def reason_column(bundle: Bundle, arrays: Arrays, rows: Indices, predictions: Floats, count: int) -> pa.Array:
-    """Return, per row, the `count` columns that move its score most, each as `field` and its `effect` on the score."""
+def reason_column(
+    bundle: Bundle, warehouse: Warehouse, arrays: Arrays, rows: Indices, predictions: Floats, count: int
+) -> pa.Array:
+    """Return, per row, the `count` features that move its score most: `field`, `effect`, `value` and `text`."""
     scored = (np.arange(len(rows)), predictions.argmax(axis=1))
-    found = {
-        name: (predictions - without)[scored]
-        for name, without in without_each(bundle.predictor, bundle.manifest.encoding, arrays, rows)
-    }
+    found = {name: (predictions - without)[scored] for name, without in without_each(bundle, arrays, rows)}
     effects = np.column_stack(list(found.values()))
     largest = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count]
-    members = [pa.array(list(found)).take(largest.ravel()), np.take_along_axis(effects, largest, axis=1).ravel()]
+    members = {
+        "field": pa.array(list(found)).take(largest.ravel()),
+        "effect": np.take_along_axis(effects, largest, axis=1).ravel(),
+    }
+    if bundle.manifest.format_version >= _FIRST_FORMAT_WITH_WORDS:
+        inputs = readable_inputs(warehouse, bundle.manifest.encoding, arrays, rows)
+        members["value"], members["text"] = _in_words(list(found), largest, inputs)
     offsets = pa.array(np.arange(len(rows) + 1) * largest.shape[1], pa.int32())
-    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(members, ["field", "effect"]))
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(list(members.values()), list(members)))
+
+
+def _in_words(names: list[str], chosen: Indices, inputs: list[Input]) -> tuple[pa.Array, pa.Array]:
+    """Return the value and the sentence of each reason. Of a feature's inputs, it tells the most unusual."""
+    values, texts = np.full(chosen.shape, None), np.full(chosen.shape, None)
+    for n, name in enumerate(names):
+        rows, places = np.nonzero(chosen == n)
+        if not (own := [each for each in inputs if each.owner == name]):
+            texts[rows, places] = f"{name} in the last events"
+            continue
+        told = np.argmax([each.unusual[rows] for each in own], axis=0)
+        for m, each in enumerate(own):
+            cells = [_written(cell) for cell in each.values.take(rows[told == m]).to_pylist()]
+            at = rows[told == m], places[told == m]
+            values[at], texts[at] = cells, [_sentence(each, cell) for cell in cells]
+    return pa.array(values.ravel(), pa.string()), pa.array(texts.ravel(), pa.string())
+
+
+def _sentence(seen: Input, value: str | None) -> str:
+    fact = f"{value} {seen.name}" if seen.counted and value else f"{seen.name} is {value or 'missing'}"
+    return fact if seen.typical is None else f"{fact}; typical is {_written(seen.typical)}"
+
+
+def _written(cell: object) -> str | None:
+    if isinstance(cell, float):
+        return f"{cell:.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
+    return (", ".join(cell) if isinstance(cell, list) else str(cell or "")) or None

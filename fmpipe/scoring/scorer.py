@@ -1,6 +1,6 @@
 """The scoring sequence, which `score`, `daily`, shadow scoring and the pyfunc model all run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 
@@ -24,7 +24,7 @@ from fmpipe.warehouse.events.needed_rows import NeededRows
 from fmpipe.warehouse.features.encoder import write_arrays
 from fmpipe.warehouse.queries.building import build_day_queries
 from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.query_kind import KeyedRows, QueryKind
 from fmpipe.warehouse.sources.source import Source
 
 
@@ -63,6 +63,15 @@ class Scorer:
         """Return the scores of one day, or with None those of the whole table."""
         return pa.concat_tables(part for encoded in self.encode([day] if day else None) for part in encoded.scores(day))
 
+    def default_day(self) -> date | None:
+        """Return the day to score if none is asked for. None means every row, which only events can be."""
+        log = self.log
+        return None if self.kind.is_event else self.kind.newest_day(log.last_day, log.last_known_day, log.listed_days)
+
+    def warnings(self, day: date | None) -> list[str]:
+        """Return all warnings for a person who scores one day, or with None every row."""
+        return self.log.warnings + self.doubt_warnings([day or self.log.last_day] * self.kind.has_days)
+
     def _encode(self, days: list[date] | None) -> "EncodedDays":
         build_day_queries(self.warehouse, self.kind, days)
         return EncodedDays(self, days, write_arrays(self.warehouse, self.kind, self.bundle.manifest.encoding))
@@ -95,16 +104,25 @@ class EncodedDays:
     arrays: Arrays
     _all_predictions: Floats | None = None
 
-    def scores(self, day: date | None) -> Iterator[pa.Table]:
-        """Yield the rows of the score table for one of the days, or for all, sorted by key and in bounded parts."""
-        scorer, bundle = self.scorer, self.scorer.bundle
-        for rows, table in scorer.kind.score_rows(scorer.warehouse, day, self._ranking_scores):
+    def keyed_rows(self, day: date | None) -> KeyedRows:
+        return self.scorer.kind.score_rows(self.scorer.warehouse, day, self._ranking_scores)
+
+    def scores(self, day: date | None, on_rows: Callable[[Indices], object] = len) -> Iterator[pa.Table]:
+        """Yield the rows of the score table for one of the days, or for all, sorted by key and in bounded parts.
+
+        `on_rows` is told the query numbers of each part.
+        """
+        scorer, bundle, manifest = self.scorer, self.scorer.bundle, self.scorer.bundle.manifest
+        for rows, table in self.keyed_rows(day):
+            on_rows(rows)
             # In the order of their numbers, the queries of one entity are neighbours and share their history.
             in_order, position = np.unique(rows, return_inverse=True)
             predictions = self._predict(in_order)
-            columns = bundle.manifest.objective.score_columns(predictions, bundle.manifest.encoding.classes)
+            columns = manifest.objective.score_columns(predictions, manifest.encoding.classes)
+            quantiles = bundle.quantiles(self.arrays, in_order).T
+            columns |= zip(manifest.spec.target.quantile_columns, quantiles, strict=True)
             if count := scorer.kind.spec.output.reasons:
-                columns["reasons"] = reason_column(bundle, self.arrays, in_order, predictions, count)
+                columns["reasons"] = reason_column(bundle, scorer.warehouse, self.arrays, in_order, predictions, count)
             for name, column in columns.items():
                 table = table.append_column(name, pa.array(column).take(position))
             yield table.append_column("model_version", pa.repeat(pa.scalar(scorer.version, pa.int64()), len(rows)))

@@ -113,7 +113,9 @@ class Stepper:
         self._optimiser.clear_gradients()
         with self._precision():
             raw = self._network(self._withhold(batch))
-        loss = (self.model.objective.losses(raw.float(), batch.label) * batch.weight).sum() / self._mean_weight
+        objective = self.model.objective
+        losses = objective.losses(objective.from_run_rate(raw.float(), batch.run_rate), batch.label)
+        loss = (losses * batch.weight).sum() / self._mean_weight
         (loss + self._penalty() if self.settings.embedding_l2 else loss).backward()
         self._optimiser.step()
         return loss.detach()

@@ -8,7 +8,7 @@ import optuna
 from optuna.trial import TrialState
 
 from fmpipe.job import Job
-from fmpipe.models.catalog import CATALOG, with_model
+from fmpipe.models.catalog import CATALOG, MODELS, with_model
 from fmpipe.runtime.errors import UserError
 from fmpipe.training.loop import Stopped, ValidationPoint
 
@@ -35,6 +35,10 @@ MODEL_CHOICES: dict[str, list[Any]] = {
     "dice_dropout": [0.0, 0.1, 0.3, 0.5],
     "second_deep_sizes": [[32], [64], [256, 128]],
     "fusion_heads": [1, 2, 4],
+    "leaves": [7, 15, 31, 63, 127],
+    "shrinkage": [0.02, 0.05, 0.1],
+    "rows_per_leaf": [20, 50, 200, 1_000],
+    "feature_share": [0.15, 0.3, 0.6, 1.0],
 }
 """A model's space is those of these keys that it has."""
 
@@ -91,8 +95,9 @@ class Search:
         return self.study.best_value, self.study.best_trial.user_attrs["changes"]
 
     def _suggest(self, trial: optuna.Trial) -> Changes:
-        keys = [key for key in MODEL_CHOICES if key in CATALOG[self.job.model.name].settings_class.model_fields]
+        keys = [key for key in MODEL_CHOICES if key in MODELS[self.job.model.name].model_fields]
         # Optuna stores only plain values, so a choice is drawn by its position.
         model = {key: MODEL_CHOICES[key][trial.suggest_int(key, 0, len(MODEL_CHOICES[key]) - 1)] for key in keys}
-        train = {key: float(f"{trial.suggest_float(key, *span, log=True):.2g}") for key, span in TRAIN_RANGES.items()}
+        ranges = TRAIN_RANGES if self.job.model.name in CATALOG else {}
+        train = {key: float(f"{trial.suggest_float(key, *span, log=True):.2g}") for key, span in ranges.items()}
         return {"model": model, "train": train}

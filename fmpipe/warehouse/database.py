@@ -73,9 +73,9 @@ class Warehouse:
                     "SET memory_limit = ?", only_row(db.execute(f"SELECT {lower} || 'B'", [self.bytes_per_thread]))
                 )
             if attached:
-                db.execute(f"ATTACH {literal(str(attached))} AS cache (READ_ONLY {not cache})")
+                db.execute(f"ATTACH IF NOT EXISTS {literal(str(attached))} AS cache (READ_ONLY {not cache})")
             for file in self.folder.glob(f"related/*/{self.file.name}"):
-                db.execute(f"ATTACH {literal(str(file))} AS {file.parent.name} (READ_ONLY)")
+                db.execute(f"ATTACH IF NOT EXISTS {literal(str(file))} AS {file.parent.name} (READ_ONLY)")
             if not cache:  # the file lasts for one run, so it need not survive a power cut, nor repay slow compression
                 db.execute("SET fsync_mode = 'none'")
                 db.execute("SET disabled_compression_methods = 'alp,alprd,dict_fsst,dictionary,fsst,rle,roaring,zstd'")

@@ -116,10 +116,10 @@ class QueryKind(LogKind, ABC):
 
 
 def keyed_rows(rows: duckdb.DuckDBPyRelation, names: list[str]) -> KeyedRows:
-    """Stream a relation whose first column is the query number, and give its other columns these names."""
+    """Stream a relation whose first column is the query number, and give its next columns these names."""
     reader = rows.to_arrow_reader(ROWS_AT_ONCE)
     batches = (pa.Table.from_batches([batch]) for batch in reader)
     batch = next(batches, reader.schema.empty_table())
     while batch is not None:
-        yield batch.column(0).to_numpy(), batch.remove_column(0).rename_columns(names)
+        yield batch.column(0).to_numpy(), batch.select(range(1, len(names) + 1)).rename_columns(names)
         batch = next(batches, None)

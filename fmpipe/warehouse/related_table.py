@@ -215,6 +215,7 @@ def _spec_of(
         sql=main.related_sql.get(name),
         features=features,
         target=target or Target.model_construct(kind=main.target.kind),
+        rules=None if main.rules is None else {},
         split=Split(),
         window=1,
         cell_formats=main.cell_formats and main.cell_formats.related.get(name),

@@ -33,5 +33,11 @@ class FlatNetwork(Network):
         """Return a table with that many vectors per feature value, side by side."""
         return Embeddings(self.sizes, vectors * s.embedding_size, s.embedding_deviation)
 
+    def query_vectors(self, batch: Batch) -> Tensor:
+        """Return the fields' vectors side by side, from the widest table. Many of these models have no last layer."""
+        tables = [module for module in self.modules() if isinstance(module, Embeddings)]
+        widest, fields = max(tables, key=lambda each: each.table.weight.shape[1]), self.flatten(batch)
+        return widest.table(fields.index, fields.value).flatten(1)
+
     def forward(self, batch: Batch) -> Tensor:
         return self.predict(self.flatten(batch))

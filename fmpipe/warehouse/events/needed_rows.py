@@ -25,8 +25,9 @@ class NeededRows:
 
     @classmethod
     def of(cls, encoding: Encoding, first: date | None, compared_from: date | None = None) -> Self:
-        across = (each.seconds for each in encoding.summaries if each.across_entities and not each.table)
-        related = (each.seconds for each in encoding.summaries if each.table)
+        across = (each.seconds for each in encoding.summaries if each.across_entities)
+        related = [each.seconds for each in encoding.summaries if each.table]
+        related += [rule.seconds for rule in encoding.rules if rule.table]
         return cls(first, max(across, default=0), compared_from, related_seconds=max(related, default=0))
 
     @property

@@ -2,7 +2,7 @@
 
 The user's names end here. Later SQL sees `entity`, `time`, `id`, `known`, `label`, `weight`, `rank_group`,
 `given_split`, `field_0`, `field_1`, ..., `content` (a hash of what a model can see of the row), `keys` (the key cells
-as they came, for the scores) and `cells` (the columns that a forecast's aggregate names).
+as they came, for the scores) and `cells` (the columns that a forecast's aggregate or a rule names).
 """
 
 from dataclasses import replace
@@ -54,6 +54,8 @@ def create_typed(db: Connection, kind: LogKind, has_content: bool) -> None:
 def _for_training(cells: RawColumns) -> dict[str, Cast]:
     spec = cells.spec
     casts = {"weight": Cast("1.0::DOUBLE"), "rank_group": _NOTHING, "given_split": _NOTHING, "cells": _NOTHING}
+    if spec.aggregated:
+        casts["cells"] = _aggregated(cells, spec.aggregated)
     if spec.scoring:
         return casts
     target = spec.own_target
@@ -68,8 +70,6 @@ def _for_training(cells: RawColumns) -> dict[str, Cast]:
         cell = cells.find(name, "split.column")
         advice = "Use train, valid and test."
         casts["given_split"] = replace(cell, sql=f"as_split({cell.sql})", fault="names no split", advice=advice)
-    if target.aggregate:
-        casts["cells"] = _aggregated(cells, target.aggregate)
     return casts
 
 

@@ -11,6 +11,7 @@ from fmpipe.batches.arrays import SPLITS, Arrays, Indices
 from fmpipe.batches.encoding import PADDING, UNSEEN, Categories, Encoding, Field, Level
 from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse, only_row
 from fmpipe.warehouse.features.coding import encode, label_numbers, positions
+from fmpipe.warehouse.features.rules import write_rules
 from fmpipe.warehouse.features.summaries import summarise
 from fmpipe.warehouse.query_kind import QueryKind
 
@@ -28,6 +29,7 @@ def write_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, fold
             queries=queries,
             slots=encoding.places[-1].stop,
             summaries=sum(summary.width for summary in encoding.summaries),
+            rules=len(encoding.rules),
         )
         for field, start, place in zip(encoding.fields, encoding.starts, encoding.places, strict=False):
             arrays.unseen[place] = PADDING if isinstance(field, Level) else start + UNSEEN
@@ -36,6 +38,7 @@ def write_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, fold
         if ("summary_0",) not in db.execute("SHOW TABLES").fetchall():  # fitting leaves them
             summarise(db, warehouse, kind, encoding.summaries)
         _write_summaries(db, encoding, arrays)
+        write_rules(db, warehouse, kind, encoding, arrays)
     return Arrays.open(folder)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmpipe.batches.arrays import Floats, Indices
-from fmpipe.batches.encoding import Statistic, Statistics
+from fmpipe.batches.encoding import Statistic, Statistics, Summary
 from fmpipe.warehouse.database import Connection, Warehouse
 from fmpipe.warehouse.events.incremental.cached_rows import RECENT_REVISIONS, has_older_events
 from fmpipe.warehouse.queries.related_rows import with_attributes
@@ -28,7 +28,7 @@ def compute_statistics(
     """Create `table` for the spans of one subject."""
     related = next((each for each in kind.related if each.name == subject[0].table), None)
     columns = dict.fromkeys(each.column for summary in subject for each in summary.statistics if each.column)
-    rows = f"FROM {related.revisions}" if related else with_attributes(_main_rows(db), kind, "time")
+    rows = f"FROM {related.revisions}" if related else with_attributes(main_rows(db), kind, "time")
     views = {
         "asked": f"""SELECT query, split = 'train' AS learned, {related.key_sql if related else "entity"} AS key, cutoff
                      FROM queries""",
@@ -37,10 +37,16 @@ def compute_statistics(
     run_by_key(db, warehouse, views, partial(_compute, subject=subject, table=table), [table])
 
 
-def _main_rows(db: Connection) -> str:
+def covered_share(summary: Summary, cutoffs: Indices) -> Floats:
+    """Return the share of the span before each cutoff that its table reaches back over."""
+    return ((cutoffs - summary.since) / 1e6 / summary.seconds).clip(_LEAST_COVERED, 1)
+
+
+def main_rows(db: Connection) -> str:
+    """Return a SELECT of the revisions of the queries' entities, also those in an incremental run's cache."""
     if not has_older_events(db):
         return "FROM revisions"
-    cells = "entity, time, known, COLUMNS('^field_')"
+    cells = "COLUMNS('^(entity|time|known|cells|field_.*)$')"
     return f"SELECT {cells}, replaced FROM {RECENT_REVISIONS} UNION ALL SELECT {cells}, NULL FROM own_older_events"
 
 
@@ -48,13 +54,13 @@ def _compute(db: Connection, subject: Sequence[Statistics], table: str) -> None:
     names = [f"value_{n}" for n in range(sum(summary.width for summary in subject))]
     db.execute(f"CREATE OR REPLACE TABLE {table} (query BIGINT, learned BOOLEAN, {' FLOAT, '.join(names)} FLOAT)")
     for block in blocks(db, max(summary.seconds for summary in subject)):
-        cells = _Cells(block.rows)
+        cells = Cells(block.rows)
         values = (value[block.point_of_query] for summary in subject for value in _values(block, cells, summary))
         own = {name: block.queries[name] for name in ("query", "learned")}
         append(db, table, own | dict(zip(names, values, strict=True)))
 
 
-class _Cells:
+class Cells:
     """The columns of a block's rows as NumPy arrays, each converted once for all spans."""
 
     def __init__(self, rows: pa.Table) -> None:
@@ -77,16 +83,16 @@ def _items(rows: pa.Table, column: str) -> tuple[Indices, Indices, pa.Array]:
     return row, coded.indices.to_numpy().astype(np.int64), coded.dictionary
 
 
-def _values(block: Block, cells: _Cells, summary: Statistics) -> Iterator[np.ndarray]:
+def _values(block: Block, cells: Cells, summary: Statistics) -> Iterator[np.ndarray]:
     """Yield each statistic of one span for every point, as a network reads it."""
     visible = block.visible(summary.seconds)
-    covered = ((block.cutoffs - summary.since) / 1e6 / summary.seconds).clip(_LEAST_COVERED, 1)
+    covered = covered_share(summary, block.cutoffs)
     for each in summary.statistics:
-        raw = _raw(visible, cells, each) / (covered if each.function in ("count", "sum") else 1)
+        raw = raw_statistic(visible, cells, each) / (covered if each.function in ("count", "sum") else 1)
         yield np.arcsinh((raw - each.centre) / each.spread).astype(np.float32)
 
 
-def _raw(visible: Visible, cells: _Cells, statistic: Statistic) -> Floats | Indices:
+def raw_statistic(visible: Visible, cells: Cells, statistic: Statistic) -> Floats | Indices:
     """Return a statistic for every point. A mean, extreme or share of no rows is NaN."""
     match statistic.function:
         case "count":

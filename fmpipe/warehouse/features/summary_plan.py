@@ -17,8 +17,6 @@ MOST_STATISTICS = 480
 """Over all tables and spans. Each table has an equal part, which its first columns fill."""
 MOST_SHARES = 4
 _SPAN_FACTORS = (1, 4, 16)
-_SHARED_BY = 10
-"""With this many entities per key and day, a table's summaries count as across entities."""
 
 
 def plan_summaries(db: Connection, kind: QueryKind, fields: list[Field]) -> list[Summary]:
@@ -57,7 +55,7 @@ def _plan_table(
     common = {"since": since, "statistics": statistics, "name": "(frequency)", "by": ["entity"]}
     if table:
         key = [link.column for link in table.key]
-        common |= {"name": table.name, "table": table.name, "by": key, "across_entities": _is_shared(db, table)}
+        common |= {"name": table.name, "table": table.name, "by": key}
     return [Statistics.model_validate(common | {"seconds": span}) for span in spans if statistics]
 
 
@@ -90,10 +88,3 @@ def _statistics(field: Field) -> Iterator[Statistic]:
         yield Statistic.model_validate(about | {"function": "sum", "spread": max(abs(centre), spread)})
         for function in ("mean", "min", "max"):
             yield Statistic.model_validate(about | {"function": function, "centre": centre, "spread": spread})
-
-
-def _is_shared(db: Connection, table: RelatedTable) -> bool:
-    if "noshared" in X:
-        return False
-    db.execute(f"CREATE OR REPLACE TEMP VIEW keyed AS SELECT {table.key_sql} AS key, * FROM training_queries")
-    return bool(only_row(run(db, "features/sharing"))[0] >= _SHARED_BY)

@@ -10,6 +10,7 @@ from fmpipe.job import Features
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.features.layout import with_layout
+from fmpipe.warehouse.features.rule_plan import plan_rules
 from fmpipe.warehouse.features.summaries import fit_summaries
 from fmpipe.warehouse.features.summary_plan import plan_summaries
 from fmpipe.warehouse.log_kind import Feature
@@ -40,7 +41,8 @@ def fit_encoding(warehouse: Warehouse, kind: QueryKind) -> Encoding:
         learned = "(FROM training_queries WHERE weight > 0)"
         classes = sorted(_vocabulary(db, learned, "label", _EVERY_VALUE)) if label_kind.has_classes else []
         summaries = fit_summaries(db, warehouse, kind, plan_summaries(db, kind, fields))
-    return with_layout(Encoding(fields=fields, summaries=summaries, classes=classes), spec)
+        encoding = Encoding(fields=fields, summaries=summaries, classes=classes)
+        return with_layout(encoding.model_copy(update={"rules": plan_rules(db, kind, encoding)}), spec)
 
 
 def _time_fields(db: Connection, kind: QueryKind) -> list[Field]:
@@ -78,10 +80,10 @@ def _related_fields(db: Connection, table: RelatedTable, in_history: bool) -> li
         db.execute(f"CREATE OR REPLACE TEMP VIEW related_cells AS {cells}")
         named = replace(feature, name=table.named(feature.name))
         fields += _encodings(db, "related_cells", named, table.spec.features, in_history)
-    roles = {"in_query": True, "in_history": False}
-    return fields + [
-        _bins(db, "training_queries", name=table.named(age.name), column=age.column, **roles) for age in table.ages
-    ]
+    for age in table.ages:
+        as_number = Feature(table.named(age.name), age.column, "numeric")
+        fields += _encodings(db, "training_queries", as_number, table.spec.features, has_history=False)
+    return fields
 
 
 def _encodings(db: Connection, table: str, feature: Feature, settings: Features, has_history: bool) -> list[Field]:

@@ -10,7 +10,7 @@ from fmpipe.runtime.errors import UserError
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 from fmpipe.warehouse.connections import delta
-from fmpipe.warehouse.sinks.sink import DAY_COLUMN, Sink, on_day, with_day
+from fmpipe.warehouse.sinks.sink import DAY_COLUMN, Sink, on_day, with_day, with_their_reasons
 
 
 class DeltaSink(Sink):
@@ -34,6 +34,7 @@ class DeltaSink(Sink):
                 schema=rows.schema, partition_by=[DAY_COLUMN], **delta.address(self._path)
             )
             self._refuse_other_shape(theirs := pa.schema(table.schema().to_arrow()), rows.schema)
+            rows = with_their_reasons(rows, theirs)
             self._library.write_deltalake(table, rows.select(theirs.names), mode="overwrite", predicate=on_day(day))
 
     def remove_day(self, day: date) -> None:

@@ -61,6 +61,15 @@ def with_day(rows: pa.Table, day: date | None) -> pa.Table:
     return pa.table([*columns, pa.repeat(pa.scalar(day, pa.date32()), len(rows))], [*rows.column_names, DAY_COLUMN])
 
 
+def with_their_reasons(rows: pa.Table, theirs: pa.Schema) -> pa.Table:
+    """Give `reasons` the members that a table has, since a newer model tells more than the one that made the table."""
+    if "reasons" not in {*rows.column_names} & {*theirs.names} or not pa.types.is_list(
+        kind := theirs.field("reasons").type
+    ):
+        return rows
+    return rows.set_column(rows.column_names.index("reasons"), "reasons", rows["reasons"].cast(kind))
+
+
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     kind = column.type
     if kind == pa.uuid():

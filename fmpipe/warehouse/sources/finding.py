@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fmpipe.job.dialect import Format
+from fmpipe.job.inputs import NO_PATH
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
@@ -79,6 +80,8 @@ def find_files(path: Location, key: str, default: Format | None = None) -> Found
 
 def list_files(path: Location, key: str) -> tuple[Location, list[Location], list[Location]]:
     """Return the start of `path` that is no pattern, the visible files in order, and the hidden ones."""
+    if path == NO_PATH:
+        raise UserError(f"{key} is not set. Set it in the job, or in a notebook pass that table as a frame.")
     if any("**" in part and part != "**" for part in path.parts):
         raise UserError(f"{key}: in {path}, '**' must stand alone between slashes, as in logs/**/*.csv.")
     base = path

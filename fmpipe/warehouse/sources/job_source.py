@@ -41,7 +41,7 @@ class JobSource(Source):
 
     @classmethod
     def of(cls, spec: DataSpec) -> Self:
-        named, aggregate = set(map(fold, spec.columns)), spec.own_target.aggregate or ""
+        named, aggregate = set(map(fold, spec.columns)), spec.aggregated
         return cls(spec.events, spec.sql, lambda name: fold(name) in named or mentions(aggregate, name))
 
     def tables(self, db: Connection, snapshot: Snapshot, rows: bool = True) -> Tables:

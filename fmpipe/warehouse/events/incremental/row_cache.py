@@ -51,7 +51,9 @@ def updated_cache(warehouse: Warehouse, kind: LogKind) -> RowCache | None:
     if not ((snapshot := pinned_snapshot()) and snapshot.cache):
         return None
     spec = kind.spec
-    definition = spec.model_dump_json(include={"events", "sql", "features", "target", "cell_formats", "scoring"})
+    definition = spec.model_dump_json(
+        include={"events", "sql", "features", "target", "rules", "cell_formats", "scoring"}
+    )
     if (key := cache.key_of(definition, kind.key_columns, kind.columns)) not in snapshot.checked:
         snapshot.checked[key] = _update(warehouse, kind, snapshot, snapshot.cache / f"{key}.duckdb")
     return snapshot.checked[key]

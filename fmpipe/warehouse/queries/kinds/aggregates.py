@@ -1,21 +1,6 @@
 """Checks of the user's `target.aggregate`."""
 
-import duckdb
-
-from fmpipe.job import Target
-from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, as_user_error
-from fmpipe.warehouse.sql_tree import Node, column_of, nodes, parse
-
-
-def parsed_aggregate(db: Connection, target: Target) -> str:
-    """Return the aggregate as DuckDB prints it after parsing, so that it is exactly one expression."""
-    assert target.aggregate is not None
-    with as_user_error(target.place):
-        aggregate = f"({duckdb.SQLExpression(target.aggregate)})"
-    if any("subquery" in node for node in nodes(parse(db, f"SELECT {aggregate}"))):
-        raise UserError(f"{target.place} has a subquery. It may read only its horizon's events: join in events.sql.")
-    return aggregate
+from fmpipe.warehouse.sql_tree import Node, column_of, nodes
 
 
 def ordered_columns(tree: Node) -> set[str | None]:

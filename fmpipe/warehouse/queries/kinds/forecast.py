@@ -8,10 +8,10 @@ from fmpipe.job.values import DAY, fold, seconds
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, identifier, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
-from fmpipe.warehouse.queries.kinds.aggregates import ordered_columns, parsed_aggregate
+from fmpipe.warehouse.queries.kinds.aggregates import ordered_columns
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.related_table import RelatedTable
-from fmpipe.warehouse.sql_tree import parse
+from fmpipe.warehouse.sql_tree import parse, parsed_expression
 
 
 class ForecastQueries(EntityQueries):
@@ -41,7 +41,7 @@ class ForecastQueries(EntityQueries):
 
     def check_inputs(self, warehouse: Warehouse) -> None:
         with warehouse.connect() as db:
-            parsed_aggregate(db, self.spec.target)
+            parsed_expression(db, self.spec.target.aggregate, self.spec.target.place)
 
     def input_warnings(self, db: Connection) -> list[str]:
         """Warn if the aggregate orders a column of numbers that is read as text, in which '10' comes before '9'."""
@@ -49,7 +49,7 @@ class ForecastQueries(EntityQueries):
             return []
         rows = f"{self._database}revisions"
         target, types = self.spec.target, db.execute(f"DESCRIBE SELECT cells.* FROM {rows}").fetchall()
-        ordered = ordered_columns(parse(db, f"SELECT {parsed_aggregate(db, target)}"))
+        ordered = ordered_columns(parse(db, f"SELECT {parsed_expression(db, target.aggregate, target.place)}"))
         warnings = []
         for name in (name for name, kind, *_ in types if kind == "VARCHAR" and fold(name) in ordered):
             # Whole numbers of one length are in the same order as text.
@@ -134,7 +134,7 @@ def _label_horizons(db: Connection, target: Target) -> list[str]:
 
 def _aggregate(db: Connection, target: Target) -> None:
     """Create `outcomes`. A horizon without events takes the aggregate of no rows: 0 for a count, null for a sum."""
-    aggregate = parsed_aggregate(db, target)
+    aggregate = parsed_expression(db, target.aggregate, target.place)
     db.execute("SET enable_external_access = false")
     with as_user_error(
         target.place, "It may use the events' columns; list one that is text under features.numeric to sum it."

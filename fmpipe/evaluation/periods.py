@@ -1,0 +1,97 @@
+"""What a backtest finds in one period, and the tables that a manager reads from several."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.batches.encoding import Categories
+from fmpipe.evaluation import bootstrap
+from fmpipe.evaluation.evaluate import model_metrics, rule_metrics
+from fmpipe.evaluation.gate import ComparedModel, segments
+from fmpipe.inference.bundle import Bundle
+from fmpipe.objectives.objective import Objective
+from fmpipe.results import Fold, Metrics, Rival
+
+_LEAST_SEGMENT, _MOST_SEGMENT_VALUES, _MOST_SEGMENT_COLUMNS = 30, 12, 3
+
+
+@dataclass(frozen=True)
+class Period:
+    """A fold's model on its own period."""
+
+    fold: Fold
+    objective: Objective
+    classes: list[str]
+    rows: Indices
+    day: Indices
+    truth: Truth
+    predictions: Floats
+    of_rule: Floats
+    """The predictions of the period's best rule, or of the constant if there is no rule."""
+    gain_interval: tuple[float, float]
+    """Of the share of that rule's error which the model saves."""
+    segments: dict[tuple[str, str], Indices]
+    """By column and value, positions in `rows`."""
+
+    @property
+    def scores_and_hits(self) -> tuple[Floats, Floats]:
+        """With several classes, the confidence of each prediction and whether it was right."""
+        if self.objective.outputs == 1:
+            return self.predictions[:, 0], self.truth.label
+        return self.predictions.max(axis=1), (self.predictions.argmax(axis=1) == self.truth.label) * 1.0
+
+
+def measure_period(
+    bundle: Bundle, arrays: Arrays, periods: list[tuple[date, date]], theirs: Floats | None, columns: list[str]
+) -> Period | None:
+    """Measure a model on the first of `periods`, and its error on the later ones. None if the first has no label."""
+    manifest, objective = bundle.manifest, bundle.manifest.objective
+    rows, *later = (np.flatnonzero(_within(arrays, *each)) for each in periods)
+    if not len(rows):
+        return None
+    predictions, truth = bundle.predictor.predict(arrays, rows), arrays.truth(rows)
+    rules = rule_metrics(manifest, arrays, rows)
+    best = min(rules, key=lambda name: rules[name][objective.criterion], default=None)
+    of_rule = manifest.rules[best].predict(arrays, rows) if best else objective.constant_predictions(len(rows))
+    ours, rival = (bootstrap.errors(objective, each, truth) for each in (predictions, of_rule))
+    fold = Fold(
+        first_day=periods[0][0],
+        last_day=periods[0][1],
+        rows=len(rows),
+        metrics=model_metrics(bundle, arrays, rows, predictions),
+        intervals=bootstrap.intervals(objective, predictions, truth),
+        rules=rules,
+        against=None if theirs is None else _rival(objective, theirs[rows], predictions, truth),
+        later=[objective.error(bundle.predictor.predict(arrays, own), arrays.truth(own)) for own in later if len(own)],
+    )
+    low, high = np.percentile(1 - ours / np.maximum(rival, 1e-300), [2.5, 97.5])
+    parts = dict(_segments(ComparedModel(bundle, arrays, rows), columns))
+    day, classes = arrays.day[rows].astype(np.int64), manifest.encoding.classes
+    return Period(fold, objective, classes, rows, day, truth, predictions, of_rule, (low, high), parts)
+
+
+def _within(arrays: Arrays, first: date, last: date) -> np.ndarray:
+    return (arrays.day >= first.toordinal()) & (arrays.day <= last.toordinal()) & (arrays.weight > 0)
+
+
+def _rival(objective: Objective, scores: Floats, predictions: Floats, truth: Truth) -> Rival | None:
+    """A score that is no probability, such as points from 0 to 100, is judged by its order alone."""
+    if not len(rows := np.flatnonzero(np.isfinite(scores))):
+        return None
+    scores, truth = scores[rows], truth.part(rows)
+    in_units = objective.predicts_amounts or (scores.min() >= 0 and scores.max() <= 1)
+    ranks = (np.unique(scores, return_inverse=True)[1] + 1) / (len(scores) + 1)
+    theirs: Metrics = objective.metrics((scores if in_units else ranks)[:, None], truth)
+    theirs = {name: value for name, value in theirs.items() if in_units or name in ("auc", "group_auc", "ndcg")}
+    return Rival(rows=len(rows), metrics=theirs, model=objective.metrics(predictions[rows], truth))
+
+
+def _segments(model: ComparedModel, columns: list[str]) -> Iterator[tuple[tuple[str, str], Indices]]:
+    """Yield the segments of `columns`, by default those of the first categorical features that have few values."""
+    fields = (each for each in model.bundle.manifest.encoding.own_fields if isinstance(each, Categories))
+    few = [f.name for f in fields if f.from_user and f.kind == "categorical" and 1 < f.size <= _MOST_SEGMENT_VALUES]
+    for column in columns or few[:_MOST_SEGMENT_COLUMNS]:
+        yield from (((column, value), rows) for value, rows in segments(model, column, _LEAST_SEGMENT))

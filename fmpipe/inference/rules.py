@@ -1,0 +1,65 @@
+"""A rule's number as a prediction, calibrated on the training split so that its loss compares with a model's."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.inference.members import Withheld
+from fmpipe.objectives.objective import Objective
+
+_MOST_VALUES = 50
+"""Up to this many distinct values are each calibrated on their own. More are grouped by `_CUTS`."""
+_CUTS = [*np.arange(1, 20) / 20, 0.98, 0.995]
+_PRIOR_ROWS = 2
+
+
+class CalibratedRule(BaseModel):
+    """The mean training label at each of `knots`, interpolated between them, and past the last rising by `slope`."""
+
+    position: int
+    """Among the encoding's rules."""
+    knots: list[float]
+    predictions: list[list[float]]
+    if_null: list[float]
+    slope: float = 0.0
+    typical: float
+    """The rule's mean in training."""
+
+    @classmethod
+    def fit(cls, position: int, values: Floats, truth: Truth, objective: Objective) -> Self | None:
+        """Return None if the rule says the same of all rows."""
+        known = np.isfinite(values)
+        if len(distinct := np.unique(values[known])) + (not known.all()) < 2:
+            return None
+        cuts = distinct[:-1] if len(distinct) <= _MOST_VALUES else np.quantile(values[known], _CUTS, method="lower")
+        group = np.unique(np.where(known, np.searchsorted(cuts, values), -1), return_inverse=True)[1] + known.all()
+        weight = truth.weight / truth.weight.mean()
+        rows, targets = np.bincount(group, weight), objective.as_predictions(truth.label)
+        sums = np.column_stack([np.bincount(group, weight * each) for each in targets.T])
+        means = (sums + _PRIOR_ROWS * np.array(objective.constant)) / (rows + _PRIOR_ROWS)[:, None]
+        knots = np.bincount(group, weight * np.where(known, values, 0))[1:] / rows[1:]
+        flat = cls(
+            position=position,
+            knots=knots.tolist(),
+            predictions=means[1:].tolist(),
+            if_null=means[0].tolist(),
+            typical=values[known].mean(),
+        )
+        if not (objective.predicts_amounts and knots[-1] > 0):
+            return flat
+        in_step = flat.model_copy(update={"slope": float(means[-1, 0] / knots[-1])})  # as a sum of amounts is
+        return min(flat, in_step, key=lambda rule: objective.error(rule.of_values(values), truth))
+
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
+        if withheld and self.position in withheld.rules:
+            return self.of_values(np.full(len(rows), self.typical))
+        return self.of_values(arrays.rule[rows, self.position].astype(np.float64))
+
+    def of_values(self, values: Floats) -> Floats:
+        known = np.isfinite(values)
+        values = np.where(known, values, 0)
+        found = np.column_stack([np.interp(values, self.knots, each) for each in np.transpose(self.predictions)])
+        found += self.slope * (values - self.knots[-1]).clip(0)[:, None]
+        return np.where(known[:, None], found, self.if_null)

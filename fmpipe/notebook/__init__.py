@@ -1,0 +1,1 @@
+"""The Python API for frames: `fit`, `backtest`, `load_model` and `FittedModel`. It starts no server."""

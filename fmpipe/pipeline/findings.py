@@ -1,0 +1,26 @@
+"""What there is to tell about a trained model: its warnings and its report. Nothing here uses MLflow."""
+
+from fmpipe.evaluation.evaluate import Evaluation
+from fmpipe.inference.bundle import Manifest
+from fmpipe.objectives.catalog import OBJECTIVES
+from fmpipe.pipeline.prepare import Dataset
+from fmpipe.pipeline.unchecked import importance_warnings
+from fmpipe.reports import views
+from fmpipe.reports.model import model_report, split_grid
+from fmpipe.training.loop import ValidationPoint
+from fmpipe.warehouse.queries.kinds import kind_of
+
+
+def model_warnings(dataset: Dataset, evaluation: Evaluation) -> list[str]:
+    """Warn if the model loses to a rule, or depends much on a feature that cannot be checked for leaks."""
+    suspects = importance_warnings(kind_of(dataset.spec), dataset.log, evaluation.drift.importance)
+    return evaluation.warnings(OBJECTIVES[dataset.spec.target.kind].criterion) + suspects
+
+
+def training_report(
+    title: str, manifest: Manifest, points: list[ValidationPoint], evaluation: Evaluation, dataset: Dataset
+) -> str:
+    arrays, warnings = dataset.arrays, dataset.warnings + model_warnings(dataset, evaluation)
+    notes = [*views.unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
+    splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
+    return model_report(title, manifest, points, evaluation, arrays.label[arrays.rows("test")], [splits, *notes])

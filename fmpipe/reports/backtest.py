@@ -1,0 +1,169 @@
+"""The report of a backtest."""
+
+from collections import defaultdict
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fmpipe.batches.arrays import Floats, Indices
+from fmpipe.evaluation.periods import Period
+from fmpipe.reports.model import draw_calibration
+from fmpipe.reports.page import Chart, page
+from fmpipe.reports.views import Grid, Part, fold_grid, grid, rival_parts
+from fmpipe.results import BacktestResult
+
+_STALE = 0.01
+"""A model is stale once its error is this much above that of a new one."""
+
+
+def backtest_report(name: str, result: BacktestResult, periods: list[Period], top: int | None) -> str:
+    scores, hits = (np.concatenate(each) for each in zip(*(period.scores_and_hits for period in periods), strict=True))
+    day, ageing = np.concatenate([period.day for period in periods]), _ageing(result)
+    outcome = "mean label" if periods[0].objective.predicts_amounts else "hit rate"
+    parts: list[Part] = [
+        "Each period was scored by a model that was trained on what was known when it began. ± is half of the 95% "
+        "interval over resampled entities. The best rule is the period's own, chosen with hindsight.",
+        fold_grid(result),
+        _gains(periods),
+        *rival_parts(result),
+        "Tenths of each day's rows by score, the highest first. Lift is against all rows, and gain is the share of "
+        "all labels that the tenths so far hold.",
+        _deciles(scores, hits, day, outcome),
+        "If one acts on the highest scores of each day:",
+        _top(scores, hits, day, top, outcome),
+        *_by_segment(periods, result.criterion),
+        _retraining(ageing),
+        *(f"Warning: {warning}" for warning in result.warnings),
+    ]
+    charts = [
+        Chart("Each period", f"The {result.criterion}, with its interval. Lower is better.", partial(_errors, result)),
+        Chart("Gain", "The share of all labels among each day's highest scores.", partial(_gain, scores, hits, day)),
+        Chart(
+            "Calibration",
+            "On the dotted line, scores are right on average.",
+            partial(draw_calibration, {"": (scores, hits)}),
+        ),
+    ]
+    if ageing:
+        charts.append(Chart("Going stale", "How much more error a model has than a new one.", partial(_stale, ageing)))
+    return page(f"{name}: backtest", _verdict(result, periods), parts, charts)
+
+
+def _gain_over_rule(period: Period) -> float:
+    error = period.objective.error(period.of_rule, period.truth)
+    return 1 - period.fold.metrics[period.objective.criterion] / error if error else 0.0
+
+
+def _verdict(result: BacktestResult, periods: list[Period]) -> str:
+    gains, rival = list(map(_gain_over_rule, periods)), "best one-line rule" if periods[0].fold.rules else "constant"
+    sure, mean = sum(period.gain_interval[0] > 0 for period in periods), float(np.mean(gains))
+    return (
+        f"The model beats the {rival} in {sum(gain > 0 for gain in gains)} of {len(gains)} periods, and in {sure} "
+        f"beyond chance. On average its {result.criterion} is {abs(mean):.1%} {'lower' if mean >= 0 else 'higher'}."
+    )
+
+
+def _gains(periods: list[Period]) -> Grid:
+    rows = (
+        [each.fold.first_day, f"{_gain_over_rule(each):.1%}", "{:.1%} to {:.1%}".format(*each.gain_interval)]
+        for each in periods
+    )
+    return grid(["from", "error saved against the best rule", "95% interval"], rows)
+
+
+def _ranks(scores: Floats, day: Indices) -> tuple[Indices, Indices]:
+    """Return each row's place among its day's rows, from 0 for the highest score, and that day's number of rows."""
+    order, (_, position, sizes) = np.lexsort((-scores, day)), np.unique(day, return_inverse=True, return_counts=True)
+    rank = np.empty(len(day), np.int64)
+    rank[order] = np.arange(len(day)) - (sizes.cumsum() - sizes)[position[order]]
+    return rank, sizes[position]
+
+
+def _deciles(scores: Floats, hits: Floats, day: Indices, outcome: str) -> Grid:
+    rank, size = _ranks(scores, day)
+    decile, total, lines = 10 * rank // size, hits.sum() or np.nan, []
+    for n in np.unique(decile):
+        own = decile == n
+        lift, gain = hits[own].mean() * len(hits) / total, hits[decile <= n].sum() / total
+        lines.append([n + 1, f"{own.sum():,}", scores[own].mean(), hits[own].mean(), f"{lift:.2f}", f"{gain:.1%}"])
+    return grid(["tenth", "rows", "mean score", outcome, "lift", "gain"], lines)
+
+
+def _top(scores: Floats, hits: Floats, day: Indices, asked: int | None, outcome: str) -> Grid:
+    (rank, size), lines = _ranks(scores, day), []
+    usual = [n for n in (1, 10, 100, 1_000, 10_000, 100_000) if n <= np.median(size) / 2][-3:]
+    for n in sorted({*usual, *filter(None, [asked])}) or [1]:
+        last, share = scores[rank == np.minimum(n, size) - 1], hits[rank < n].sum() / (hits.sum() or np.nan)
+        lines.append([f"{n:,}", np.median(last), hits[rank < n].mean(), hits.mean(), f"{share:.1%}"])
+    return grid(["top N a day", "usual threshold", outcome, "of all rows", "share of all labels"], lines)
+
+
+def _by_segment(periods: list[Period], criterion: str) -> list[Part]:
+    found = defaultdict[tuple[str, str], list[list[float]]](list)
+    for period in periods:
+        scores, hits = period.scores_and_hits
+        for segment, rows in period.segments.items():
+            errors = (
+                period.objective.error(own[rows], period.truth.part(rows))
+                for own in (period.predictions, period.of_rule)
+            )
+            found[segment].append([len(rows), scores[rows].mean(), hits[rows].mean(), *errors])
+    lines = []
+    for (column, value), own in sorted(found.items()):
+        sizes, *figures = np.transpose(own)
+        lines.append([f"{column} = {value}", f"{sizes.sum():,.0f}", *np.average(figures, axis=1, weights=sizes)])
+    header = ["segment", "rows", "mean score", "mean label", criterion, "the best rule's"]
+    return ["By segment, as means over the periods:", grid(header, lines)] if lines else []
+
+
+def _ageing(result: BacktestResult) -> dict[int, float]:
+    """Return by a model's extra days of age how much higher its error is, on average, than a new model's."""
+    found = defaultdict[int, list[float]](list)
+    for n, fold in enumerate(result.folds):
+        for error, fresh in zip(fold.later, result.folds[n + 1 :], strict=True):
+            found[(fresh.first_day - fold.first_day).days].append(error / (fresh.metrics[result.criterion] or 1) - 1)
+    return {days: float(np.mean(own)) for days, own in sorted(found.items())}
+
+
+def _retraining(ageing: dict[int, float]) -> str:
+    if not ageing:
+        return "One period cannot show how fast a model goes stale."
+    figures = ", ".join(f"{rise:+.1%} at {days} days" for days, rise in ageing.items())
+    fresh = next((before for before, days in pairwise([0, *ageing]) if ageing[days] > _STALE), None)
+    if fresh is None:
+        advice = f"Retraining every {max(ageing)} days loses under {_STALE:.0%}."
+    else:
+        advice = f"To lose under {_STALE:.0%}, retrain " + (
+            f"every {fresh} days." if fresh else f"within {min(ageing)} days."
+        )
+    return f"An older model's error against a new one's, on the same period: {figures}. {advice}"
+
+
+def _errors(result: BacktestResult, axes: Axes) -> None:
+    name, folds = result.criterion, result.folds
+    days = np.array([fold.first_day for fold in folds], "datetime64[D]")
+    axes.plot(days, [fold.metrics[name] for fold in folds], "C0o-", gid="model")
+    axes.vlines(days, *np.transpose([fold.intervals[name] for fold in folds]), color="C0")
+    rules = [min((rule[name] for rule in fold.rules.values()), default=np.nan) for fold in folds]
+    theirs = [fold.against.metrics.get(name, np.nan) if fold.against else np.nan for fold in folds]
+    for values, style, label in ((rules, "C1.--", "best rule"), (theirs, "C2.--", "their score")):
+        axes.plot(days, values, style, gid=label * bool(np.isfinite(values).any()))
+    axes.set(ylabel=name)
+
+
+def _gain(scores: Floats, hits: Floats, day: Indices, axes: Axes) -> None:
+    rank, size = _ranks(scores, day)
+    depth, depths = (rank + 1) / size, np.linspace(0, 1, 51)
+    axes.plot(
+        [100 * (depth <= each).mean() for each in depths],
+        [100 * hits[depth <= each].sum() / (hits.sum() or 1) for each in depths],
+    )
+    axes.plot([0, 100], [0, 100], ":", color="grey")
+    axes.set(xlabel="top % by score", ylabel="% of all labels")
+
+
+def _stale(ageing: dict[int, float], axes: Axes) -> None:
+    axes.plot([0, *ageing], [0, *(100 * rise for rise in ageing.values())], "o-")
+    axes.set(xlabel="days older", ylabel="% more error")

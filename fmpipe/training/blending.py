@@ -1,0 +1,64 @@
+"""Calibrating the rules, and weighing a model's members on the valid split."""
+
+from itertools import product
+
+import numpy as np
+
+from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.batches.encoding import Encoding
+from fmpipe.inference.members import RULE
+from fmpipe.inference.rules import CalibratedRule
+from fmpipe.job.values import DAY
+from fmpipe.objectives.objective import Objective
+
+_MOST_ROWS = 500_000
+_LEAST_COVERED = 0.1
+"""A rule over a span is left out unless this share of the training queries has the whole span behind it."""
+_STEPS = 10
+
+
+def calibrate_rules(encoding: Encoding, objective: Objective, arrays: Arrays) -> dict[str, CalibratedRule]:
+    train, found = arrays.sample("train", _MOST_ROWS // objective.outputs + 1_000), {}
+    for position, rule in enumerate(encoding.rules):
+        rows = train[arrays.day[train] >= rule.since + rule.seconds / DAY] if rule.terms else train
+        rows = train if rule.is_own and len(rows) < _LEAST_COVERED * len(train) else rows
+        if len(rows) >= _LEAST_COVERED * len(train):
+            values = arrays.rule[rows, position].astype(np.float64)
+            found[rule.name] = CalibratedRule.fit(position, values, arrays.truth(rows), objective)
+    return {name: rule for name, rule in found.items() if rule}
+
+
+def best_rule(
+    rules: dict[str, CalibratedRule], encoding: Encoding, objective: Objective, arrays: Arrays, rows: Indices
+) -> str | None:
+    """Return the rule with the least error on `rows`, among those that scoring can always compute."""
+    usable = (name for name, rule in rules.items() if encoding.rules[rule.position].from_features)
+    truth = arrays.truth(rows)
+    return min(usable, key=lambda name: objective.error(rules[name].predict(arrays, rows), truth), default=None)
+
+
+def weigh(predictions: dict[str, Floats], objective: Objective, arrays: Arrays, rows: Indices) -> dict[str, float]:
+    """Return the members' weights, in tenths, without those of weight 0.
+
+    The best weights on a small valid split are mostly noise. So of all weights whose error is within one standard
+    error of the best, it takes those nearest to equal parts. The rule has a part only if it alone is that good.
+    """
+    stacked, truth = np.stack(list(predictions.values()), axis=-1), arrays.truth(rows)
+    tenths = product(range(_STEPS + 1), repeat=len(predictions))
+    choices = np.array([each for each in tenths if sum(each) == _STEPS]) / _STEPS
+    errors = [objective.row_errors(stacked @ weights, truth.label) * truth.weight for weights in choices]
+    best, groups = min(errors, key=np.sum), [_numbered(each) for each in (truth.entity, arrays.day[rows])]
+    close = [(own - best).sum() <= max(_standard_error(own - best, each) for each in groups) for own in errors]
+    as_good = choices[close].max(axis=0) == 1
+    equal = as_good | [name != RULE for name in predictions]
+    chosen = min(choices[close], key=lambda weights: ((weights - equal / equal.sum()) ** 2).sum())
+    return {name: float(weight) for name, weight in zip(predictions, chosen, strict=True) if weight}
+
+
+def _numbered(values: np.ndarray) -> Indices:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _standard_error(differences: Floats, group: Indices) -> float:
+    """Return that of the sum, where the rows of one group, such as an entity or a day, are alike."""
+    return float(np.linalg.norm(np.bincount(group, differences - differences.mean())))

@@ -1,0 +1,87 @@
+"""Training trees with LightGBM: for the mean, and for each quantile."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.inference.bundle import Manifest
+from fmpipe.inference.devices import limit_threads
+from fmpipe.inference.members import TREES
+from fmpipe.inference.trees import starting_point
+from fmpipe.objectives.regression import Regression
+from fmpipe.runtime import progress
+from fmpipe.training.loop import MOST_VALIDATION_ROWS
+
+_MOST_CELLS = 100_000_000
+"""Trees learn from a sample of the training queries that has at most this many numbers."""
+_LARGE = 100_000
+"""From this many queries on, trees are larger and learn faster, so that they take less time than a network."""
+_PATIENCE = 2.0
+"""Boosting ends after this, divided by the shrinkage, many rounds without progress."""
+
+
+def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tuple[str, str, int]]:
+    """Yield the name, text and number of rounds for each of `names`: `trees`, or a quantile's column.
+
+    A refit has no valid split, and takes as many rounds as its original.
+    """
+    import lightgbm  # it takes a second, and many models have no trees
+
+    limit_threads()
+    inputs = manifest.tree_inputs
+    width = inputs.table(arrays, np.zeros(0, np.int64)).shape[1]
+    rows = [arrays.sample("train", _MOST_CELLS // (width + manifest.objective.outputs))]
+    rows += [] if manifest.refit_of else [arrays.sample("valid", MOST_VALIDATION_ROWS)]
+    tables, common = [inputs.table(arrays, own) for own in rows], _parameters(manifest, len(rows[0]))
+    for name in names:
+        tasks = [_task(manifest, name, arrays, own) for own in rows]
+        train = lightgbm.Dataset(tables[0], categorical_feature=inputs.categorical, **tasks[0][1])
+        valid = [train.create_valid(table, **task[1]) for table, task in zip(tables[1:], tasks[1:], strict=True)]
+        stopping = [lightgbm.early_stopping(round(_PATIENCE / common["learning_rate"]), verbose=False)] * len(valid)
+        rounds = manifest.tree_rounds[name] if manifest.refit_of else manifest.tree_settings.trees
+        with progress.stage("Boosting trees" if name == TREES else f"Boosting {name}"):
+            booster = lightgbm.train(common | tasks[0][0], train, rounds, valid, callbacks=[*stopping])
+        yield name, booster.model_to_string(), booster.best_iteration or rounds
+
+
+def _parameters(manifest: Manifest, rows: int) -> dict[str, Any]:
+    settings, large = manifest.tree_settings, rows >= _LARGE
+    return {
+        "num_leaves": settings.leaves or (63 if large else 15),
+        "learning_rate": settings.shrinkage or (0.07 if large else 0.05),
+        "min_data_in_leaf": min(settings.rows_per_leaf, rows // 20 + 1),
+        "feature_fraction": settings.feature_share,
+        "extra_trees": not large,  # random thresholds keep small data from being learned by heart
+        "lambda_l2": 10.0,
+        "max_bin": 127,
+        "bin_construct_sample_cnt": 50_000,
+        "seed": manifest.train.seed % 2**31,
+        "deterministic": True,
+        "force_col_wise": True,
+        "num_threads": torch.get_num_threads(),
+        "verbosity": -1,
+    } | eval(os.environ.get("LG", "{}"))
+
+
+def _task(manifest: Manifest, name: str, arrays: Arrays, rows: Indices) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return LightGBM's parameters of the loss, and the arguments of its data set."""
+    objective, target = manifest.objective, manifest.spec.target
+    labels, weights = arrays.label[rows], arrays.weight[rows].astype(np.float64)
+    if name == TREES:
+        parameters, labels = objective.boosting(labels)
+        start = starting_point(objective, arrays, rows)
+        return parameters, {"label": labels, "weight": _around_one(weights), "init_score": start.ravel("F")}
+    assert isinstance(objective, Regression)
+    units, share = (
+        objective.units(arrays.run_rate[rows].astype(np.float64)),
+        target.quantiles[target.quantile_columns.index(name)],
+    )
+    return {"objective": "quantile", "alpha": share}, {"label": labels / units, "weight": _around_one(weights * units)}
+
+
+def _around_one(weights: Floats) -> Floats:
+    return weights / weights.mean()

@@ -1,0 +1,107 @@
+"""What each query sees, under readable names and in the user's units."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.batches.encoding import Averages, Bins, Categories, Encoding, Field, Level, Statistics, Summary
+from fmpipe.job.values import DAY, spelled
+from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.features.statistics import covered_share
+
+_TIMES = {"gap": "days since the event before", "since_last": "days since the last event"}
+_WORDS = {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}
+
+
+@dataclass(frozen=True)
+class Input:
+    """One thing that queries see."""
+
+    name: str
+    owner: str
+    """The feature that it counts as part of, in importance and reasons."""
+    values: pa.Array
+    typical: object
+    """Its median or most frequent value in training or, for a summary, its mean on the scale that a network reads."""
+    unusual: Floats
+    """How far each value is from typical, in deviations."""
+    counted: bool = False
+    """Whether its name reads as a plural after the value, as in '2 events in the last 90 days'."""
+
+
+def readable_inputs(warehouse: Warehouse, encoding: Encoding, arrays: Arrays, rows: Indices) -> list[Input]:
+    """Return the inputs of the queries with the ascending numbers `rows`."""
+    fields = {field.column: (field, place) for field, place in zip(encoding.fields, encoding.places, strict=True)}
+    own = {column: found for column, found in fields.items() if found[0].in_query}  # a level follows its bins
+    with warehouse.connect() as db:
+        db.register("wanted", pa.table({"query": rows}))
+        columns = ", ".join(["epoch_us(cutoff) AS cutoff", *own])
+        cells = db.sql(f"SELECT {columns} FROM queries SEMI JOIN wanted USING (query) ORDER BY query").to_arrow_table()
+    found = [
+        _of_field(field, cells[column].combine_chunks(), arrays.query_value[rows, place.start])
+        for column, (field, place) in own.items()
+    ]
+    for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
+        found += _of_summary(summary, arrays.summary[rows, place].astype(np.float64), cells["cutoff"].to_numpy())
+    return found
+
+
+def _of_field(field: Field, cells: pa.Array, level: np.ndarray) -> Input:
+    usual = np.ones(len(cells))
+    if isinstance(field, Level):
+        typical = float(np.interp(0, field.scores, field.knots))
+        if field.from_user:
+            return Input(field.name, field.name, cells, typical, np.abs(level))
+        table, _, age = field.name.partition(".")
+        name = f"days since the row of {table}{' became known' * (age != '(age)')}"
+        return Input(name, field.name, pc.divide(cells, float(DAY)), typical / DAY, usual, counted=True)
+    if isinstance(field, Bins):
+        middle = float(np.median(field.edges)) / DAY if field.edges else None
+        return Input(_TIMES[field.column], field.name, pc.divide(cells, float(DAY)), middle, usual, counted=True)
+    assert isinstance(field, Categories)
+    return Input(field.name, field.name, cells, next(iter(field.values), None), usual)
+
+
+def _of_summary(summary: Summary, scores: Floats, cutoffs: Indices) -> Iterator[Input]:
+    """Undo the scaling of each number. One that never varied in training is not stored, and left out."""
+    span, covered = (
+        f"in the last {spelled(summary.seconds)}".replace("last 1 ", "last "),
+        covered_share(summary, cutoffs),
+    )
+    for n, (owner, centre, scale) in enumerate(zip(summary.owners, summary.centres, summary.scales, strict=True)):
+        both = np.append(scores[:, n] * scale + centre, centre)
+        name, values, function = (
+            _statistic(summary, n, both) if isinstance(summary, Statistics) else _average(summary, n, both)
+        )
+        values[:-1] *= covered if function in ("count", "sum") else 1
+        values = values.round(0 if (counted := function in ("count", "distinct")) else 4) + 0.0
+        if scale:
+            unusual = np.nan_to_num(np.abs(scores[:, n]))
+            yield Input(f"{name} {span}", owner, pa.array(values[:-1], from_pandas=True), values[-1], unusual, counted)
+
+
+def _statistic(summary: Statistics, n: int, values: Floats) -> tuple[str, Floats, str]:
+    statistic = summary.statistics[n]
+    names = {
+        "count": f"rows of {summary.name}",
+        "distinct": f"distinct values of {statistic.name}",
+        "share": f"share of {statistic.name} = {statistic.equals}",
+    }
+    name = names.get(statistic.function) or f"{_WORDS[statistic.function]} of {statistic.name}"
+    return name, np.sinh(values) * statistic.spread + statistic.centre, statistic.function
+
+
+def _average(summary: Averages, n: int, values: Floats) -> tuple[str, Floats, str]:
+    value = f" with this {summary.name}" * any(column != "entity" for column in summary.by)
+    events = f"events{' of all entities' * summary.across_entities}{value}"
+    if not n:
+        return events, np.expm1(values), "count"
+    signal, share = summary.signals[n - 1], 1.002 / (1 + np.exp(-values)) - 0.001
+    among = f" among {events}" * (summary.by != ["entity"])
+    if signal.equals is not None:
+        return f"smoothed share of {signal.name} = {signal.equals}{among}", share, "share"
+    return f"smoothed mean of {signal.name}{among}", signal.low + share * (signal.high - signal.low), "mean"

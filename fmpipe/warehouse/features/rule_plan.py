@@ -1,0 +1,134 @@
+"""Choosing the one-line rules that a model is compared with, and checking the user's own."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from fmpipe.batches.encoding import Averages, Categories, Encoding, Rule, Term
+from fmpipe.job.question import OwnRule
+from fmpipe.job.values import fold, seconds, spelled
+from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.database import Connection, as_user_error, identifier, literal, only_row
+from fmpipe.warehouse.features.rule_terms import ParsedRule
+from fmpipe.warehouse.features.rules import DAYS_SINCE_LAST, create_rule_inputs, event_cells
+from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.related_table import RelatedTable
+from fmpipe.warehouse.sql_tree import parsed_expression
+
+_HORIZONS = (1, 3, 6, 12)
+_MOST_MEANS, _MOST_CLASSES = 4, 50
+_ADVICE = (
+    f"A rule is a number made of the features that a query sees and {DAYS_SINCE_LAST}. With `over`, it may also "
+    "have count, sum, avg, min and max of the entity's events."
+)
+
+
+def plan_rules(db: Connection, kind: QueryKind, encoding: Encoding) -> list[Rule]:
+    """Return the built-in rules that fit the job, then the user's."""
+    if kind.spec.rules is None:
+        return []
+    db.execute("SET enable_external_access = false")
+    own = [_own_rule(db, kind, encoding, name, rule) for name, rule in kind.spec.rules.items()]
+    built_in = [*_past_labels(db, kind, encoding), *_from_summaries(encoding)]  # the run rate names positions
+    if kind.has_history:
+        built_in.append(Rule(name="recency", owner="(since last)", value=DAYS_SINCE_LAST))
+    if taken := next((rule.name for rule in built_in if rule.name in kind.spec.rules), None):
+        raise UserError(f"rules.{taken}: a built-in rule has that name. Choose another.")
+    return built_in + own
+
+
+def _from_summaries(encoding: Encoding) -> Iterator[Rule]:
+    """Yield the entity's frequency and mean label over each span, and the mean label of the query's values.
+
+    Where events have no label, the means of the first few numbers take its place, over the longest span.
+    """
+    by_value = {}
+    for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
+        if not isinstance(summary, Averages):
+            continue
+        span, signals = spelled(summary.seconds).replace(" ", "_"), list(enumerate(summary.signals, place.start + 1))
+        has_label = bool(signals) and summary.signals[0].column == "label"
+        if summary.by == ["entity"]:
+            yield Rule(name=f"frequency_{span}", owner=summary.name, summary=place.start)
+            if has_label:
+                yield Rule(name=f"mean_label_{span}", owner=summary.owners[1], summary=place.start + 1)
+            else:
+                by_value = {s.name: Rule(name=f"mean_{s.name}_{span}", owner=s.name, summary=n) for n, s in signals}
+        elif has_label and len(summary.by) == 1:
+            name = f"mean_label_by_{summary.name}"
+            by_value[summary.name] = Rule(name=name, owner=summary.name, summary=place.start + 1)
+    yield from islice(by_value.values(), _MOST_MEANS)
+
+
+def _past_labels(db: Connection, kind: QueryKind, encoding: Encoding) -> list[Rule]:
+    """Return a forecast's own aggregate over past spans, and its run rate if it adds up.
+
+    For classes it is the aggregate inside the expression, such as the count in `count(*) > 0`.
+    """
+    target, table = kind.spec.target, kind.label_source
+    if not (target.aggregate and target.horizon):
+        return []
+    parsed, horizon = ParsedRule(db, parsed_expression(db, target.aggregate, target.place)), seconds(target.horizon)
+    if encoding.classes and parsed.terms:
+        parsed.value, parsed.terms = '"(term 0)"', parsed.terms[:1]
+    with suppress(UserError):  # such as first(...), which no sum can give
+        rule = _checked(db, kind, encoding, parsed, table, target.place)
+        names = {n * horizon: f"past_{spelled(n * horizon).replace(' ', '_')}" for n in _HORIZONS}
+        rules = [Rule(name=name, seconds=span, **rule) for span, name in names.items()]
+        if parsed.adds_up and rule["from_features"] and not encoding.classes:
+            about = {"owner": rule["owner"], "since": rule["since"]}
+            rules.append(Rule(name="run_rate", rates_of=list(range(1, len(rules))), seconds=horizon, **about))
+        return rules
+    named = (field for field in encoding.own_fields if fold(field.name) in parsed.columns)
+    return [_last_category(field) for field in named if isinstance(field, Categories) and field.kind == "categorical"]
+
+
+def _last_category(field: Categories) -> Rule:
+    values = ", ".join(map(literal, field.values[:_MOST_CLASSES]))
+    return Rule(
+        name=f"last_{field.name}", owner=field.name, value=f"list_position([{values}], {identifier(field.name)})"
+    )
+
+
+def _own_rule(db: Connection, kind: QueryKind, encoding: Encoding, name: str, rule: OwnRule) -> Rule:
+    place = f"rules.{name}"
+    parsed = ParsedRule(db, parsed_expression(db, rule.value, place))
+    if parsed.has_window or bool(parsed.terms) != bool(rule.over):
+        raise UserError(f"{place}: an aggregate and `over`, such as over = '90 days', go together. {_ADVICE}")
+    checked = _checked(db, kind, encoding, parsed, None, place)
+    return Rule(name=name, seconds=seconds(rule.over or "0 days"), is_own=True, **checked)
+
+
+def _checked(
+    db: Connection, kind: QueryKind, encoding: Encoding, parsed: ParsedRule, table: RelatedTable | None, place: str
+) -> dict[str, Any]:
+    """Return the fields of a rule, after trying its SQL on the training period."""
+    rows = f"""(FROM ({event_cells(db, table)}) WHERE "(known)" < (SELECT max(cutoff) FROM training_queries))"""
+    with as_user_error(place, _ADVICE):
+        terms = [_with_magnitude(db, term, rows) for term in parsed.terms]
+        create_rule_inputs(db, encoding)
+        blanks = "".join(f', 0::DOUBLE AS "(term {n})"' for n in range(len(terms)))
+        db.execute(f'SELECT "(query)", ({parsed.value})::DOUBLE FROM (SELECT *{blanks} FROM rule_inputs LIMIT 1000)')
+        (since,) = only_row(db.execute(f'SELECT min("(known)")::DATE FROM {rows}')) if terms else (None,)
+    source = table or kind
+    features = {fold(f.name): table.named(f.name) if table else f.name for f in source.features}
+    features |= {fold(field.name): field.name for field in encoding.own_fields if not table}
+    read = sorted(parsed.columns - {DAYS_SINCE_LAST, fold(source.spec.events.time or "")})
+    counted = table.named("(count)") if table else "(frequency)" if terms else "(since last)"
+    # Of several columns, a number is the likeliest to be what is summed.
+    numbers = {fold(feature.name) for feature in source.features if feature.role == "numeric"}
+    owner = max((name for name in read if name in features), key=numbers.__contains__, default=None)
+    return {
+        "owner": features[owner] if owner else counted,
+        "value": parsed.value,
+        "terms": terms,
+        "table": table and table.name,
+        "since": since.toordinal() if since else 1,
+        "from_features": set(read) <= features.keys(),
+    }
+
+
+def _with_magnitude(db: Connection, term: Term, rows: str) -> Term:
+    size = f"count({term.sql})" if term.function == "distinct" else f"max(abs(finite({term.sql})))"
+    return term.model_copy(update={"magnitude": only_row(db.execute(f"SELECT {size} FROM {rows}"))[0] or 1.0})
