@@ -62,6 +62,8 @@ def test_the_notebook_goes_from_a_frame_to_a_backtest_and_a_registered_model(exa
     finally:
         InteractiveShell.clear_instance()
     html = " ".join(output.data.get("text/html", "") for output in shown.outputs)
-    assert all(text in html for text in ("<progress", "on_the_free_plan", "usual threshold", "&lt;svg", "<th>valid</th>"))
+    assert all(
+        text in html for text in ("<progress", "on_the_free_plan", "usual threshold", "&lt;svg", "<th>valid</th>")
+    )
     assert (names["version"], [fold.metrics["auc"] > 0.7 for fold in names["backtest"].folds]) == (1, [True, True])
     assert "plans.plan is free; typical is paid" in set(names["scores"]["why"])

@@ -60,10 +60,10 @@ def test_changing_or_deleting_what_is_known_from_the_cutoff_on_moves_no_score(ca
     assert_same(case.scores(frames | deleted), case.expected)
 
 
-@pytest.mark.parametrize("name", ["tickets", "plans", "items", "news"])
+@pytest.mark.parametrize("name", ["tickets", "plans", "items", "news", "labels"])
 def test_changing_what_is_known_before_the_cutoff_moves_scores(case, name):
-    if case.kind in ("candidates", "forecast") and name != "news":
-        pytest.skip("the other kinds take the same way")
+    if case.kind != "labels" and (name == "labels" or (case.kind != "event" and name != "news")):
+        pytest.skip("the kind has no such table, or reads it as the others do")
     frames = tables()
     if name == "items":
         altered = frames[name].assign(weight=frames[name]["weight"].to_numpy()[::-1])

@@ -46,6 +46,10 @@ def rows_for(table, query):
     elif table == "news":
         rows = FRAMES[table].merge(FRAMES["items"].merge(last_event(query)[["item"]]))
         rows = rows[rows["at"] < query["cutoff"]].assign(known=lambda own: own["at"])
+    elif table == "labels":
+        rows = FRAMES[table].assign(known=lambda own: own["cutoff"] + pd.Timedelta(days=2))
+        rows = rows[(rows["user"] == query["user"]) & (rows["known"] < query["cutoff"])]
+        rows = rows.assign(lapsed=rows["lapsed"].astype(str).str.lower())
     else:
         rows = visible(LOG, query["cutoff"], "known", "id").merge(FRAMES["items"].add_prefix("items."), "left", **ITEM)
         return rows[rows["user"] == query["user"]]
@@ -66,7 +70,7 @@ def reference(statistic, rows, covered):
     return cells.agg(statistic.function) / (covered if statistic.function == "sum" else 1)
 
 
-@pytest.mark.parametrize("table", ["tickets", "news", None])
+@pytest.mark.parametrize("table", ["tickets", "news", "labels", None])
 def test_every_summary_equals_the_reference(prepared, queries, table):
     encoding, functions = prepared.encoding, set()
     for _, query in queries.iterrows():
@@ -83,7 +87,9 @@ def test_every_summary_equals_the_reference(prepared, queries, table):
                     expected = reference(statistic, recent, covered)
                     assert raw == pytest.approx(expected, rel=1e-4, abs=1e-3, nan_ok=True), (statistic, query)
                     functions.add(statistic.function)
-    assert functions >= {"sum", "min", "max"} | ({"distinct", "share"} if table != "news" else {"count", "mean"})
+    numbers, categories = {"sum", "min", "max"}, {"distinct", "share"}
+    expected = {"news": numbers | {"count", "mean"}, "labels": {"count", "share"}}
+    assert functions >= expected.get(table, numbers | categories)
 
 
 def test_the_latest_row_and_the_attributes_are_those_at_the_cutoff(queries):

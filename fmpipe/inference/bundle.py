@@ -57,6 +57,8 @@ class Manifest(BaseModel):
     tree_settings: TreeSettings = TreeSettings()
     tree_rounds: dict[str, int] = {}
     """How many rounds of boosting each file of trees has, by its name: `trees`, or a quantile's column."""
+    quantile_shifts: dict[str, float] = {}
+    """Added to each quantile's trees, so that it holds its share of the valid split."""
 
     @property
     def tree_inputs(self) -> TreeInputs:
@@ -129,8 +131,9 @@ class Bundle:
 
     @cached_property
     def _quantile_trees(self) -> list[QuantileTrees]:
-        manifest = self.manifest
-        return [QuantileTrees(self.trees[name], manifest.tree_inputs) for name in manifest.spec.target.quantile_columns]
+        manifest, shifts = self.manifest, self.manifest.quantile_shifts
+        names = manifest.spec.target.quantile_columns
+        return [QuantileTrees(self.trees[name], manifest.tree_inputs, shifts.get(name, 0.0)) for name in names]
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -107,8 +107,11 @@ class Trees(_Boosted):
         return self.objective.link(torch.from_numpy(shifted)).numpy()
 
 
+@dataclass(frozen=True)
 class QuantileTrees(_Boosted):
     """The trees of one quantile, in each query's own units."""
+
+    shift: float = 0.0
 
 
 def predict_quantiles(trees: list[QuantileTrees], objective: Objective, arrays: Arrays, rows: Indices) -> Floats:
@@ -117,7 +120,7 @@ def predict_quantiles(trees: list[QuantileTrees], objective: Objective, arrays: 
     found = np.empty((len(rows), len(trees)))
     for part in _parts(len(rows)):
         table = trees[0].inputs.table(arrays, rows[part])
-        found[part] = np.hstack([each.raw(table) for each in trees])
+        found[part] = np.hstack([each.raw(table) + each.shift for each in trees])
     found[np.abs(found) < 1e-3] = 0  # where most labels are 0, boosting only comes near it
     return np.sort(found) * objective.units(arrays.run_rate[rows].astype(np.float64))[:, None]
 

@@ -60,6 +60,7 @@ class StepEncoderSettings(Settings):
     combination_norm_eps: NonNegativeFloat = 1e-5
     combination_norm_elementwise_affine: bool = True
     combination_dropout: Rate = 0.1
+    summary_dropout: Rate = Field(default=0.2, repr=False)  # stored studies hash the repr
 
     @model_validator(mode="after")
     def _a_value_per_layer(self) -> Self:

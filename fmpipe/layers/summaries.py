@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fmpipe.batches.encoding import Sizes
+from fmpipe.layers.dense import Dropout
 
 _LINEAR_SCALE = 0.1
 """Slows the linear trend down. Adam moves every weight at one pace, so correlated inputs would make it swing."""
@@ -17,8 +18,9 @@ class SummaryEncoder(nn.Module):
     full.
     """
 
-    def __init__(self, sizes: Sizes, *, width: int) -> None:
+    def __init__(self, sizes: Sizes, *, width: int, dropout: float) -> None:
         super().__init__()
+        self.dropout = Dropout(dropout)
         self.own = nn.Parameter(torch.randn(sizes.summaries - sizes.across_entities, width) * 0.05)
         self.total = nn.Parameter(torch.randn(sizes.outputs, width))
         self.linear = nn.Parameter(torch.zeros(sizes.summaries, sizes.outputs))
@@ -27,5 +29,5 @@ class SummaryEncoder(nn.Module):
         """(Q, C), (Q, M) -> the queries (Q, C), and the trend (Q, outputs) to add to the network's output"""
         if not summary.shape[1]:
             return queries, summary.new_zeros(())
-        own, linear = len(self.own), self.linear * _LINEAR_SCALE
+        own, linear, summary = len(self.own), self.linear * _LINEAR_SCALE, self.dropout(summary)
         return queries + summary[:, :own] @ self.own + summary[:, own:] @ linear[own:] @ self.total, summary @ linear

@@ -21,7 +21,7 @@ class FMLlama(Network):
         self.encoder = StepEncoder(
             settings, features=sizes.features, slots=sizes.slots, deviation=EMBEDDING_DEVIATION, blocks=sizes.blocks
         )
-        self.summaries = SummaryEncoder(sizes, width=settings.combination_size)
+        self.summaries = SummaryEncoder(sizes, width=settings.combination_size, dropout=settings.summary_dropout)
         self.transformer = Llama(settings, width=settings.combination_size)
         self.dropout = Dropout(settings.attention_dropout)
         self.head = nn.Linear(settings.combination_size, sizes.outputs)

@@ -26,7 +26,7 @@ class FMLSTM(Network):
         self.encoder = StepEncoder(
             settings, features=sizes.features, slots=sizes.slots, deviation=EMBEDDING_DEVIATION, blocks=sizes.blocks
         )
-        self.summaries = SummaryEncoder(sizes, width=width)
+        self.summaries = SummaryEncoder(sizes, width=width, dropout=settings.summary_dropout)
         self.opening = nn.Parameter(torch.zeros(width))  # a step before the first, all that an empty history has
         self.recurrence = Recurrence(settings, width=width)
         self.steer = xavier_linear(width, settings.attention_size, bias=False)

@@ -17,6 +17,9 @@ _SKEWED, _FEW_NEGATIVE = 1.5, 0.1
 """Amounts count as skewed if their standard deviation is this many times their mean, and the negative ones, such as
 refunds, take away at most this share of the others' sum."""
 
+_POWER = 1.2
+"""Of Tweedie's loss. Near 1, large amounts count nearly as much as they do in the total."""
+
 _LEAST_RATE = 0.25
 """Added to each run rate, as a share of the mean label, so that a quiet entity can still be predicted an amount."""
 _ABOVE_LARGEST = 10
@@ -105,12 +108,12 @@ class Tweedie(Regression):
         return run_rate + _LEAST_RATE * mean if self.uses_run_rate else np.full(len(run_rate), mean)
 
     def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
-        """Return Tweedie's loss with power 1.5, which is least where the prediction is the mean."""
+        """Return Tweedie's loss, which is least where the prediction is the mean."""
         raw, amounts = raw[:, 0], (labels.clamp(min=0) * (self.net_share / self.constant[0])).float()
-        return 2 * (amounts * (-raw / 2).exp() + (raw / 2).exp())
+        return amounts * ((1 - _POWER) * raw).exp() / (_POWER - 1) + ((2 - _POWER) * raw).exp() / (2 - _POWER)
 
     def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
-        return {"objective": "tweedie", "tweedie_variance_power": 1.5}, labels.clip(0) * self.net_share
+        return {"objective": "tweedie", "tweedie_variance_power": _POWER}, labels.clip(0) * self.net_share
 
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.clamp(max=self.ceiling).exp()

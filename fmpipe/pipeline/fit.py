@@ -15,7 +15,7 @@ from fmpipe.objectives.catalog import fit_objective
 from fmpipe.objectives.objective import Objective
 from fmpipe.pipeline.prepare import Dataset
 from fmpipe.training.blending import best_rule, calibrate_rules, weigh
-from fmpipe.training.boosting import boost
+from fmpipe.training.boosting import boost, quantile_shifts
 from fmpipe.training.launch import launch
 from fmpipe.training.loop import MOST_VALIDATION_ROWS, ValidationPoint, selection_loss
 from fmpipe.training.training_spec import TrainingSpec
@@ -91,6 +91,7 @@ def _with_other_members(
     rule = best_rule(manifest.rules, manifest.encoding, objective, arrays, rows)
     has_trees = not bundle.network or (blends and objective.outputs <= MOST_BLENDED_CLASSES)
     bundle = _with_trees(_changed(bundle, best_rule=rule), arrays, [TREES] * has_trees + quantiles)
+    bundle = _changed(bundle, quantile_shifts=quantile_shifts(bundle, arrays, rows))
     names = [NETWORK] * bool(bundle.network) + [TREES] * has_trees + [RULE] * (blends and bool(rule))
     if names == [NETWORK]:
         return bundle

@@ -66,7 +66,10 @@ class Guards:
         """Judge what another table holds up to the cutoff. A table of labels must hold the day's own rows."""
         log, before = self.log.related[table.name], day - timedelta(1)
         if isinstance(table, LabelTable):
-            return [_stale("table of labels", table, log.rows_by_day, day)]
+            return [
+                _stale("table of labels", table, log.rows_by_day, day),
+                self._lost_rows("the table of labels", table, day),
+            ]
         name = f"the related table '{table.name}'"
         if not log.events:
             return [Doubt(f"no rows in {name}", thin=True)]
@@ -74,11 +77,15 @@ class Guards:
             return [stale]
         checks = DayChecks(table, log)
         found = [*checks.counts(before), *(checks.scale(before, field) for field in self._levels)]
-        found = [replace(doubt, text=f"{doubt.text} (in {name})") for doubt in found if doubt]
-        if summaries := [each for each in self.manifest.encoding.summaries if each.table == table.name]:
-            start = datetime.fromtimestamp(summaries[0].since / 1e6, UTC).date()
-            found.append(_lost_history(name, log, day, max(each.seconds for each in summaries) / DAY, start))
-        return found
+        named = [replace(doubt, text=f"{doubt.text} (in {name})") for doubt in found if doubt]
+        return [*named, self._lost_rows(name, table, day)]
+
+    def _lost_rows(self, name: str, table: RelatedTable, day: date) -> Doubt | None:
+        summaries, log = [each for each in self.manifest.encoding.summaries if each.table == table.name], self.log
+        if not (summaries and log.related[table.name].events):
+            return None
+        start = datetime.fromtimestamp(summaries[0].since / 1e6, UTC).date()
+        return _lost_history(name, log.related[table.name], day, max(each.seconds for each in summaries) / DAY, start)
 
 
 def describe(doubts: dict[date, list[Doubt]]) -> str:

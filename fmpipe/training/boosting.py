@@ -1,6 +1,5 @@
 """Training trees with LightGBM: for the mean, and for each quantile."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
-from fmpipe.inference.bundle import Manifest
+from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import limit_threads
 from fmpipe.inference.members import TREES
 from fmpipe.inference.trees import starting_point
@@ -48,6 +47,19 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
         yield name, booster.model_to_string(), booster.best_iteration or rounds
 
 
+def quantile_shifts(bundle: Bundle, arrays: Arrays, rows: Indices) -> dict[str, float]:
+    """Return what each quantile lacks, in the queries' own units, to have its share of `rows` at or below it."""
+    objective, target = bundle.manifest.objective, bundle.manifest.spec.target
+    if not (target.quantiles and isinstance(objective, Regression)):
+        return {}
+    units, weights = objective.units(arrays.run_rate[rows].astype(np.float64)), arrays.weight[rows]
+    above = (arrays.label[rows] - bundle.quantiles(arrays, rows).T) / units
+    return {
+        name: float(np.quantile(own, share, weights=weights, method="inverted_cdf"))
+        for name, share, own in zip(target.quantile_columns, target.quantiles, above, strict=True)
+    }
+
+
 def _parameters(manifest: Manifest, rows: int) -> dict[str, Any]:
     settings, large = manifest.tree_settings, rows >= _LARGE
     return {
@@ -64,7 +76,7 @@ def _parameters(manifest: Manifest, rows: int) -> dict[str, Any]:
         "force_col_wise": True,
         "num_threads": torch.get_num_threads(),
         "verbosity": -1,
-    } | eval(os.environ.get("LG", "{}"))
+    }
 
 
 def _task(manifest: Manifest, name: str, arrays: Arrays, rows: Indices) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -161,6 +161,25 @@ class LabelTable(RelatedTable):
         return {"entity": "events.entity", "sql": "the table"}.get(key, f"target.{key}")
 
 
+@dataclass(frozen=True)
+class EarlierLabels(RelatedEvents):
+    """The rows of a table of labels whose horizon is over, as events of their entity. It is loaded as `LabelTable`."""
+
+    role: str = ""
+
+    @property
+    def revisions(self) -> str:
+        return f"(SELECT *, label AS earlier_label FROM {self.database}.revisions WHERE label IS NOT NULL)"
+
+    @property
+    def key_sql(self) -> str:
+        return "entity"
+
+    @property
+    def features(self) -> list[Feature]:
+        return [Feature(str(self.spec.target.column), "earlier_label", self.role)]
+
+
 _CLASSES: dict[str, type[RelatedTable]] = {
     each.kind: each for each in (RelatedEvents, ChangingAttributes, FixedAttributes)
 }

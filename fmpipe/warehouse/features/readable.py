@@ -54,7 +54,7 @@ def _of_field(field: Field, cells: pa.Array, level: np.ndarray) -> Input:
     usual = np.ones(len(cells))
     if isinstance(field, Level):
         typical = float(np.interp(0, field.scores, field.knots))
-        if field.from_user:
+        if not field.column.startswith("age_"):
             return Input(field.name, field.name, cells, typical, np.abs(level))
         table, _, age = field.name.partition(".")
         name = f"days since the row of {table}{' became known' * (age != '(age)')}"

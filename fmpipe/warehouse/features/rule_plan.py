@@ -7,6 +7,7 @@ from typing import Any
 
 from fmpipe.batches.encoding import Averages, Categories, Encoding, Rule, Term
 from fmpipe.job.question import OwnRule
+from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold, seconds, spelled
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Connection, as_user_error, identifier, literal, only_row
@@ -45,9 +46,13 @@ def _from_summaries(encoding: Encoding) -> Iterator[Rule]:
     """
     by_value = {}
     for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
+        span = spelled(summary.seconds).replace(" ", "_")
         if not isinstance(summary, Averages):
+            means = [n for n, each in enumerate(summary.statistics) if each.function in ("mean", "share")]
+            for n in means[:1] if summary.table == LABELS else ():
+                yield Rule(name=f"mean_label_{span}", owner=summary.owners[n], summary=place.start + n)
             continue
-        span, signals = spelled(summary.seconds).replace(" ", "_"), list(enumerate(summary.signals, place.start + 1))
+        signals = list(enumerate(summary.signals, place.start + 1))
         has_label = bool(signals) and summary.signals[0].column == "label"
         if summary.by == ["entity"]:
             yield Rule(name=f"frequency_{span}", owner=summary.name, summary=place.start)

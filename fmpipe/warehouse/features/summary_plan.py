@@ -1,6 +1,5 @@
 """Choosing a model's summaries from the training period: of which tables and columns, and over which spans."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +11,6 @@ from fmpipe.warehouse.features.averages_plan import SPANS, plan_averages
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.related_table import RelatedEvents, RelatedTable
 
-X = os.environ.get("X", "")
 MOST_STATISTICS = 480
 """Over all tables and spans. Each table has an equal part, which its first columns fill."""
 MOST_SHARES = 4
@@ -23,11 +21,9 @@ def plan_summaries(db: Connection, kind: QueryKind, fields: list[Field]) -> list
     """Choose the summaries, without computing them or their scales. Those across entities come last."""
     if not kind.spec.features.summaries:
         return []
-    related = {feature.column for table in kind.related for feature in table.features}
+    related = {feature.column for table in kind.related for feature in table.features + table.ages}
     planned: list[Summary] = [*plan_averages(db, kind, [field for field in fields if field.column not in related])]
-    tables: list[RelatedTable | None] = [None] * (
-        kind.has_history and ("nomain" not in X) and (not kind.has_own_values or "allmain" in X)
-    )
+    tables: list[RelatedTable | None] = [] if kind.has_own_values else [None]
     tables += [table for table in kind.related if isinstance(table, RelatedEvents)]
     for table in tables:
         planned += _plan_table(db, kind, table, fields, MOST_STATISTICS // len(tables))
@@ -48,9 +44,7 @@ def _plan_table(
     columns = {feature.column for each in ([table] if table else described) for feature in each.features}
     statistics = [Statistic(name=table.named("(count)"), function="count")] if table else []
     for field in (field for field in fields if field.column in columns):
-        own = [
-            each for each in _statistics(field) if (table or each.function != "mean") and f"no{each.function}" not in X
-        ]
+        own = [each for each in _statistics(field) if table or each.function != "mean"]
         statistics += own if (len(statistics) + len(own)) * len(spans) <= most else []
     common = {"since": since, "statistics": statistics, "name": "(frequency)", "by": ["entity"]}
     if table:

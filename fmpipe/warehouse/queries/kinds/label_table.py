@@ -5,8 +5,9 @@ from datetime import date
 from typing import Any
 
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
+from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
-from fmpipe.warehouse.related_table import RelatedTable, label_table
+from fmpipe.warehouse.related_table import EarlierLabels, RelatedTable, label_table, related_tables
 
 
 class LabelQueries(EntityQueries):
@@ -18,7 +19,7 @@ class LabelQueries(EntityQueries):
 
     @property
     def other_tables(self) -> list[RelatedTable]:
-        return [*self.related, self.label_source]
+        return [*related_tables(self.spec), self.label_source]
 
     @property
     def label_span(self) -> str:
@@ -55,6 +56,12 @@ class ListedLabelQueries(LabelQueries):
     """Scoring a day scores the table's rows of that day, labelled or not."""
 
     needs_whole_log = True  # a row may name any entity
+
+    @property
+    def related(self) -> list[RelatedTable]:
+        """With its entity's earlier labels. Active entities get none, since it may hold only some of them."""
+        table, role = self.label_source, LABEL_KINDS[self.spec.target.kind].role
+        return [*super().related, EarlierLabels(table.spec, table.name, table.number, (), (), True, role)]
 
     @property
     def key_columns(self) -> list[str]:
