@@ -28,8 +28,8 @@ def test_a_stored_model_gives_its_stored_scores():
 
 
 def test_a_newer_format_is_refused(bundle):
-    (bundle / "bundle.json").write_text('{"format_version": 3}')
-    with pytest.raises(UserError, match="has format 3, and this fmpipe reads up to 2"):
+    (bundle / "bundle.json").write_text('{"format_version": 4}')
+    with pytest.raises(UserError, match="has format 4, and this fmpipe reads up to 3"):
         FrameScorer(str(bundle))
 
 

@@ -99,7 +99,7 @@ def test_fnn_starts_from_a_trained_fm(pairwise):
 def test_small_data_gets_an_ensemble_of_three_that_saves_and_loads(tmp_path):
     prepared = prepare(job_over(tmp_path, shop(rows=600), {"train.ensemble": None}))
     bundle, rows = prepared.train(), prepared.arrays.rows("test")
-    loaded = Bundle.load(bundle.save(tmp_path / "bundle")).predictor
+    loaded = Bundle.load(bundle.save(tmp_path / "bundle")).network
     members = [replace(loaded, network=member).predict(prepared.arrays, rows) for member in loaded.network.members()]
     assert len({float(scores[0, 0]) for scores in members}) == 3
     assert logit(bundle.predictor.predict(prepared.arrays, rows)) == pytest.approx(logit(members).mean(0), abs=1e-5)

@@ -93,5 +93,5 @@ def test_check_shows_fields_and_splits_and_warns_of_leaks():
 
 def test_models_lists_the_catalog_with_its_settings():
     listed = json.loads(CliRunner().invoke(app, ["models", "--json"]).stdout)["models"]
-    assert [entry["name"] for entry in listed if entry["about"]] == list(CATALOG)
+    assert [entry["name"] for entry in listed if entry["about"]] == [*CATALOG, "lightgbm"]
     assert "cin_sizes=[16,16]" in CliRunner().invoke(app, ["models"]).stdout

@@ -56,14 +56,15 @@ def test_the_notebook_goes_from_a_frame_to_a_backtest_and_a_registered_model(exa
     cells = json.loads((examples / "churn.ipynb").read_text())["cells"]
     try:
         with capture_output() as shown:
-            for cell in (cell for cell in cells if cell["cell_type"] == "code"):
-                shell.run_cell("".join(cell["source"])).raise_error()
+            runs = [shell.run_cell("".join(cell["source"])) for cell in cells if cell["cell_type"] == "code"]
+        for each in runs:
+            each.raise_error()
         names = shell.user_ns
     finally:
         InteractiveShell.clear_instance()
     html = " ".join(output.data.get("text/html", "") for output in shown.outputs)
-    assert all(
-        text in html for text in ("<progress", "on_the_free_plan", "usual threshold", "&lt;svg", "<th>valid</th>")
-    )
+    html += " ".join(each.result._repr_html_() for each in runs if each.result is not None)
+    for text in ("<progress", "on_the_free_plan", "usual threshold", "&lt;svg", "<th>valid</th>"):
+        assert text in html
     assert (names["version"], [fold.metrics["auc"] > 0.7 for fold in names["backtest"].folds]) == (1, [True, True])
     assert "plans.plan is free; typical is paid" in set(names["scores"]["why"])

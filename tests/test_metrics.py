@@ -55,6 +55,7 @@ def test_regression_metrics_beside_a_large_mean(random):
     scores = labels + random.normal(size=ROWS) / 200
     rivals = {"rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error, "r2": metrics.r2_score}
     expected = {name: rival(labels, scores, sample_weight=weight) for name, rival in rivals.items()}
+    expected["total_ratio"] = np.average(scores, weights=weight) / np.average(labels, weights=weight)
     assert measured("regression", scores, truth_of(labels, weight, np.full(ROWS, -1))) == pytest.approx(expected)
 
 

@@ -19,7 +19,7 @@ LOG = shop(rows=900, users=3)
 """With so few entities, the parts of a batch are uneven, and some are empty."""
 
 NO_DROPOUT = {
-    **{f"model.{key}_dropout": 0.0 for key in ("fm_first", "fm_second", "combination", "lstm", "attention")},
+    **{f"model.{key}_dropout": 0.0 for key in ("fm_first", "fm_second", "combination", "summary", "lstm", "attention")},
     "model.deep_dropouts": [0.0],
     "train.field_dropout": 0,
     "train.batch_size": 12,

@@ -80,7 +80,8 @@ def test_status_and_check_say_what_the_release_said(site, job):
         assert status[key] == stored["status"][key]
     checked = site.run("check", job, workspace="original")
     assert len(checked["warnings"]) >= len(stored["check"]["warnings"])  # a later release may warn of more
-    assert checked.items() >= (stored["check"] | {"warnings": checked["warnings"]}).items()
+    assert checked["summaries"] >= stored["check"]["summaries"]  # and give a new model more
+    assert checked.items() >= (stored["check"] | {key: checked[key] for key in ("warnings", "summaries")}).items()
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -135,7 +136,8 @@ def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, jo
     decision, stored = site.run("promote", job, "--set", "promotion.margin=0.99"), site.results[job]["train"]
     assert (decision["challenger"], decision["champion"]) == (trained["version"], 1)
     assert (decision["evidence"]["against_version"], decision["rows"]) == (1, stored["rows"]["test"])
-    assert decision["metrics"]["champion"] == pytest.approx(stored["metrics"]["test"], abs=1e-3)
+    found = {name: decision["metrics"]["champion"][name] for name in stored["metrics"]["test"]}
+    assert found == pytest.approx(stored["metrics"]["test"], abs=1e-3)
 
 
 def test_a_stored_search_goes_on(site):

@@ -80,7 +80,10 @@ def test_forget_removes_an_entity_everywhere_and_nothing_else(operated):
     result = forget(operated.job(), operated.space, [" 1.0"])
     for file, (rows, metadata, schema) in zip(files, before, strict=True):
         assert pd.read_parquet(file).equals(rows[rows["user"] != 1].reset_index(drop=True))
-        assert (read_metadata(file), pq.read_schema(file)) == (metadata, schema)
+        gone = {"rule_sample", "checksum"} if (rows["user"] == 1).any() else set()
+        after = read_metadata(file)
+        assert {key for key in metadata if after.get(key) != metadata[key]} == gone
+        assert (after.keys() <= metadata.keys(), pq.read_schema(file)) == (True, schema)
     assert result.rows == sum((rows["user"] == 1).sum() for rows, *_ in before) > 0
     assert (result.versions, "still in the log" in result.warnings[0]) == ([1, 2, 3], True)
     assert not list(operated.space.cache("shop").rglob("*.npy"))

@@ -12,6 +12,7 @@ from decimal import Decimal
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -177,3 +178,13 @@ def test_a_reader_sees_a_whole_day_once_also_after_a_kill(target, tmp_path, kill
             finally:
                 writer.kill()
         assert target.days() in whole
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_table_takes_the_reasons_of_older_and_newer_models(target, first):
+    reasons = [{"field": "item", "effect": 0.5}, {"field": "item", "effect": 0.5, "value": "a", "text": "item is a"}]
+    for day, reason in ((DAY, reasons[first]), (NEXT, reasons[1 - first])):
+        target.score(day, rows=1, reasons=[[reason]])
+        assert target.publish() == [day]
+    assert [row[0]["field"] for (row,) in target.sql("SELECT reasons FROM {}")] == ["item", "item"]
+    assert len(pq.read_table(target.space.scores("shop"))) == 2

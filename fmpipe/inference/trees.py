@@ -71,7 +71,10 @@ class TreeInputs:
                 own, usual = value[:, slot], 0.0
             elif isinstance(field, Categories) and field.column in ("hour", "weekday"):  # which have an order
                 order = np.array([np.nan] * RESERVED + field.values, np.float32)
-                own, usual = order[(index[:, slot] - start).clip(0)], np.median(order[RESERVED:]) if field.values else 0
+                own, usual = (
+                    order[(index[:, slot] - start).clip(0)],
+                    float(np.median(order[RESERVED:] if field.values else 0)),
+                )
             else:  # an unseen category counts as the rarest
                 rarest = RESERVED + field.size
                 own = np.where(index[:, slot] == start + UNSEEN, rarest, index[:, slot] - start)

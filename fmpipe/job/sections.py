@@ -148,7 +148,7 @@ class Job(Section):
             "a random split would leak an entity's future. Split by dates or days": split.at_random and events.entity,
             "a plain table needs features: list some that are not outcomes": not (events.entity or self.related)
             and not set(self.features.names) - {*self.features.outcomes, target.column},
-            "[candidates] needs events.entity, and a target.column of the events": self.candidates
+            "[candidates] needs events.entity and target.column, and no target.path": self.candidates
             and not (events.entity and target.column and not target.path),
             "candidates.rank_by names the class to rank by; a multiclass target needs it, and no other has one": (
                 self.candidates and (self.candidates.rank_by is None) == (target.kind == "multiclass")

@@ -242,8 +242,8 @@ def _(result: CompareResult) -> list[Part]:
     return [
         row_counts(result.rows),
         leaderboard(result.leaderboard),
-        *rule_parts(result.rules),
         *(f"{model} failed: {error}" for model, error in result.failed.items()),
+        *rule_parts(result.rules),
         f"{result.winner} is best by validation, and is registered as version {result.version}, the @challenger.",
     ]
 

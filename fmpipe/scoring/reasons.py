@@ -11,6 +11,7 @@ from fmpipe.warehouse.features.readable import Input, readable_inputs
 
 _FIRST_FORMAT_WITH_WORDS = 3
 """Older models keep their column's type, and so that of the tables that they fill."""
+_OF_EVENTS = {"(gap)": "the spacing", "(hour)": "the hours"}
 
 
 def reason_column(
@@ -38,7 +39,7 @@ def _in_words(names: list[str], chosen: Indices, inputs: list[Input]) -> tuple[p
     for n, name in enumerate(names):
         rows, places = np.nonzero(chosen == n)
         if not (own := [each for each in inputs if each.owner == name]):
-            texts[rows, places] = f"{name} in the last events"
+            texts[rows, places] = f"{_OF_EVENTS.get(name, name)} of the last events"
             continue
         told = np.argmax([each.unusual[rows] for each in own], axis=0)
         for m, each in enumerate(own):

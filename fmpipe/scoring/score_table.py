@@ -76,7 +76,7 @@ def read_metadata(file: Location) -> dict[str, str]:
         stored = {key.decode(): value.decode() for key, value in (parquet.metadata.metadata or {}).items()}
         found = {key.removeprefix("fmpipe."): value for key, value in stored.items() if key.startswith("fmpipe.")}
         version = int(found.get("format_version", 0))
-        if found.get("checksum", _checksum(found)) != _checksum(found) and version <= FORMAT_VERSION:
+        if not version or (found.get("checksum", _checksum(found)) != _checksum(found) and version <= FORMAT_VERSION):
             raise ValueError("its metadata is not as it was written")
     if version > FORMAT_VERSION:
         raise UserError(f"{file} has format {version}, newer than this fmpipe reads. Upgrade fmpipe.")
