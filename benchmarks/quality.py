@@ -1,4 +1,4 @@
-"""fmpipe with default settings against LightGBM on engineered features: test metrics, averaged over seeds.
+"""fmpipe with default settings against its best rule and its trees alone: test metrics, averaged over seeds.
 
     python benchmarks/quality.py [JOB ...]
 
@@ -16,13 +16,13 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from rival import lightgbm_metrics
-
 import fmpipe
 from fmpipe import demo
+from fmpipe.models.catalog import with_model
+from fmpipe.results import TrainResult
 from fmpipe.storage.workspace import Workspace
 
-SHOWN = ("auc", "log_loss", "calibration_error", "rmse", "r2")
+SHOWN = ("auc", "log_loss", "rmse", "mae", "total_ratio", "pinball", "below_p90")
 FLIGHTS: dict[str, dict[str, Any]] = {
     "flights_late": {},
     "flights_status": {"target.kind": "multiclass", "target.column": "status", "model.name": "fm_llama"},
@@ -53,13 +53,16 @@ def movielens(folder: Path) -> Path:
 
 
 def compare(job: fmpipe.Job, seeds: range, workspace: Path) -> None:
-    seeded = (job.model_copy(update={"train": job.train.model_copy(update={"seed": seed})}) for seed in seeds)
-    ours = [fmpipe.train(each, workspace=workspace).metrics.test for each in seeded]
-    theirs = lightgbm_metrics(job, seeds)
-    for metric in (metric for metric in SHOWN if metric in ours[0]):
-        found, rival = ([run[metric] for run in runs] for runs in (ours, theirs))
-        cells = [job.name, metric, f"{mean(rival):.4f}", f"{mean(found):.4f}", f"{min(found):.4f} to {max(found):.4f}"]
-        print("|", " | ".join(cells), "|", flush=True)
+    def trained(name: str) -> list[TrainResult]:
+        return [fmpipe.train(with_model(job, name, train={"seed": seed}), workspace=workspace) for seed in seeds]
+
+    ours, trees = trained(job.model.name), trained("lightgbm")
+    criterion = "rmse" if job.target.kind == "regression" else "log_loss"
+    rule = min((rule.test for rule in ours[0].rules.values()), key=lambda own: own[criterion], default={})
+    for metric in (metric for metric in SHOWN if metric in ours[0].metrics.test):
+        found, alone = ([run.metrics.test[metric] for run in runs] for runs in (ours, trees))
+        figures = [f"{rule[metric]:.4f}" if metric in rule else "", f"{mean(alone):.4f}", f"{mean(found):.4f}"]
+        print("|", " | ".join([job.name, metric, *figures, f"{min(found):.4f} to {max(found):.4f}"]), "|", flush=True)
 
 
 def main() -> None:
@@ -67,7 +70,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", type=Path, metavar="JOB")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    print("| Job | Metric | LightGBM | fmpipe | fmpipe's range |\n|---|---|---|---|---|")
+    print("| Job | Metric | Best rule | lightgbm | Default | Its range |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace.at(folder)
         for job in list(map(fmpipe.load_job, arguments.jobs)) or built_in_jobs(workspace):

@@ -29,6 +29,7 @@ train = { epochs = 1 }
 resources = { memory_limit = "2GB" }
 
 [model]  # small, so that the pipeline's own cost shows
+blend = false
 window = 16
 embedding_size = 8
 deep_sizes = [32]

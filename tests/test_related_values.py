@@ -59,15 +59,15 @@ def rows_for(table, query):
 ITEM = {"left_on": "item", "right_on": "items.item"}
 
 
-def reference(statistic, rows, covered):
+def reference(statistic, rows):
     if statistic.function == "count":
-        return len(rows) / covered
+        return len(rows)
     cells = rows[statistic.name]
     if statistic.function == "distinct":
         return cells.explode().nunique()
     if statistic.function == "share":
         return (cells.explode() == statistic.equals).sum() / len(rows) if len(rows) else np.nan
-    return cells.agg(statistic.function) / (covered if statistic.function == "sum" else 1)
+    return cells.agg(statistic.function)
 
 
 @pytest.mark.parametrize("table", ["tickets", "news", "labels", None])
@@ -79,12 +79,11 @@ def test_every_summary_equals_the_reference(prepared, queries, table):
             if not (isinstance(summary, Statistics) and summary.table == table):
                 continue
             recent = rows[rows["known"] >= query["cutoff"] - pd.Timedelta(seconds=summary.seconds)]
-            covered = np.clip((query["cutoff"].timestamp() - summary.since / 1e6) / summary.seconds, 0.02, 1)
             found = prepared.arrays.summary[query["query"], place] * summary.scales + summary.centres
             for statistic, value, scale in zip(summary.statistics, found, summary.scales, strict=True):
                 if scale and not statistic.name.startswith("plans."):
                     raw = np.sinh(value) * statistic.spread + statistic.centre
-                    expected = reference(statistic, recent, covered)
+                    expected = reference(statistic, recent)
                     assert raw == pytest.approx(expected, rel=1e-4, abs=1e-3, nan_ok=True), (statistic, query)
                     functions.add(statistic.function)
     numbers, categories = {"sum", "min", "max"}, {"distinct", "share"}

@@ -97,7 +97,7 @@ class _Summary(_Frozen):
     """The warehouse columns that are the query's key."""
     seconds: int
     since: int
-    """When its table began in training, in microseconds. Counts and sums are scaled up if the span is longer."""
+    """When its table began in training, in microseconds."""
     table: str | None = None
     """The related table, or None for the main log."""
     centres: list[float] = []
@@ -105,7 +105,7 @@ class _Summary(_Frozen):
 
 
 class Averages(_Summary):
-    """How many events there were, then the average of each signal over them."""
+    """How many events there were, scaled up while the span reaches past `since`, then each signal's average."""
 
     signals: list[Signal]
 

@@ -43,15 +43,15 @@ def _in_words(names: list[str], chosen: Indices, inputs: list[Input]) -> tuple[p
             continue
         told = np.argmax([each.unusual[rows] for each in own], axis=0)
         for m, each in enumerate(own):
-            cells = [_written(cell) for cell in each.values.take(rows[told == m]).to_pylist()]
             at = rows[told == m], places[told == m]
-            values[at], texts[at] = cells, [_sentence(each, cell) for cell in cells]
+            cells, usual = (list(map(_written, side.take(at[0]).to_pylist())) for side in (each.values, each.typical))
+            values[at], texts[at] = cells, [_sentence(each, *pair) for pair in zip(cells, usual, strict=True)]
     return pa.array(values.ravel(), pa.string()), pa.array(texts.ravel(), pa.string())
 
 
-def _sentence(seen: Input, value: str | None) -> str:
+def _sentence(seen: Input, value: str | None, typical: str | None) -> str:
     fact = f"{value} {seen.name}" if seen.counted and value else f"{seen.name} is {value or 'missing'}"
-    return fact if seen.typical is None else f"{fact}; typical is {_written(seen.typical)}"
+    return f"{fact}; typical is {typical}" if typical else fact
 
 
 def _written(cell: object) -> str | None:

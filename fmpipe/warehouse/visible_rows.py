@@ -80,8 +80,6 @@ class Block:
         self.queries, self.rows = queries, rows
         self._times, place = np.unique(queries["cutoff"].to_numpy(), return_inverse=True)
         self._points, self.point_of_query = np.unique(self._numbered(queries, place), return_inverse=True)
-        self.cutoffs: Indices = self._times[self._points % (len(self._times) + 1)]
-        """Of each point, in microseconds."""
         self._start = self._first_after(rows["known"].to_numpy())
 
     def visible(self, seconds: int | None = None) -> Visible:

@@ -14,6 +14,9 @@ from fmpipe.warehouse.shards import run_by_key
 _WHOLE = 2**20
 """Signals are summed as whole multiples of 1 / _WHOLE."""
 
+LEAST_COVERED = 0.02
+"""A count is divided by the share of its span that the log reaches back over, but by no less than this."""
+
 _PRIOR_EVENTS = {False: 1, True: 10}
 """The weight of a signal's prior in an average: within an entity, and across entities."""
 
@@ -124,7 +127,7 @@ def _sum_up(db: Connection, subjects: Mapping[int, Sequence[Averages]], cutoffs:
 
 
 def _values(summary: Averages, sums: str) -> list[str]:
-    covered = f"least(greatest((epoch_us(cutoff) - ({summary.since})) / 1e6 / {summary.seconds}, 0.02), 1)"
+    covered = f"least(greatest((epoch_us(cutoff) - ({summary.since})) / 1e6 / {summary.seconds}, {LEAST_COVERED}), 1)"
     events = f"({sums}_0 + {_PRIOR_EVENTS[summary.across_entities]})"
     averages = [
         f"soft_logit({signal.prior} + {sums}_{position} / {_WHOLE} / {events})"

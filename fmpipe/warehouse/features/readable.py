@@ -11,7 +11,7 @@ from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import Averages, Bins, Categories, Encoding, Field, Level, Statistics, Summary
 from fmpipe.job.values import DAY, spelled
 from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.features.statistics import covered_share
+from fmpipe.warehouse.features.averages import LEAST_COVERED
 
 _TIMES = {"gap": "days since the event before", "since_last": "days since the last event"}
 _WORDS = {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}
@@ -25,8 +25,8 @@ class Input:
     owner: str
     """The feature that it counts as part of, in importance and reasons."""
     values: pa.Array
-    typical: object
-    """Its median or most frequent value in training or, for a summary, its mean on the scale that a network reads."""
+    typical: pa.Array
+    """For each query: the median or most frequent value in training, or a summary's mean as a network reads it."""
     unusual: Floats
     """How far each value is from typical, in deviations."""
     counted: bool = False
@@ -51,37 +51,37 @@ def readable_inputs(warehouse: Warehouse, encoding: Encoding, arrays: Arrays, ro
 
 
 def _of_field(field: Field, cells: pa.Array, level: np.ndarray) -> Input:
-    usual = np.ones(len(cells))
-    if isinstance(field, Level):
-        typical = float(np.interp(0, field.scores, field.knots))
-        if not field.column.startswith("age_"):
-            return Input(field.name, field.name, cells, typical, np.abs(level))
-        table, _, age = field.name.partition(".")
-        name = f"days since the row of {table}{' became known' * (age != '(age)')}"
-        return Input(name, field.name, pc.divide(cells, float(DAY)), typical / DAY, usual, counted=True)
+    def about(name: str, values: pa.Array, typical: object, is_time: bool = False) -> Input:
+        unusual = np.abs(level) if isinstance(field, Level) and not is_time else np.ones(len(cells))
+        return Input(name, field.name, values, pa.repeat(typical, len(cells)), unusual, counted=is_time)
+
+    if isinstance(field, Categories):
+        return about(field.name, cells, next(iter(field.values), None))
     if isinstance(field, Bins):
         middle = float(np.median(field.edges)) / DAY if field.edges else None
-        return Input(_TIMES[field.column], field.name, pc.divide(cells, float(DAY)), middle, usual, counted=True)
-    assert isinstance(field, Categories)
-    return Input(field.name, field.name, cells, next(iter(field.values), None), usual)
+        return about(_TIMES[field.column], pc.divide(cells, float(DAY)), middle, is_time=True)
+    median = float(np.interp(0, field.scores, field.knots))
+    if not field.column.startswith("age_"):
+        return about(field.name, cells, median)
+    table, _, age = field.name.partition(".")
+    name = f"days since the row of {table}{' became known' * (age != '(age)')}"
+    return about(name, pc.divide(cells, float(DAY)), median / DAY, is_time=True)
 
 
 def _of_summary(summary: Summary, scores: Floats, cutoffs: Indices) -> Iterator[Input]:
     """Undo the scaling of each number. One that never varied in training is not stored, and left out."""
-    span, covered = (
-        f"in the last {spelled(summary.seconds)}".replace("last 1 ", "last "),
-        covered_share(summary, cutoffs),
-    )
+    span = f"in the last {spelled(summary.seconds)}".replace("last 1 ", "last ")
     for n, (owner, centre, scale) in enumerate(zip(summary.owners, summary.centres, summary.scales, strict=True)):
-        both = np.append(scores[:, n] * scale + centre, centre)
-        name, values, function = (
+        both = np.stack([scores[:, n], np.zeros(len(scores))]) * scale + centre
+        name, both, function = (
             _statistic(summary, n, both) if isinstance(summary, Statistics) else _average(summary, n, both)
         )
-        values[:-1] *= covered if function in ("count", "sum") else 1
-        values = values.round(0 if (counted := function in ("count", "distinct")) else 4) + 0.0
+        if isinstance(summary, Averages) and function == "count":
+            both = both * ((cutoffs - summary.since) / 1e6 / summary.seconds).clip(LEAST_COVERED, 1)
+        counted = function in ("count", "distinct")
+        values, typical = (pa.array(each, from_pandas=True) for each in both.round(0 if counted else 4) + 0.0)
         if scale:
-            unusual = np.nan_to_num(np.abs(scores[:, n]))
-            yield Input(f"{name} {span}", owner, pa.array(values[:-1], from_pandas=True), values[-1], unusual, counted)
+            yield Input(f"{name} {span}", owner, values, typical, np.nan_to_num(np.abs(scores[:, n])), counted)
 
 
 def _statistic(summary: Statistics, n: int, values: Floats) -> tuple[str, Floats, str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmpipe.batches.arrays import Floats, Indices
-from fmpipe.batches.encoding import Statistic, Statistics, Summary
+from fmpipe.batches.encoding import Statistic, Statistics
 from fmpipe.warehouse.database import Connection, Warehouse
 from fmpipe.warehouse.events.incremental.cached_rows import RECENT_REVISIONS, has_older_events
 from fmpipe.warehouse.queries.related_rows import with_attributes
@@ -18,8 +18,6 @@ from fmpipe.warehouse.visible_rows import Block, Visible, append, blocks
 
 _STEPS, _LARGEST = 2**24, 2**14
 """Numbers are summed as whole multiples of their magnitude / _STEPS, and capped at _LARGEST times that magnitude."""
-
-_LEAST_COVERED = 0.02
 
 
 def compute_statistics(
@@ -35,11 +33,6 @@ def compute_statistics(
         "offered": f"SELECT {', '.join(['entity AS key', 'known', 'replaced', *columns])} FROM ({rows})",
     }
     run_by_key(db, warehouse, views, partial(_compute, subject=subject, table=table), [table])
-
-
-def covered_share(summary: Summary, cutoffs: Indices) -> Floats:
-    """Return the share of the span before each cutoff that its table reaches back over."""
-    return ((cutoffs - summary.since) / 1e6 / summary.seconds).clip(_LEAST_COVERED, 1)
 
 
 def main_rows(db: Connection) -> str:
@@ -86,9 +79,8 @@ def _items(rows: pa.Table, column: str) -> tuple[Indices, Indices, pa.Array]:
 def _values(block: Block, cells: Cells, summary: Statistics) -> Iterator[np.ndarray]:
     """Yield each statistic of one span for every point, as a network reads it."""
     visible = block.visible(summary.seconds)
-    covered = covered_share(summary, block.cutoffs)
     for each in summary.statistics:
-        raw = raw_statistic(visible, cells, each) / (covered if each.function in ("count", "sum") else 1)
+        raw = raw_statistic(visible, cells, each)
         yield np.arcsinh((raw - each.centre) / each.spread).astype(np.float32)
 
 
