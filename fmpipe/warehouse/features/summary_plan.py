@@ -54,7 +54,7 @@ def _plan_table(
 
 
 def _spans(kind: QueryKind, gap: float, covered: float) -> list[int]:
-    """Return 1, 4 and 16 times the horizon. One longer than the training data would keep growing afterwards.
+    """Return 1, 4 and 16 times the horizon, up to the first that covers the training data.
 
     Without a horizon, or if it is far shorter than the usual `gap` between a key's rows, that gap sets the shortest.
     """
@@ -63,7 +63,7 @@ def _spans(kind: QueryKind, gap: float, covered: float) -> list[int]:
     shortest = seconds(target.horizon) if target.horizon else next(usual, SPANS[-1])
     while 4 * shortest < gap:
         shortest *= 4
-    return [shortest * factor for factor in _SPAN_FACTORS if factor == 1 or shortest * factor <= covered]
+    return [shortest * factor for factor in _SPAN_FACTORS if factor == 1 or shortest * factor / 4 < covered]
 
 
 def _statistics(field: Field) -> Iterator[Statistic]:
