@@ -19,10 +19,12 @@ from typing import Any
 import fmpipe
 from fmpipe import demo
 from fmpipe.models.catalog import with_model
-from fmpipe.results import TrainResult
+from fmpipe.objectives.catalog import OBJECTIVES
+from fmpipe.results import TrainResult, best_of
 from fmpipe.storage.workspace import Workspace
 
 SHOWN = ("auc", "log_loss", "rmse", "mae", "total_ratio", "pinball", "below_p90")
+OF_LISTS = ("recall", "ndcg", "map", "coverage")
 FLIGHTS: dict[str, dict[str, Any]] = {
     "flights_late": {},
     "flights_status": {"target.kind": "multiclass", "target.column": "status", "model.name": "fm_llama"},
@@ -56,12 +58,16 @@ def compare(job: fmpipe.Job, seeds: range, workspace: Path) -> None:
     def trained(name: str) -> list[TrainResult]:
         return [fmpipe.train(with_model(job, name, train={"seed": seed}), workspace=workspace) for seed in seeds]
 
-    ours, trees = trained(job.model.name), trained("lightgbm")
-    criterion = "rmse" if job.target.kind == "regression" else "log_loss"
-    rule = min((rule.test for rule in ours[0].rules.values()), key=lambda own: own[criterion], default={})
-    for metric in (metric for metric in SHOWN if metric in ours[0].metrics.test):
+    ours, trees = trained(job.model.name), [] if job.target.item else trained("lightgbm")
+    rules = {name: rule.test for name, rule in ours[0].rules.items()}
+    rule = rules.get(best_of(OBJECTIVES[job.target.kind].criterion, rules), {})
+    for metric in (metric for metric in (OF_LISTS if job.target.item else SHOWN) if metric in ours[0].metrics.test):
         found, alone = ([run.metrics.test[metric] for run in runs] for runs in (ours, trees))
-        figures = [f"{rule[metric]:.4f}" if metric in rule else "", f"{mean(alone):.4f}", f"{mean(found):.4f}"]
+        figures = [
+            f"{rule[metric]:.4f}" if metric in rule else "",
+            f"{mean(alone):.4f}" if alone else "",
+            f"{mean(found):.4f}",
+        ]
         print("|", " | ".join([job.name, metric, *figures, f"{min(found):.4f} to {max(found):.4f}"]), "|", flush=True)
 
 

@@ -14,7 +14,7 @@ import torch
 
 from fmpipe.batches.arrays import Arrays, Indices
 from fmpipe.batches.encoding import RESERVED, UNSEEN, Sizes
-from fmpipe.inference.predictor import Predictor
+from fmpipe.inference.predictor import Predictor, ValuePredictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.objectives.catalog import fit_objective
@@ -64,7 +64,7 @@ def table(folder: Path, rows: int, fields: int, features: int) -> Data:
 
 def predictor(name: str, data: Data, device: torch.device, **settings: Any) -> Predictor:
     network = CATALOG[name].network_class(CATALOG[name].settings_class(**settings), data.sizes).to(device)
-    return Predictor(network, fit_objective("binary", data.arrays), WINDOW if network.reads_history else 0)
+    return ValuePredictor(network, fit_objective("binary", data.arrays), WINDOW if network.reads_history else 0)
 
 
 def training(model: Predictor, data: Data, settings: Train, steps: int) -> Work:

@@ -68,9 +68,20 @@ def support_tables() -> dict[str, pd.DataFrame]:
     }
 
 
+def purchase_tables() -> dict[str, pd.DataFrame]:
+    """Customers buy mostly within their favourite topic, and some products far more than others."""
+    products = pd.DataFrame({"product": [f"product-{n}" for n in range(200)], "topic": np.resize(TOPICS, 200)})
+    customer, day = random.integers(CUSTOMERS, size=4_000), random.uniform(0, DAYS, 4_000)
+    basket = np.arange(len(day)).repeat(random.integers(1, 6, len(day)))
+    topic = np.where(random.random(len(basket)) < 0.8, customer[basket] % 5, random.integers(5, size=len(basket)))
+    product = products["product"].to_numpy()[topic + 5 * (40 * random.random(len(basket)) ** 2).astype(int)]
+    lines = pd.DataFrame({"customer": customer[basket], "bought_at": moments(day[basket]), "product": product})
+    return {"purchases": lines.assign(units=random.integers(1, 5, len(lines))), "products": products}
+
+
 if __name__ == "__main__":
     folder = Path(__file__).with_name("data")
     folder.mkdir(exist_ok=True)
     names, frames = ["orders", "plans", "impressions", "offers"], [*orders_and_plans(), *impressions_and_offers()]
-    for name, table in (dict(zip(names, frames, strict=True)) | support_tables()).items():
+    for name, table in (dict(zip(names, frames, strict=True)) | support_tables() | purchase_tables()).items():
         table.to_csv(folder / f"{name}.csv", index=False)

@@ -11,6 +11,22 @@ from fmpipe.storage.locations import Location
 
 Metrics = dict[str, float]
 
+_HIGHER_IS_BETTER = ("auc", "group_auc", "ndcg", "recall", "map", "coverage", "accuracy", "r2")
+
+
+def as_loss(metric: str, value: Any) -> Any:
+    """Return a metric's value, or an array of them, with the sign under which lower is better."""
+    return -value if metric in _HIGHER_IS_BETTER else value
+
+
+def gain(metric: str, ours: Any, theirs: Any) -> Any:
+    """Return by what share of the rival's value ours is better."""
+    return as_loss(metric, theirs - ours) / (abs(theirs) + 1e-12 * (theirs == 0))
+
+
+def best_of(metric: str, rivals: dict[str, Metrics]) -> str | None:
+    return min(rivals, key=lambda name: as_loss(metric, rivals[name][metric]), default=None)
+
 
 class Result(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)  # a command needs few of these classes
@@ -50,9 +66,9 @@ class TrainResult(Result):
     blend: dict[str, float] = {}
     """The weights of the members that are stored: `network`, `trees` and `rule`."""
     loss: str = ""
-    """What training minimised: `log_loss`, `squared` or `tweedie`."""
+    """What training minimised: `log_loss`, `squared`, `tweedie` or `softmax`."""
     importance: dict[str, float]
-    """Per column, how much the validation log loss or RMSE rises without it."""
+    """Per column, how much worse the validation criterion is without it."""
     epochs: float
     seconds: Seconds
     report: Path
@@ -248,7 +264,7 @@ class Fold(Result):
     rules: dict[str, Metrics]
     against: Rival | None = None
     later: list[float]
-    """The same model's log loss or RMSE on each of the later periods."""
+    """The same model's criterion on each of the later periods."""
 
 
 class BacktestResult(Result):

@@ -6,7 +6,7 @@ import torch
 from fmpipe.batches.arrays import Arrays
 from fmpipe.batches.encoding import Sizes
 from fmpipe.batches.feed import Feed
-from fmpipe.inference.predictor import Predictor
+from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.objectives.catalog import fit_objective
@@ -67,7 +67,7 @@ def trained(
 ):
     objective = fit_objective(kind, arrays, unit_range=CATALOG[name].network_class.unit_range)
     network = network_named(name, outputs=objective.outputs, regression=kind == "regression", **settings or {})
-    model = Predictor(network.to(device), objective, WINDOW if network.reads_history else 0)
+    model = ValuePredictor(network.to(device), objective, WINDOW if network.reads_history else 0)
     fit(model, arrays, Train(**{"epochs": 3, "batch_size": 128} | train), on_validation, Checkpoints(folder=folder))
     return model
 

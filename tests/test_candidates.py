@@ -4,8 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.monitoring.monitoring_table import read_monitoring_table
+from fmpipe.pipeline.monitor import monitor
+from fmpipe.pipeline.score import score
+from fmpipe.pipeline.train import train
 from fmpipe.runtime.errors import UserError
 from tests.logs import DAY, ITEMS, job_over, pending, shop, with_candidates
+from tests.purchases import plain_metrics
 from tests.stages import assert_same, prepare, scores
 
 LOG, MIDNIGHT = shop(messy=False), pd.Timestamp(DAY)
@@ -69,3 +74,22 @@ def test_multiclass_candidates_are_ranked_by_the_chosen_class(tmp_path):
 def test_an_unclear_candidate_table_is_refused(bundle, tmp_path, table, message):
     with pytest.raises(UserError, match=message):
         ranked(bundle, tmp_path, table)
+
+
+@pytest.mark.parametrize("table", [ITEMS, ITEMS.merge(pd.DataFrame({"user": range(30)}), how="cross")])
+def test_pairs_are_scored_in_parts_with_the_same_result(bundle, tmp_path, monkeypatch, table):
+    whole, sizes = ranked(bundle, tmp_path, table, top_k=3), []
+    monkeypatch.setattr("fmpipe.warehouse.queries.kinds.candidates.PAIRS_AT_ONCE", 100)
+    hook = bundle.network.network.register_forward_pre_hook(lambda _, given: sizes.append(given[0].queries))
+    assert_same(ranked(bundle, tmp_path, table, top_k=3), whole)
+    hook.remove()
+    assert max(sizes) <= 100 + len(ITEMS) < sum(sizes)
+
+
+def test_monitoring_measures_how_many_of_the_days_clicks_the_lists_held(tmp_path, space):
+    job = job_over(tmp_path, LOG, with_candidates(tmp_path, top_k=2) | {"name": "listed", "model.name": "lr"})
+    lists = pd.read_parquet(score(job, space, DAY, version=train(job, space).version).path)
+    clicks = LOG[(LOG["at"].dt.date == DAY) & LOG["clicked"] & LOG["user"].isin(lists["user"])]
+    expected = plain_metrics(lists.groupby("user")["item"].agg(list), clicks.groupby("user")["item"].agg(set), 2)
+    found = {entry.measure: entry.value for entry in read_monitoring_table(monitor(job, space).path)}
+    assert {name: found[name] for name in expected} == pytest.approx(expected)

@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-from dataclasses import fields
 from functools import partial
 
 import numpy as np
@@ -12,13 +11,13 @@ import pytest
 from distributed import LocalCluster
 
 import fmpipe
-from fmpipe.batches.arrays import Arrays
 from fmpipe.flows.cluster import DaskWorkerPool, local_cluster
 from fmpipe.runtime.errors import Fault
 from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.workspace import Workspace
 from tests.drills.servers import listening_addresses
 from tests.logs import DAY, job_over, shop, with_candidates
+from tests.purchases import HORIZON, purchases, ranking_job
 from tests.related import related_job
 from tests.stages import assert_same, prepare, scores
 
@@ -44,15 +43,19 @@ def scored(job, workspace):
     return pd.read_parquet(day_file(fmpipe.score(job, DAY, version=1, workspace=workspace).path, DAY))
 
 
-@pytest.mark.parametrize("kind", ["events", "forecast"])
+@pytest.mark.parametrize("kind", ["events", "forecast", "ranking"])
 def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, kind):
-    make = partial(job_over, tmp_path, LOG) if kind == "events" else partial(related_job, tmp_path, kind, None, LOG)
+    make = {
+        "events": partial(job_over, tmp_path, LOG),
+        "forecast": partial(related_job, tmp_path, kind, None, LOG),
+        "ranking": partial(ranking_job, tmp_path, purchases(), HORIZON),
+    }[kind]
     alone, spread = make({"name": f"dask-{kind}"}), make({"name": f"dask-{kind}", "resources.dask": scheduler})
     fmpipe.train(spread, workspace=workspace)
     (folder,) = Workspace(workspace).cache(spread.name).glob("train/*/arrays")
-    found, prepared = Arrays.open(folder), prepare(alone)
-    for field in fields(Arrays):
-        np.testing.assert_array_equal(getattr(found, field.name), getattr(prepared.arrays, field.name), field.name)
+    prepared = prepare(alone)
+    for file in folder.glob("*.npy"):
+        np.testing.assert_array_equal(np.load(file), np.load(prepared.dataset.arrays_folder / file.name), file.name)
     assert_same(scored(spread, workspace), scores(prepared.train(), alone, DAY))
 
 

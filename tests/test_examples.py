@@ -40,6 +40,12 @@ def test_an_example_learns_and_writes_its_table(examples, space, name, columns, 
     assert list(pd.read_parquet(result.score.path)) == [*columns, "model_version", "score_date"]
 
 
+def test_the_ranking_example_beats_its_rules(examples, space):
+    result = run(fmpipe.load_job(examples / "recommend.toml", {"train.ensemble": 1, "train.epochs": 3}), space)
+    assert result.train.metrics.test["ndcg"] > max(rule.test["ndcg"] for rule in result.train.rules.values())
+    assert list(pd.read_parquet(result.score.path))[:4] == ["customer", "product", "rank", "score"]
+
+
 def test_the_bars_recipe_learns_a_plain_table(examples, space):
     small = {"train.batch_size": 512, "train.embedding_l2": 1e-3, "model.deep_sizes": [64, 64]}
     result = run(fmpipe.load_job(examples / "bars.toml", small), space)

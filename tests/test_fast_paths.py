@@ -15,7 +15,7 @@ from fmpipe.batches.batch import SharedWindows, Tables
 from fmpipe.batches.feed import ahead, each
 from fmpipe.batches.layout import Layout, Shape
 from fmpipe.inference.devices import explain_out_of_memory
-from fmpipe.inference.predictor import Predictor
+from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.layers import llama
 from fmpipe.layers.dense import RMSNorm
@@ -141,7 +141,7 @@ def test_batches_prepared_ahead_keep_their_order():
 
 
 def after_steps(network, arrays, steps, **train):
-    model = Predictor(copy.deepcopy(network), fit_objective("binary", arrays), 0)
+    model = ValuePredictor(copy.deepcopy(network), fit_objective("binary", arrays), 0)
     stepper = Stepper(model, arrays, Train(batch_size=32, **train))
     torch.manual_seed(0)
     deque(stepper.run(islice(stepper.epoch(0), steps)))

@@ -3,13 +3,15 @@
 from collections import deque
 from dataclasses import replace
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from fmpipe.batches import feed, plans
-from fmpipe.inference.predictor import Predictor
+from fmpipe.inference.predictor import ValuePredictor
+from fmpipe.inference.top_k import best_products
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.objectives.catalog import fit_objective
@@ -29,7 +31,7 @@ def arrays(tmp_path_factory):
 
 def stepper_of(name, arrays, **train):
     network = without_dropout(network_named(name)).to(GPU)
-    model = Predictor(network, fit_objective("binary", arrays), WINDOW * network.reads_history)
+    model = ValuePredictor(network, fit_objective("binary", arrays), WINDOW * network.reads_history)
     return Stepper(model, arrays, Train(batch_size=128, field_dropout=0, **train))
 
 
@@ -78,7 +80,17 @@ def test_a_step_never_waits_for_the_gpu(arrays, name):
     assert torch.stack(losses).isfinite().all()
 
 
+def test_the_top_k_are_the_cpus():
+    queries, items = (torch.randint(-3, 4, (rows, 8)).float() for rows in (300, 5_000))
+
+    def best(device):
+        left_out = torch.arange(300, device=device), torch.arange(300, device=device)
+        return best_products(queries.to(device), items.to(device), 10, lambda part: left_out)
+
+    torch.testing.assert_close(best(GPU), best("cpu"), check_device=False)
+
+
 def test_running_out_of_memory_is_one_message(arrays):
     model = stepper_of("fm_lstm", arrays).model
     with pytest.raises(UserError, match="ran out of memory"):
-        model.predict(arrays, np.arange(10), lambda batch: torch.empty(2**40, device=GPU))
+        model.predict(arrays, np.arange(10), SimpleNamespace(from_batch=lambda batch: torch.empty(2**40, device=GPU)))

@@ -78,7 +78,7 @@ def test_intervals_hold_the_metric_and_widen_when_an_entitys_rows_are_alike(rand
     truth = truth_of((random.random(ROWS) < scores) * 1.0, np.ones(ROWS), np.full(ROWS, -1))
     objective = objective_of("binary", 1)
     found = intervals(objective, scores[:, None], truth)
-    copies = Truth(*(np.tile(part, 9) for part in astuple(truth)))
+    copies = Truth(*(np.tile(part, 9) for part in astuple(truth)[:4]))
     by_entity = intervals(objective, np.tile(scores, 9)[:, None], copies)
     by_row = intervals(objective, np.tile(scores, 9)[:, None], replace(copies, entity=np.arange(9 * ROWS)))
     for name, (low, high) in found.items():

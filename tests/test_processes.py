@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.evaluation.evaluate import evaluate
 from fmpipe.job import Job
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.score import score
@@ -13,6 +14,7 @@ from fmpipe.pipeline.train import train
 from fmpipe.training import launch
 from tests.drills.servers import listening_addresses
 from tests.logs import DAY, job_over, shop
+from tests.purchases import HORIZON, purchases, ranking_job
 from tests.stages import prepare
 
 LOG = shop(rows=900, users=3)
@@ -64,6 +66,12 @@ def test_a_second_host_joins_and_a_table_that_is_updated_by_row_stays_correct(tm
         together = outcome(prepared, rendezvous, hosts=2)
         joined.result()
     assert_same_training(together, outcome(prepared, None))
+
+
+def test_two_processes_learn_a_ranking(tmp_path):
+    prepared = prepare(ranking_job(tmp_path, purchases(), HORIZON, {"train.processes": 2, "train.device": "cpu"}))
+    found = evaluate(prepared.train(), prepared.arrays)
+    assert found.metrics.test["ndcg"] > 2 * found.baseline.test["ndcg"]
 
 
 def test_the_model_of_two_processes_is_registered_once_and_scores(space, tmp_path):

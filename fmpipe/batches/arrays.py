@@ -1,15 +1,17 @@
-"""The encoded log on disk: one `.npy` file per array, mapped and never loaded whole."""
+"""The encoded log on disk."""
 
-import os
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Indices = NDArray[np.int64]
-Floats = NDArray[np.float64]
+from fmpipe.batches.items import Items, ItemSets
+from fmpipe.batches.mapped import Floats, Indices, create_mapped, open_mapped
+
+__all__ = ["SPLITS", "Arrays", "Floats", "Indices", "Truth"]
 
 SPLITS = ("train", "valid", "test")
 
@@ -22,9 +24,12 @@ class Truth:
     weight: Floats
     group: Indices
     entity: Indices
+    wanted: ItemSets | None = None
+    """In a ranking, the items of each label. `label` is then their number."""
 
     def part(self, rows: Indices) -> "Truth":
-        return Truth(self.label[rows], self.weight[rows], self.group[rows], self.entity[rows])
+        wanted = self.wanted and self.wanted.part(rows)
+        return Truth(self.label[rows], self.weight[rows], self.group[rows], self.entity[rows], wanted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,22 +56,14 @@ class Arrays:
     entity: Indices  # (Q,) equal among one entity's queries; in a plain table, different for each
     day: NDArray[np.int32]  # (Q,) as `date.toordinal` counts
     split: NDArray[np.int8]  # (Q,) a position in SPLITS; -1 for none
+    items: Items | None = None  # of a ranking
 
     @classmethod
     def create(
         cls, folder: Path, *, events: int, histories: int, queries: int, slots: int, summaries: int, rules: int = 0
     ) -> Self:
         """Create zeroed, writable arrays in `folder`."""
-        folder.mkdir(parents=True, exist_ok=True)
-
-        def new(name: str, dtype: type, *shape: int) -> Any:
-            (folder / f"{name}.npy").unlink(missing_ok=True)  # an earlier day's arrays may still be mapped
-            array = np.lib.format.open_memmap(folder / f"{name}.npy", mode="w+", dtype=dtype, shape=shape)
-            if hasattr(os, "posix_fallocate"):  # or a full disk would end the process with SIGBUS
-                with (folder / f"{name}.npy").open("rb+") as file:
-                    os.posix_fallocate(file.fileno(), 0, array.offset + array.nbytes)
-            return array
-
+        new = partial(create_mapped, folder)
         return cls(
             event_index=new("event_index", np.int32, events, slots),
             event_value=new("event_value", np.float32, events, slots),
@@ -89,8 +86,14 @@ class Arrays:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        mapped = {field.name: np.load(folder / f"{field.name}.npy", mmap_mode="r") for field in fields(cls)}
-        return cls(**{name: np.asarray(array) for name, array in mapped.items()})
+        mapped = {field.name: open_mapped(folder, field.name) for field in fields(cls) if field.name != "items"}
+        return cls(**mapped, items=Items.open(folder))
+
+    @property
+    def ranked(self) -> Items:
+        """The items, for code that only a ranking reaches."""
+        assert self.items is not None
+        return self.items
 
     def rows(self, split: str) -> Indices:
         return np.flatnonzero(self.split == SPLITS.index(split))
@@ -102,7 +105,8 @@ class Arrays:
         return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
     def truth(self, rows: Indices) -> Truth:
-        return Truth(self.label[rows], self.weight[rows].astype(np.float64), self.group[rows], self.entity[rows])
+        weight, wanted = self.weight[rows].astype(np.float64), self.items.wanted(rows) if self.items else None
+        return Truth(self.label[rows], weight, self.group[rows], self.entity[rows], wanted)
 
     def row_counts(self, rows: Indices, size: int) -> Indices:
         """Count how often these queries use each of the `size` rows of the embedding table."""

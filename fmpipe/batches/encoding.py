@@ -196,6 +196,8 @@ class Encoding(_Frozen):
     groups: list[list[int]] = []
     crosses: list[list[int]] = []
     """Like `groups`, lists of positions among the flat fields: `own_fields`, then `subjects`."""
+    items: "Encoding | None" = None
+    """In a ranking, the fields of an item, which have a table of their own: its name, then its attributes."""
 
     @property
     def own_fields(self) -> list[Field]:
@@ -209,6 +211,15 @@ class Encoding(_Frozen):
     def starts(self) -> list[int]:
         """The first row of each field's block, then the size of the table."""
         return list(accumulate((RESERVED + field.size for field in self.fields), initial=PADDING + 1))
+
+    @property
+    def unseen(self) -> list[int]:
+        """The row that stands in for each slot when its value is withheld."""
+        starts = self.starts[:-1]
+        rows = (
+            PADDING if isinstance(field, Level) else at + UNSEEN for field, at in zip(self.fields, starts, strict=True)
+        )
+        return [row for row, field in zip(rows, self.fields, strict=True) for _ in range(field.slots)]
 
     @property
     def places(self) -> list[slice]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fmpipe.batches.arrays import Arrays, Indices
-from fmpipe.batches.plans import Plan, spans
+from fmpipe.batches.mapped import spans
+from fmpipe.batches.plans import Plan
 
 
 class Shape(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmpipe.batches.arrays import Arrays, Indices
+from fmpipe.batches.mapped import spans
 
 MOST_READERS = 64
 """The most readers of a shared window in training. Attention pads a batch to its window with the most readers."""
@@ -119,11 +120,6 @@ def _with_little_padding(leads: Indices, readers: Indices, window: int) -> Indic
     most = min(sizes[1:], key=lambda most: (counts * -(-sizes // most)).sum() * (_STEP_COST * window + most))
     parts = -(-readers // most)
     return np.repeat(leads, parts) + spans(np.zeros_like(parts), parts) * most
-
-
-def spans(start: Indices, length: Indices) -> Indices:
-    """Concatenate the ranges from each start to start + length."""
-    return np.repeat(start - np.cumsum(length) + length, length) + np.arange(length.sum())
 
 
 def _without_history(rows: Indices) -> Plan:

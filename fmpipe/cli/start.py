@@ -26,6 +26,7 @@ def init(
     entity: Annotated[list[str] | None, _column("Whose history counts. Repeatable; '' for a plain table.")] = None,
     time: Annotated[str | None, _column("When an event happened; '' for none.")] = None,
     target: Annotated[str | None, _column("What to predict.")] = None,
+    item: Annotated[str | None, _column("What to recommend, in place of a --target.")] = None,
     categorical: Annotated[list[str] | None, _column("A category. Repeatable, as are the next four.")] = None,
     numeric: Annotated[list[str] | None, _column("An amount.")] = None,
     multi_valued: Annotated[list[str] | None, _column("A set of items.")] = None,
@@ -47,6 +48,7 @@ def init(
             "events.entity": entity and list(filter(None, entity)),
             "events.time": time,
             "target.column": target,
+            "target.item": item,
             "features.outcomes": outcome,
         }
         keys = {key: value for key, value in flags.items() if value is not None}

@@ -12,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
-from fmpipe.results import SplitMetrics
+from fmpipe.results import SplitMetrics, as_loss
 
 LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""
@@ -27,7 +27,7 @@ class Measurement(BaseModel):
     value: float
     normal: float | None = None
     limit: float | None = None
-    """A value above it raises an alert."""
+    """A value that is worse than it raises an alert."""
 
 
 MEASUREMENTS = TypeAdapter(list[Measurement])
@@ -133,8 +133,9 @@ def score_distribution(scores: Floats, days: list[Indices]) -> Distribution:
     return Distribution.of(scores, [scores[day] for day in days])
 
 
-def error_limit(error: float, daily: list[float]) -> float:
-    return max([error, *daily]) * _ERROR_ROOM
+def error_limit(criterion: str, values: list[float]) -> float:
+    """Return the worst of the values, made worse by a margin."""
+    return max(values, key=lambda value: as_loss(criterion, value)) * _ERROR_ROOM ** as_loss(criterion, 1)
 
 
 def by_day(arrays: Arrays, rows: Indices) -> list[Indices]:

@@ -10,7 +10,7 @@ from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance
 from fmpipe.objectives.metrics import range_metrics
-from fmpipe.results import Metrics, SplitMetrics
+from fmpipe.results import Metrics, SplitMetrics, as_loss, gain
 from fmpipe.runtime import progress
 
 
@@ -35,7 +35,7 @@ def evaluate(bundle: Bundle, arrays: Arrays) -> Evaluation:
             rows = arrays.rows(split)
             predictions[split] = bundle.predictor.predict(arrays, rows)
             metrics[split] = model_metrics(bundle, arrays, rows, predictions[split])
-            baseline[split] = objective.metrics(objective.constant_predictions(len(rows)), arrays.truth(rows))
+            baseline[split] = objective.metrics(objective.constant_predictions(arrays, rows), arrays.truth(rows))
             rules[split] = rule_metrics(bundle.manifest, arrays, rows)
         drift = _drift_baseline(bundle, arrays, np.concatenate(list(predictions.values())))
     by_rule = {name: SplitMetrics(valid=own, test=rules["test"][name]) for name, own in rules["valid"].items()}
@@ -62,10 +62,11 @@ def rule_metrics(manifest: Manifest, arrays: Arrays, rows: Indices) -> dict[str,
 
 
 def lost_to_rules(criterion: str, ours: Metrics, rules: dict[str, Metrics], where: str) -> list[str]:
-    """Return a warning if a rule's error is below the model's."""
-    better = sorted(
-        (own[criterion], name) for name, own in rules.items() if own[criterion] < ours[criterion] * (1 - 1e-6)
-    )
+    """Return a warning if a rule does better than the model."""
+    better = [
+        (own[criterion], name) for name, own in rules.items() if gain(criterion, own[criterion], ours[criterion]) > 1e-6
+    ]
+    better.sort(key=lambda rule: (as_loss(criterion, rule[0]), rule[1]))
     others = f" So do {', '.join(name for _, name in better[1:])}." * bool(better[1:])
     return [
         f"The one-line rule '{name}' beats this model {where}: its {criterion} is {error:.5g}, and the model's "
@@ -91,8 +92,8 @@ def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Floats) -> Drif
     ]
     return DriftBaseline(
         inputs=drift_baseline.input_baselines(bundle.manifest.encoding, arrays),
-        scores=drift_baseline.score_distribution(predictions.max(axis=1), days),
+        scores=drift_baseline.score_distribution(objective.scores_and_hits(predictions, arrays.truth(rows))[0], days),
         error=error,
-        error_limit=drift_baseline.error_limit(error, daily),
+        error_limit=drift_baseline.error_limit(objective.criterion, [error, *daily]),
         importance=importance(bundle, arrays),
     )

@@ -1,7 +1,7 @@
 """The promotion gate: whether a challenger is better, on rows that neither model was trained or validated on."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,9 @@ from fmpipe.evaluation.evaluate import rule_metrics
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Promotion, Split
 from fmpipe.objectives.objective import Objective
-from fmpipe.results import Metrics
+from fmpipe.results import Metrics, as_loss, best_of, gain
 from fmpipe.runtime.errors import UserError
 
-_LOWER_IS_BETTER = ("log_loss", "rmse", "mae", "calibration_error")
 _ROUNDING = 1e-6
 """A smaller gain counts as none: equal models differ in the last digits when their batches differ."""
 
@@ -51,6 +50,9 @@ class _Scored:
     def error(self) -> float:
         return self.objective.error(self.predictions, self.truth)
 
+    def gain_over(self, rival: float) -> float:
+        return gain(self.objective.criterion, self.error(), rival)
+
 
 def later_split(challenger: Split, champion: Split) -> Split | None:
     """Return the split whose test begins later, or None unless both are by time.
@@ -71,27 +73,27 @@ def judge(challenger: ComparedModel, champion: ComparedModel | None, rules: Prom
             f"promotion.min_rows is {rules.min_rows:,}"
         )
     ours, rival = _score(challenger), "champion" if champion else "constant"
-    constant = _Scored(ours.objective, ours.objective.constant_predictions(len(rows)), ours.truth)
+    constant = _Scored(ours.objective, ours.objective.constant_predictions(challenger.arrays, rows), ours.truth)
     theirs = _score(champion) if champion else constant
     metrics = {name: s.objective.metrics(s.predictions, s.truth) for name, s in [("challenger", ours), (rival, theirs)]}
-    gain, margin = _gain(ours.error(), theirs.error()), rules.margin if champion else 0.0
-    evidence: dict[str, Any] = {"gain": gain, "rules": rules.model_dump()}
+    lead, margin = ours.gain_over(theirs.error()), rules.margin if champion else 0.0
+    evidence: dict[str, Any] = {"gain": lead, "rules": rules.model_dump()}
     objections = list(_below_floors(metrics["challenger"], rules))
     if rules.beat_rules:
         by_rule = rule_metrics(challenger.bundle.manifest, challenger.arrays, rows)
         evidence["rule_errors"] = {name: own[ours.objective.criterion] for name, own in by_rule.items()}
-        objections += _not_ahead_of_rules(ours.error(), evidence["rule_errors"])
+        objections += _not_ahead_of_rules(ours, by_rule)
     if champion:
         gains = _resampled_gains(ours, theirs)
         evidence |= {"gain_interval": np.percentile(gains, [2.5, 97.5]).tolist()}
         evidence |= {"confidence": float(np.mean(gains > margin + _ROUNDING))}
         objections += [*_unsure(evidence, rules), *_worse_segments(challenger, ours, theirs, rules)]
-    ahead = gain > _ROUNDING
+    ahead = lead > _ROUNDING
     reason = (
         f"The challenger's {ours.objective.criterion} of {ours.error():.5g} {'beats' if ahead else 'does not beat'} "
         f"the {rival}'s {theirs.error():.5g} on {len(rows):,} rows."
     )
-    better = gain > margin + _ROUNDING and not objections
+    better = lead > margin + _ROUNDING and not objections
     return Verdict(better, " ".join([reason, *objections[:3]]), len(rows), metrics, evidence)
 
 
@@ -104,16 +106,11 @@ def _score(model: ComparedModel) -> _Scored:
     return _Scored(predictor.objective, predictor.predict(model.arrays, model.rows), model.arrays.truth(model.rows))
 
 
-def _gain(ours: Any, theirs: Any) -> Any:
-    """Return the share of the rival's error that the challenger saves."""
-    return (theirs - ours) / np.maximum(theirs, 1e-300)
-
-
 def _resampled_gains(ours: _Scored, theirs: _Scored) -> Floats:
     """Return the gain in each resample of entities. Both models are measured on the same resamples."""
-    paired = Truth(theirs.truth.label, *astuple(ours.truth)[1:])
+    paired = replace(theirs.truth, weight=ours.truth.weight, entity=ours.truth.entity)
     rival = bootstrap.errors(theirs.objective, theirs.predictions, paired)
-    return _gain(bootstrap.errors(ours.objective, ours.predictions, ours.truth), rival)
+    return gain(ours.objective.criterion, bootstrap.errors(ours.objective, ours.predictions, ours.truth), rival)
 
 
 def _unsure(evidence: dict[str, Any], rules: Promotion) -> Iterator[str]:
@@ -126,18 +123,20 @@ def _unsure(evidence: dict[str, Any], rules: Promotion) -> Iterator[str]:
         )
 
 
-def _not_ahead_of_rules(error: float, rules: dict[str, float]) -> list[str]:
-    best = min(rules, key=rules.__getitem__, default=None)
-    if best is None or _gain(error, rules[best]) > _ROUNDING:
+def _not_ahead_of_rules(ours: _Scored, rules: dict[str, Metrics]) -> list[str]:
+    name = ours.objective.criterion
+    if not (best := best_of(name, rules)) or ours.gain_over(rules[best][name]) > _ROUNDING:
         return []
-    return [f"It does not beat the rule '{best}', whose error is {rules[best]:.5g}, as promotion.beat_rules asks."]
+    return [
+        f"It does not beat the rule '{best}', whose {name} is {rules[best][name]:.5g}, as promotion.beat_rules asks."
+    ]
 
 
 def _below_floors(metrics: Metrics, rules: Promotion) -> Iterator[str]:
     for name, floor in rules.floors.items():
         if name not in metrics:
             yield f"It has no {name} on these rows, which promotion.floors asks for."
-        elif metrics[name] > floor if name in _LOWER_IS_BETTER else metrics[name] < floor:
+        elif as_loss(name, metrics[name]) > as_loss(name, floor):
             yield f"Its {name} of {metrics[name]:.4g} misses the floor of {floor:g}."
 
 
@@ -146,7 +145,7 @@ def _worse_segments(challenger: ComparedModel, ours: _Scored, theirs: _Scored, r
     for column in rules.segments:
         for value, members in segments(challenger, column, rules.min_rows):
             pair = ours.part(members), theirs.part(members)
-            loss = -_gain(pair[0].error(), pair[1].error())
+            loss = -pair[0].gain_over(pair[1].error())
             if loss > rules.segment_margin and np.mean(_resampled_gains(*pair) < 0) >= rules.confidence:
                 yield f"It is {loss:.1%} worse where {column} is {value}."
 

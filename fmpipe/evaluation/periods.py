@@ -13,7 +13,7 @@ from fmpipe.evaluation.evaluate import model_metrics, rule_metrics
 from fmpipe.evaluation.gate import ComparedModel, segments
 from fmpipe.inference.bundle import Bundle
 from fmpipe.objectives.objective import Objective
-from fmpipe.results import Fold, Metrics, Rival
+from fmpipe.results import Fold, Metrics, Rival, best_of, gain
 
 _LEAST_SEGMENT, _MOST_SEGMENT_VALUES, _MOST_SEGMENT_COLUMNS = 30, 12, 3
 
@@ -32,16 +32,13 @@ class Period:
     of_rule: Floats
     """The predictions of the period's best rule, or of the constant if there is no rule."""
     gain_interval: tuple[float, float]
-    """Of the share of that rule's error which the model saves."""
+    """Of the share by which the model's criterion is better than that rule's."""
     segments: dict[tuple[str, str], Indices]
     """By column and value, positions in `rows`."""
 
     @property
     def scores_and_hits(self) -> tuple[Floats, Floats]:
-        """With several classes, the confidence of each prediction and whether it was right."""
-        if self.objective.outputs == 1:
-            return self.predictions[:, 0], self.truth.label
-        return self.predictions.max(axis=1), (self.predictions.argmax(axis=1) == self.truth.label) * 1.0
+        return self.objective.scores_and_hits(self.predictions, self.truth)
 
 
 def measure_period(
@@ -54,8 +51,8 @@ def measure_period(
         return None
     predictions, truth = bundle.predictor.predict(arrays, rows), arrays.truth(rows)
     rules = rule_metrics(manifest, arrays, rows)
-    best = min(rules, key=lambda name: rules[name][objective.criterion], default=None)
-    of_rule = manifest.rules[best].predict(arrays, rows) if best else objective.constant_predictions(len(rows))
+    best = best_of(objective.criterion, rules)
+    of_rule = manifest.rules[best].predict(arrays, rows) if best else objective.constant_predictions(arrays, rows)
     ours, rival = (bootstrap.errors(objective, each, truth) for each in (predictions, of_rule))
     fold = Fold(
         first_day=periods[0][0],
@@ -67,7 +64,7 @@ def measure_period(
         against=None if theirs is None else _rival(objective, theirs[rows], predictions, truth),
         later=[objective.error(bundle.predictor.predict(arrays, own), arrays.truth(own)) for own in later if len(own)],
     )
-    low, high = np.percentile(1 - ours / np.maximum(rival, 1e-300), [2.5, 97.5])
+    low, high = np.percentile(gain(objective.criterion, ours, rival), [2.5, 97.5])
     parts = dict(_segments(ComparedModel(bundle, arrays, rows), columns))
     day, classes = arrays.day[rows].astype(np.int64), manifest.encoding.classes
     return Period(fold, objective, classes, rows, day, truth, predictions, of_rule, (low, high), parts)
@@ -79,12 +76,12 @@ def _within(arrays: Arrays, first: date, last: date) -> np.ndarray:
 
 def _rival(objective: Objective, scores: Floats, predictions: Floats, truth: Truth) -> Rival | None:
     """A score that is no probability, such as points from 0 to 100, is judged by its order alone."""
-    if not len(rows := np.flatnonzero(np.isfinite(scores))):
+    if not len(rows := np.flatnonzero(np.isfinite(scores[:, 0]))):
         return None
     scores, truth = scores[rows], truth.part(rows)
-    in_units = objective.predicts_amounts or (scores.min() >= 0 and scores.max() <= 1)
-    ranks = (np.unique(scores, return_inverse=True)[1] + 1) / (len(scores) + 1)
-    theirs: Metrics = objective.metrics((scores if in_units else ranks)[:, None], truth)
+    in_units = objective.kind != "binary" or (scores.min() >= 0 and scores.max() <= 1)
+    ranks = (np.unique(scores, return_inverse=True)[1].reshape(scores.shape) + 1) / (len(scores) + 1)
+    theirs: Metrics = objective.metrics(scores if in_units else ranks, truth)
     theirs = {name: value for name, value in theirs.items() if in_units or name in ("auc", "group_auc", "ndcg")}
     return Rival(rows=len(rows), metrics=theirs, model=objective.metrics(predictions[rows], truth))
 

@@ -15,16 +15,23 @@ from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import Encoding, Sizes
 from fmpipe.inference.bundle_format import FORMAT_VERSION, WEIGHTS_FILE, stored_manifest, tree_file
 from fmpipe.inference.devices import choose_device
+from fmpipe.inference.list_predictor import ListPredictor
+from fmpipe.inference.list_rules import ListRule
 from fmpipe.inference.members import NETWORK, TREES, Blend, Member
-from fmpipe.inference.predictor import Predictor
+from fmpipe.inference.predictor import Predictor, ValuePredictor
 from fmpipe.inference.rules import CalibratedRule
 from fmpipe.inference.trees import QuantileTrees, TreeInputs, Trees, predict_quantiles
 from fmpipe.job import Train
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.layers.settings import StepEncoderSettings
 from fmpipe.models.catalog import CATALOG
 from fmpipe.models.ensemble import Ensemble
+from fmpipe.models.network import Network, SequenceNetwork
+from fmpipe.models.ranker import Ranker
 from fmpipe.models.settings import TreeSettings
 from fmpipe.objectives.catalog import StoredObjective
+from fmpipe.objectives.objective import ValueObjective
+from fmpipe.objectives.ranking import Ranking
 
 
 class Manifest(BaseModel):
@@ -43,6 +50,8 @@ class Manifest(BaseModel):
     members: int = 1
     train: Train
     best_epoch: float = 0.0
+    chosen: list[list[float]] = []
+    """What else validation chose for each network, which a refit takes over."""
     log_start: date | None = None
     """The first day of the log that it was trained on."""
     window_days: float = 0.0
@@ -51,7 +60,7 @@ class Manifest(BaseModel):
     """The version that passed the gate, if this is that model trained again on all labels."""
     weights: dict[str, float] = {NETWORK: 1.0}
     """Of the members that are stored: the network, the trees and the best rule."""
-    rules: dict[str, CalibratedRule] = {}
+    rules: dict[str, CalibratedRule | ListRule] = {}
     best_rule: str | None = None
     """By validation, among those that scoring can always compute."""
     tree_settings: TreeSettings = TreeSettings()
@@ -64,14 +73,31 @@ class Manifest(BaseModel):
     def tree_inputs(self) -> TreeInputs:
         return TreeInputs(self.encoding, min(self.tree_settings.last_events, self.spec.window - 1))
 
+    @property
+    def value_objective(self) -> ValueObjective:
+        """The objective, for code that a ranking never reaches, such as that of trees."""
+        assert isinstance(self.objective, ValueObjective)
+        return self.objective
+
     def untrained(self, device: torch.device) -> Predictor:
-        window, regression = self.spec.window, self.objective.predicts_amounts
-        sizes = Sizes.of(self.encoding, window=window, outputs=self.objective.outputs, regression=regression)
-        entry = CATALOG[self.model]
+        networks = [self._network() for _ in range(self.members)]
+        network = (Ensemble(networks) if self.members > 1 else networks[0]).to(device)
+        if isinstance(self.objective, Ranking):
+            return ListPredictor(network, self.objective, self.spec.window)
+        return ValuePredictor(network, self.value_objective, self.spec.window if network.reads_history else 0)
+
+    def _network(self) -> Network:
+        entry, items = CATALOG[self.model], self.encoding.items
+        outputs = self.settings["combination_size"] if items else self.objective.outputs
+        regression = self.objective.predicts_amounts
+        sizes = Sizes.of(self.encoding, window=self.spec.window, outputs=outputs, regression=regression)
         settings = entry.settings_class.model_validate(self.settings)
-        networks = [entry.network_class(settings, sizes) for _ in range(self.members)]
-        network = Ensemble(networks) if self.members > 1 else networks[0]
-        return Predictor(network.to(device), self.objective, window if network.reads_history else 0)
+        network = entry.network_class(settings, sizes)
+        if not items:
+            return network
+        assert isinstance(network, SequenceNetwork)
+        assert isinstance(settings, StepEncoderSettings)
+        return Ranker(network, settings, items, reads_popularity=self.spec.features.summaries)
 
 
 @dataclass(frozen=True)
@@ -92,7 +118,7 @@ class Bundle:
     def member(self, name: str) -> Member:
         manifest = self.manifest
         if name == TREES:
-            return Trees(self.trees[TREES], manifest.tree_inputs, manifest.objective)
+            return Trees(self.trees[TREES], manifest.tree_inputs, manifest.value_objective)
         found = self.network if name == NETWORK else manifest.rules[str(manifest.best_rule)]
         assert found is not None
         return found
@@ -101,7 +127,7 @@ class Bundle:
         """Return a column for each of `target.quantiles`."""
         if not self._quantile_trees:
             return np.empty((len(rows), 0))
-        return predict_quantiles(self._quantile_trees, self.manifest.objective, arrays, rows)
+        return predict_quantiles(self._quantile_trees, self.manifest.value_objective, arrays, rows)
 
     def embed(self, arrays: Arrays, rows: Indices) -> Floats:
         """Return the network's vector of each query or, if no network is stored, the numbers that trees read."""

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.members import Withheld
+from fmpipe.inference.rules import CalibratedRule
+from fmpipe.results import as_loss
 
 MOST_IMPORTANCE_ROWS = 4_000
 
@@ -18,7 +20,14 @@ def columns(manifest: Manifest, arrays: Arrays) -> dict[str, Withheld]:
     for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
         for position, owner in enumerate(summary.owners, start=place.start):
             found[owner].summaries.append(position)
-    typical = {rule.position: rule.typical for rule in manifest.rules.values()}
+    if items := encoding.items:
+        for encoded, place in zip(items.fields, items.places, strict=True):
+            found[encoded.name].item_slots |= dict(list(enumerate(items.unseen))[place])
+        if manifest.spec.features.summaries:
+            found["(item counts)"].item_counts = True
+        if manifest.spec.target.repeat:
+            found["(own items)"].own_items = True
+    typical = {rule.position: rule.typical for rule in manifest.rules.values() if isinstance(rule, CalibratedRule)}
     for position, rule in ((n, rule) for n, rule in enumerate(encoding.rules) if rule.from_features):
         found[rule.owner].rules[position] = typical.get(position, 0.0)
         if rule.rates_of:
@@ -33,9 +42,10 @@ def without_each(bundle: Bundle, arrays: Arrays, rows: Indices) -> Iterator[tupl
 
 
 def importance(bundle: Bundle, arrays: Arrays) -> dict[str, float]:
-    """Return how much withholding each column raises the criterion on a sample of the valid split, largest first."""
+    """Return how much withholding each column worsens the criterion on a sample of the valid split, largest first."""
     rows, objective = arrays.sample("valid", MOST_IMPORTANCE_ROWS), bundle.manifest.objective
     truth = arrays.truth(rows)
     whole = objective.error(bundle.predictor.predict(arrays, rows), truth)
-    rises = {name: objective.error(found, truth) - whole for name, found in without_each(bundle, arrays, rows)}
+    changes = {name: objective.error(found, truth) - whole for name, found in without_each(bundle, arrays, rows)}
+    rises = {name: as_loss(objective.criterion, change) + 0.0 for name, change in changes.items()}
     return dict(sorted(rises.items(), key=lambda item: -item[1]))

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.batch import Batch
+from fmpipe.batches.encoding import PADDING
 from fmpipe.objectives.objective import Objective
 
 NETWORK, TREES, RULE = "network", "trees", "rule"
@@ -23,6 +25,16 @@ class Withheld:
     rules: dict[int, float] = field(default_factory=dict)
     """With their typical values."""
     run_rate: float | None = None
+    item_slots: dict[int, int] = field(default_factory=dict)
+    """In a ranking: slots of the items, with the rows that stand in for them."""
+    item_counts: bool = False
+    own_items: bool = False
+
+    def from_items(self, index: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        index = index.clone() if self.item_slots else index
+        for slot, unseen in self.item_slots.items():
+            index[:, slot] = torch.where(index[:, slot] == PADDING, PADDING, unseen)
+        return index, value * (index != PADDING)
 
     def from_batch(self, batch: Batch) -> Batch:
         device = batch.index.device

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
 from fmpipe.inference.members import Withheld
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.objective import ValueObjective
 
 _MOST_VALUES = 50
 """Up to this many distinct values are each calibrated on their own. More are grouped by `_CUTS`."""
@@ -28,7 +28,7 @@ class CalibratedRule(BaseModel):
     """The rule's mean in training."""
 
     @classmethod
-    def fit(cls, position: int, values: Floats, truth: Truth, objective: Objective) -> Self | None:
+    def fit(cls, position: int, values: Floats, truth: Truth, objective: ValueObjective) -> Self | None:
         """Return None if the rule says the same of all rows."""
         known = np.isfinite(values)
         if len(distinct := np.unique(values[known])) + (not known.all()) < 2:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Bins, Categories, Encoding, Field, Level
 from fmpipe.inference.members import Withheld
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.objective import ValueObjective
 from fmpipe.objectives.regression import Regression
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class _Boosted:
 
 @dataclass(frozen=True)
 class Trees(_Boosted):
-    objective: Objective
+    objective: ValueObjective
 
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
         shifted = starting_point(self.objective, arrays, rows, withheld)
@@ -117,7 +117,7 @@ class QuantileTrees(_Boosted):
     shift: float = 0.0
 
 
-def predict_quantiles(trees: list[QuantileTrees], objective: Objective, arrays: Arrays, rows: Indices) -> Floats:
+def predict_quantiles(trees: list[QuantileTrees], objective: ValueObjective, arrays: Arrays, rows: Indices) -> Floats:
     """Return quantiles (len(rows), len(trees)), sorted so that they never cross."""
     assert isinstance(objective, Regression)
     found = np.empty((len(rows), len(trees)))
@@ -128,7 +128,9 @@ def predict_quantiles(trees: list[QuantileTrees], objective: Objective, arrays: 
     return np.sort(found) * objective.units(arrays.run_rate[rows].astype(np.float64))[:, None]
 
 
-def starting_point(objective: Objective, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
+def starting_point(
+    objective: ValueObjective, arrays: Arrays, rows: Indices, withheld: Withheld | None = None
+) -> Floats:
     """Return what trees add to: the outputs (len(rows), outputs) of an untrained network, before the link."""
     rate = torch.from_numpy(arrays.run_rate[rows])
     rate = rate.fill_(withheld.run_rate) if withheld and withheld.run_rate is not None else rate

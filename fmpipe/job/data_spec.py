@@ -78,11 +78,12 @@ class DataSpec(Section):
             for name, table in self.related.items()
         }
         labels = {key: getattr(job.target, key) for key in LABEL_FILE_KEYS if self.target.path and job.target.path}
+        own = self.own_target
         changes = {
             "events": _today(self.events, self.sql, job.events, "events"),
             "related": related,
             "target": self.target.model_copy(update=labels),
-            "candidates": job.candidates if self.events.entity and self.own_target.column else None,
+            "candidates": job.candidates if self.events.entity and (own.column or own.item) else None,
             "output": job.output,
         }
         return self.model_copy(update=changes)
@@ -110,7 +111,7 @@ class DataSpec(Section):
         """The columns that the keys name. `aggregated` may mention others."""
         events, target = self.events, self.own_target
         keys = (events.time, events.id, events.known_at, target.column, target.weight, target.group, self.split.column)
-        return [*events.entity, *filter(None, keys), *self.features.names, *self.link_columns]
+        return [*events.entity, *filter(None, (*keys, target.item)), *self.features.names, *self.link_columns]
 
     def for_scoring(self) -> Self:
         return self.model_copy(update={"split": Split(), "scoring": True})

@@ -18,7 +18,10 @@ from pydantic import (
 from fmpipe.job.values import Columns, Delay, Duration, Section, Zone
 from fmpipe.storage.locations import Location
 
-Metric = Literal["auc", "group_auc", "ndcg", "accuracy", "r2", "log_loss", "rmse", "mae", "calibration_error"]
+Metric = Literal[
+    "auc", "group_auc", "ndcg", "recall", "map", "coverage", "accuracy", "r2", "log_loss", "rmse", "mae",
+    "calibration_error",
+]  # fmt: skip
 
 
 def _cron(text: str) -> str:

@@ -20,6 +20,7 @@ _KEYS_OF_TASK = {
     "column": ("as_of", "weight", "group"),
     "aggregate": ("horizon", "every", "active_within", "label_delay", "when_null", "of"),
     "path": ("time", "weight", "group", "horizon", "active_within", "label_delay", *LABEL_FILE_KEYS),
+    "item": ("top_k", "repeat", "horizon", "every", "active_within", "label_delay"),
 }
 
 
@@ -40,6 +41,9 @@ class Target(Dialect):
     path: DataLocation | None = None
     table: TableName | None = None
     time: str | None = None
+    item: str | None = None
+    top_k: int = Field(default=10, ge=1, le=1_000)
+    repeat: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -59,9 +63,11 @@ class Target(Dialect):
                 "a table of labels needs column, time (the cutoff of each row) and horizon (how long after the "
                 "cutoff its label is known)"
             )
-        if bool(self.column) == bool(self.aggregate):
+        if (self.kind == "ranking") != bool(self.item) or (self.item and (self.column or self.aggregate)):
+            raise ValueError("kind = 'ranking' and item, the column of what is ranked, go together, without a label")
+        if not self.item and bool(self.column) == bool(self.aggregate):
             raise ValueError("give either column, for a label on each row, or aggregate, for a forecast per entity")
-        own = _KEYS_OF_TASK["path" if self.path else "column" if self.column else "aggregate"]
+        own = _KEYS_OF_TASK[next(task for task in ("path", "column", "aggregate", "item") if getattr(self, task))]
         for task, key in ((task, key) for task, keys in _KEYS_OF_TASK.items() for key in keys if key not in own):
             if getattr(self, key) != Target.model_fields[key].default:
                 raise ValueError(f"{key} goes with {task}{', and not with path' * bool(self.path)}. Remove it")
@@ -71,6 +77,8 @@ class Target(Dialect):
             raise ValueError("quantiles are ranges of a number, so they need kind = 'regression'")
         if self.aggregate and not self.horizon:
             raise ValueError("an aggregate needs a horizon, such as '30 days'")
+        if not self.horizon and (self.every or seconds(self.label_delay)):
+            raise ValueError("every and label_delay go with a horizon, such as '30 days'")
         if self.every and seconds(self.every) % DAY:
             raise ValueError("every must be whole days, since forecasts are made at midnight")
         return self
@@ -93,7 +101,8 @@ class Target(Dialect):
     @property
     def place(self) -> str:
         """How a message names the label."""
-        return f"target.column: '{self.column}'" if self.column else f"target.aggregate: '{self.aggregate}'"
+        key = "column" if self.column else "item" if self.item else "aggregate"
+        return f"target.{key}: '{getattr(self, key)}'"
 
     @property
     def grid(self) -> str:
@@ -153,7 +162,7 @@ class Split(Section):
 
 
 class Candidates(Input):
-    id: Columns = Field(min_length=1)
+    id: Columns = []
     top_k: PositiveInt = 10
     active_within: Duration = "365 days"
     from_last_event: Columns = []

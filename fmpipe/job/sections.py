@@ -3,11 +3,21 @@
 import re
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from fmpipe.job.data import Events, Features
 from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
 from fmpipe.job.question import Candidates, Output, OwnRule, Split, Target
+from fmpipe.job.ranking import RANKING_DEFAULTS, ranking_faults
 from fmpipe.job.related import Related, check_related, links_of
 from fmpipe.job.values import Section, fold
 from fmpipe.runtime.errors import suggest
@@ -48,6 +58,7 @@ class Train(Section):
     processes: int = Field(default=1, ge=1, le=256)
     hosts: int = Field(default=1, ge=1, le=1024)
     loss: Literal["auto", "squared", "tweedie"] = Field(default="auto", repr=False)  # stored studies hash the repr
+    negatives: PositiveInt = Field(default=4_096, repr=False)
 
     @property
     def decay(self) -> float:
@@ -96,8 +107,8 @@ class Job(Section):
     target: Target
     rules: dict[str, OwnRule] = {}
     split: Split = Split()
-    model: Model = Model()
-    train: Train = Train()
+    model: Model = Field(default=Model(), validate_default=True)
+    train: Train = Field(default=Train(), validate_default=True)
     candidates: Candidates | None = None
     output: Output = Output()
     schedule: Schedule = Schedule()
@@ -122,12 +133,18 @@ class Job(Section):
         check_related(tables)
         return tables
 
+    @field_validator("model", "train")
+    @classmethod
+    def _with_ranking_defaults(cls, section: Section, info: ValidationInfo) -> Section:
+        defaults = RANKING_DEFAULTS[str(info.field_name)] if getattr(info.data.get("target"), "item", None) else {}
+        return section.model_copy(update={key: defaults[key] for key in defaults.keys() - section.model_fields_set})
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         events, target, split = self.events, self.target, self.split
         faults: dict[str, object] = {
             "target.aggregate needs events.entity and events.time": target.aggregate and not events.entity,
-            "a forecast is split by time. Remove split.column": target.aggregate and split.column,
+            "a forecast is split by time. Remove split.column": target.horizon and not target.path and split.column,
             "a table of labels needs events.entity and events.time": target.path and not events.entity,
             "a table of labels is split by time. Remove split.column": target.path and split.column,
             "train.select_by = 'auc' needs a binary target": self.train.select_by == "auc" and target.kind != "binary",
@@ -149,12 +166,15 @@ class Job(Section):
             "a plain table needs features: list some that are not outcomes": not (events.entity or self.related)
             and not set(self.features.names) - {*self.features.outcomes, target.column},
             "[candidates] needs events.entity and target.column, and no target.path": self.candidates
-            and not (events.entity and target.column and not target.path),
+            and not (target.item or (events.entity and target.column and not target.path)),
+            "candidates.id is missing. Name the columns that tell the candidates apart": self.candidates
+            and not (self.candidates.id or target.item),
             "candidates.rank_by names the class to rank by; a multiclass target needs it, and no other has one": (
                 self.candidates and (self.candidates.rank_by is None) == (target.kind == "multiclass")
             ),
         }
-        hidden = [] if target.horizon else [*self.features.outcomes, target.column]
+        faults = (ranking_faults(self) if target.item else {}) | faults
+        hidden = [] if target.horizon or target.item else [*self.features.outcomes, target.column]
         faults |= self._related_faults([*hidden, events.known_at] if hidden else [])
         for name in (name for cross in self.features.crosses for name in cross if name in hidden):
             faults[f"features.crosses: a query cannot see '{name}', so it cannot be crossed"] = True

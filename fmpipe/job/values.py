@@ -74,7 +74,7 @@ def _known_zone(name: str) -> str:
 
 
 Zone = Annotated[str, AfterValidator(_known_zone)]
-Kind = Literal["binary", "multiclass", "regression"]
+Kind = Literal["binary", "multiclass", "regression", "ranking"]
 Columns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 LocalPath = Annotated[Path, AfterValidator(_local)]
 Instant = Annotated[datetime, BeforeValidator(_iso_date)]

@@ -85,7 +85,10 @@ def with_model(job: Job, name: str, model: Mapping[str, Any] = {}, train: Mappin
     tables = job.model_dump()
     tables["model"] |= {"name": name, name: {**tables["model"].get(name, {}), **model}}
     tables["train"] |= train
-    return Job.model_validate(tables)
+    try:
+        return Job.model_validate(tables)
+    except ValidationError as error:
+        raise UserError(explain(error, Job)) from None
 
 
 def describe() -> ModelsResult:

@@ -9,11 +9,11 @@ from fmpipe.layers.dense import Dropout
 from fmpipe.layers.llama import Llama
 from fmpipe.layers.step_encoder import StepEncoder
 from fmpipe.layers.summaries import SummaryEncoder
-from fmpipe.models.network import EMBEDDING_DEVIATION, Network
+from fmpipe.models.network import EMBEDDING_DEVIATION, SequenceNetwork
 from fmpipe.models.settings import FMLlamaSettings
 
 
-class FMLlama(Network):
+class FMLlama(SequenceNetwork):
     """A DeepFM encodes each event, and causal Llama blocks read them with the query as the next step."""
 
     def __init__(self, settings: FMLlamaSettings, sizes: Sizes) -> None:
@@ -26,9 +26,8 @@ class FMLlama(Network):
         self.dropout = Dropout(settings.attention_dropout)
         self.head = nn.Linear(settings.combination_size, sizes.outputs)
 
-    def forward(self, batch: Batch) -> Tensor:
-        """-> (Q, outputs)"""
-        encoded = self.encoder(batch.index, batch.value)
+    def read(self, encoded: Tensor, batch: Batch) -> Tensor:
+        """(Q + E, C) -> (Q, outputs)"""
         queries, trend = self.summaries(encoded[: batch.queries], batch.summary)
         rows = SharedWindows(
             torch.cat([queries, encoded[batch.queries :]]), torch.cat([batch.steps, batch.readers], dim=1)

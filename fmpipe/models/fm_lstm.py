@@ -9,11 +9,11 @@ from fmpipe.layers.dense import xavier_linear
 from fmpipe.layers.lstm import AttentionPool, Recurrence
 from fmpipe.layers.step_encoder import StepEncoder
 from fmpipe.layers.summaries import SummaryEncoder
-from fmpipe.models.network import EMBEDDING_DEVIATION, Network
+from fmpipe.models.network import EMBEDDING_DEVIATION, SequenceNetwork
 from fmpipe.models.settings import FMLSTMSettings
 
 
-class FMLSTM(Network):
+class FMLSTM(SequenceNetwork):
     """A DeepFM encodes each event, an LSTM reads them in order, and the query pools its states by attention.
 
     The LSTM reads only events, so that queries can share it. The head has a hidden layer over the query, the last
@@ -34,9 +34,8 @@ class FMLSTM(Network):
         joined = width + settings.lstm_size + settings.attention_size
         self.head = nn.Sequential(xavier_linear(joined, width), nn.ReLU(), nn.Linear(width, sizes.outputs))
 
-    def forward(self, batch: Batch) -> Tensor:
-        """-> (Q, outputs)"""
-        encoded = self.encoder(batch.index, batch.value)
+    def read(self, encoded: Tensor, batch: Batch) -> Tensor:
+        """(Q + E, C) -> (Q, outputs)"""
         queries, trend = self.summaries(encoded[: batch.queries], batch.summary)
         opened = nn.functional.pad(batch.steps, (1, 0), value=len(encoded))
         states = self.recurrence.read(SharedWindows(torch.cat([encoded, self.opening.unsqueeze(0)]), opened))

@@ -1,10 +1,13 @@
 """What the training loop expects of a network."""
 
+from abc import abstractmethod
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from fmpipe.batches.batch import Batch
+from fmpipe.layers.step_encoder import StepEncoder
 
 EMBEDDING_DEVIATION = 0.05
 
@@ -32,6 +35,11 @@ class Network(nn.Module):
                 hook.remove()
         return inputs[-1].flatten(1)
 
+    @property
+    def chosen(self) -> Tensor:
+        """A buffer of numbers that validation chooses, and no gradient. Most networks have none."""
+        return torch.zeros(0)
+
     def members(self) -> "list[Network]":
         """Return the networks that are trained one after another to make this one."""
         return [self]
@@ -39,3 +47,17 @@ class Network(nn.Module):
     def first_stage(self) -> "Network | None":
         """Return a part of this network that is trained alone before the whole, if there is one."""
         return None
+
+
+class SequenceNetwork(Network):
+    """A network that encodes each event and query alone, and then reads them in order."""
+
+    encoder: StepEncoder
+
+    def forward(self, batch: Batch) -> Tensor:
+        """-> (Q, outputs)"""
+        return self.read(self.encoder(batch.index, batch.value), batch)
+
+    @abstractmethod
+    def read(self, encoded: Tensor, batch: Batch) -> Tensor:
+        """(Q + E, C) -> (Q, outputs)"""

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fmpipe.evaluation.drift_baseline import MEASUREMENTS, Measurement
 from fmpipe.job import Monitor
-from fmpipe.results import OpenAlert
+from fmpipe.results import OpenAlert, as_loss
 from fmpipe.scoring.score_table import read_metadata, read_rows, replacing, write_parts
 
 RETRAINED = "retrained"
@@ -39,7 +39,8 @@ class Entry(Measurement):
 
     def __str__(self) -> str:
         subject = f"{self.measure} of '{self.column}'" if self.column else self.measure
-        return f"{self.day}: {subject} is {self.value:.3g}, above its limit of {self.limit:.3g}."
+        side = "above" if as_loss(self.measure, 1) > 0 else "below"
+        return f"{self.day}: {subject} is {self.value:.3g}, {side} its limit of {self.limit:.3g}."
 
 
 def read_monitoring_table(file: Path) -> list[Entry]:
@@ -63,7 +64,8 @@ def entries_of(file: Path, day: date, quality: list[Measurement], rules: Monitor
     def judged(measurement: Measurement) -> Entry:
         normal = measurement.normal or 0.0
         limit = None if measurement.limit is None else normal + (measurement.limit - normal) * rules.tolerance
-        alert = limit is not None and measurement.value > limit and measurement.column not in rules.ignore
+        beyond = limit is not None and as_loss(measurement.measure, measurement.value - limit) > 0
+        alert = beyond and measurement.column not in rules.ignore
         return Entry(
             **measurement.model_dump(exclude={"limit"}), limit=limit, day=day, model_version=version, alert=alert
         )

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from fmpipe.batches.arrays import Floats, Indices, Truth
 from fmpipe.evaluation.drift_baseline import LEAST_ROWS, Measurement
 from fmpipe.job import Target
+from fmpipe.monitoring.lists import measure_lists
 from fmpipe.objectives.metrics import range_metrics
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.objective import Objective, ValueObjective
 from fmpipe.scoring.rule_sample import METADATA_KEY, RuleSample
 from fmpipe.scoring.score_table import read_metadata, read_rows
 from fmpipe.warehouse.database import Warehouse
@@ -24,19 +25,16 @@ from fmpipe.warehouse.query_kind import QueryKind
 def measure_quality(
     warehouse: Warehouse, kind: QueryKind, objective: Objective, day_files: dict[date, Path]
 ) -> dict[date, list[Measurement]]:
-    """Measure each day's published scores against the labels that are known by now.
-
-    Ranked candidates are skipped, since most were never shown.
-    """
-    key_columns = kind.key_columns
+    """Measure each day's published scores or lists against the labels that are known by now."""
+    found, key_columns = measure_lists(warehouse, kind, day_files), kind.key_columns
     keys = {
         day: read_rows(file, key_columns)
         for day, file in day_files.items()
         if pq.read_schema(file).names[: len(key_columns) + 1] == [*key_columns, "score"]
     }
-    if not keys:
-        return {}
-    labels, found = actual_labels(warehouse, kind, keys), {}
+    if not (keys and isinstance(objective, ValueObjective)):
+        return found
+    labels = actual_labels(warehouse, kind, keys)
     for day in pc.unique(labels["day"]).to_pylist():
         rows = labels.filter(pc.field("day") == day)
         if pc.sum(rows["weight"]).as_py() > 0:
@@ -46,7 +44,7 @@ def measure_quality(
 
 
 def _measurements(
-    objective: Objective, scores: pa.Table, labels: pa.Table, metadata: dict[str, str]
+    objective: ValueObjective, scores: pa.Table, labels: pa.Table, metadata: dict[str, str]
 ) -> list[Measurement]:
     predictions, classes = objective.read_scores(scores)
     none = np.full(len(labels), -1)

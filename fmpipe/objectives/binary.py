@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from fmpipe.batches.arrays import Floats, Truth
 from fmpipe.objectives.metrics import auc, calibration_error, defined, log_losses, weighted_auc, within_groups
-from fmpipe.objectives.objective import Objective, Setup
+from fmpipe.objectives.objective import Setup, ValueObjective
 from fmpipe.objectives.ranking_metrics import group_auc, ndcg
 from fmpipe.results import Metrics
 
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class Binary(Objective):
+class Binary(ValueObjective):
     criterion = "log_loss"
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> Objective:
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         mean = float(np.average(labels, weights=weights))
         return cls(kind="binary", constant=[mean], offset=[np.log(mean / (1 - mean))])
 
@@ -31,8 +31,8 @@ class Binary(Objective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.sigmoid()
 
-    def row_errors(self, predictions: Floats, labels: Floats) -> Floats:
-        return log_losses(np.hstack([1 - predictions, predictions]), labels)
+    def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
+        return log_losses(np.hstack([1 - predictions, predictions]), truth.label)
 
     def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
         return {"objective": "binary"}, labels

@@ -9,17 +9,19 @@ from fmpipe.batches.arrays import SPLITS, Arrays
 from fmpipe.job.values import Kind
 from fmpipe.objectives.binary import Binary
 from fmpipe.objectives.multiclass import Multiclass
-from fmpipe.objectives.objective import Objective, Setup
+from fmpipe.objectives.objective import Objective, Setup, ValueObjective
+from fmpipe.objectives.ranking import Ranking
 from fmpipe.objectives.regression import Regression, Tweedie
 
-OBJECTIVES: dict[Kind, type[Objective]] = {"binary": Binary, "multiclass": Multiclass, "regression": Regression}
+_OF_VALUES: dict[Kind, type[ValueObjective]] = {"binary": Binary, "multiclass": Multiclass, "regression": Regression}
+OBJECTIVES: dict[Kind, type[Objective]] = {**_OF_VALUES, "ranking": Ranking}
 
 
-def fit_objective(kind: Kind, arrays: Arrays, *, unit_range: bool = False, loss: str = "auto") -> Objective:
+def fit_objective(kind: Kind, arrays: Arrays, *, unit_range: bool = False, loss: str = "auto") -> ValueObjective:
     """Fit the objective of `kind` to the training labels that have weight."""
     learned = (arrays.split == SPLITS.index("train")) & (arrays.weight > 0)
     setup = Setup(unit_range, loss, has_run_rate=bool(arrays.run_rate[learned].any()))
-    return OBJECTIVES[kind].fit(arrays.label[learned], arrays.weight[learned].astype(np.float64), setup)
+    return _OF_VALUES[kind].fit(arrays.label[learned], arrays.weight[learned].astype(np.float64), setup)
 
 
 def _from_stored(stored: Any) -> Any:

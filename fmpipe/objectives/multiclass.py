@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fmpipe.batches.arrays import Floats, Truth
 from fmpipe.objectives.metrics import calibration_error, defined, log_losses
-from fmpipe.objectives.objective import Objective, Setup
+from fmpipe.objectives.objective import Setup, ValueObjective
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError, suggest
 
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class Multiclass(Objective):
+class Multiclass(ValueObjective):
     """A label is a position among the classes. A class that training never saw has the position after the last."""
 
     criterion = "log_loss"
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> Objective:
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         shares = np.bincount(labels.astype(np.int64), weights) / weights.sum()
         return cls(kind="multiclass", constant=shares.tolist(), offset=np.log(shares).tolist())
 
@@ -36,8 +36,8 @@ class Multiclass(Objective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.softmax(dim=1)
 
-    def row_errors(self, predictions: Floats, labels: Floats) -> Floats:
-        return log_losses(np.pad(predictions, [(0, 0), (0, 1)]), labels)  # an unseen class has no probability
+    def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
+        return log_losses(np.pad(predictions, [(0, 0), (0, 1)]), truth.label)  # an unseen class has no probability
 
     def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
         return {"objective": "multiclass", "num_class": self.outputs}, labels.clip(max=self.outputs - 1)
@@ -52,6 +52,13 @@ class Multiclass(Objective):
             accuracy=np.average(right, weights=truth.weight),
             calibration_error=calibration_error(predictions.max(axis=1), right.astype(np.float64), truth.weight),
         )
+
+    def scores_and_hits(self, predictions: Floats, truth: Truth) -> tuple[Floats, Floats]:
+        """Return the confidence of each prediction, and whether it was right."""
+        return predictions.max(axis=1), (predictions.argmax(axis=1) == truth.label) * 1.0
+
+    def label_column(self, predictions: Floats, truth: Truth, classes: list[str]) -> Any:
+        return np.array([*classes, None], object)[truth.label.astype(np.int64)]
 
     def score_columns(self, predictions: Floats, classes: list[str]) -> dict[str, Any]:
         import pyarrow as pa  # a host that only trains need not have it

@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from fmpipe.batches.arrays import Floats, Truth
+from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
 from fmpipe.job.values import Kind
 from fmpipe.results import Metrics
 
@@ -18,9 +18,69 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+class Objective(BaseModel, ABC):
+    """How a network learns a label, and how its predictions (Q, outputs) are measured. Bundles store the fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+    criterion: ClassVar[str]
+    """The metric that picks checkpoints and champions. `as_loss` knows whether it should be low or high."""
+    loss_name: ClassVar[str] = "log_loss"
+    """What training minimises."""
+    predicts_amounts: ClassVar[bool] = False
+    """Whether predictions are in the label's units, and not probabilities."""
+
+    kind: Kind
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many numbers a query's prediction has."""
+
+    @abstractmethod
+    def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
+        """Return each query's training loss from the network's outputs: (Q, ...), (Q,) -> (Q,)."""
+
+    def from_run_rate(self, raw: Tensor, run_rate: Tensor) -> Tensor:
+        """Return the raw outputs of a model that predicts relative to each query's run rate, if this one does."""
+        return raw
+
+    @abstractmethod
+    def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
+        """Return a number for each row. The criterion rises with their mean."""
+
+    def error(self, predictions: Floats, truth: Truth) -> float:
+        """Return the value of the criterion."""
+        return float(np.average(self.row_errors(predictions, truth), weights=truth.weight))
+
+    @abstractmethod
+    def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
+        """Return all metrics by name, except those that these labels leave undefined."""
+
+    def resampled_metrics(self, predictions: Floats, truth: Truth) -> dict[str, Callable[[Floats], float]]:
+        """Return the metrics that get confidence intervals, each as a function of how often every row is drawn."""
+        return {self.criterion: lambda draws: self.error(predictions, replace(truth, weight=truth.weight * draws))}
+
+    @abstractmethod
+    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Floats:
+        """Return the best prediction that is the same for all queries."""
+
+    def scores_and_hits(self, predictions: Floats, truth: Truth) -> tuple[Floats, Floats]:
+        """Return one score per row, and the outcome that it stands for."""
+        return predictions[:, 0], truth.label
+
+    def label_column(self, predictions: Floats, truth: Truth, classes: list[str]) -> Any:
+        """Return the outcome of each of the `score_rows`."""
+        return truth.label
+
+    @abstractmethod
+    def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
+        """Return rows of the score table: the prediction that each is from, and their columns after the key."""
+
+
 @dataclass(frozen=True)
 class Setup:
-    """What an objective depends on besides the labels."""
+    """What a `ValueObjective` depends on besides the labels."""
 
     unit_range: bool = False
     """Whether the network's raw outputs lie between 0 and 1."""
@@ -28,22 +88,12 @@ class Setup:
     has_run_rate: bool = False
 
 
-class Objective(BaseModel, ABC):
-    """A prediction is `link(offset + scale * raw)`. The offset makes an untrained network predict the constant.
+class ValueObjective(Objective):
+    """For a label that is one class or number. Trees and calibrated rules can predict it too.
 
-    The fields are stored in bundles.
+    A prediction is `link(offset + scale * raw)`. The offset makes an untrained network predict the constant.
     """
 
-    model_config = ConfigDict(frozen=True)
-
-    criterion: ClassVar[str]
-    """The metric that picks checkpoints and champions. Lower is better."""
-    loss_name: ClassVar[str] = "log_loss"
-    """What training minimises."""
-    predicts_amounts: ClassVar[bool] = False
-    """Whether predictions are in the label's units, and not probabilities."""
-
-    kind: Kind
     constant: list[float]
     """The best prediction without features: the training labels' mean, or their class shares."""
     offset: list[float]
@@ -51,7 +101,7 @@ class Objective(BaseModel, ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> "Objective":
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> "ValueObjective":
         """Fit to the training labels."""
 
     @property
@@ -59,36 +109,16 @@ class Objective(BaseModel, ABC):
         return len(self.constant)
 
     @abstractmethod
-    def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
-        """Return each query's training loss: (Q, outputs), (Q,) -> (Q,)."""
-
-    @abstractmethod
     def link(self, shifted: Tensor) -> Tensor:
         """Turn scaled and shifted outputs into predictions: (Q, outputs) -> (Q, outputs)."""
-
-    @abstractmethod
-    def row_errors(self, predictions: Floats, labels: Floats) -> Floats:
-        """Return each row's error. The criterion rises with their mean."""
 
     @abstractmethod
     def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
         """Return LightGBM's parameters for this loss, and the labels for it. Trees learn `offset + scale * raw`."""
 
-    def error(self, predictions: Floats, truth: Truth) -> float:
-        """Return the value of the criterion."""
-        return float(np.average(self.row_errors(predictions, truth.label), weights=truth.weight))
-
     def as_predictions(self, labels: Floats) -> Floats:
         """Return the predictions (Q, outputs) that would be exactly right."""
         return labels[:, None]
-
-    def from_run_rate(self, raw: Tensor, run_rate: Tensor) -> Tensor:
-        """Return the raw outputs of a model that predicts relative to each query's run rate, if this one does."""
-        return raw
-
-    @abstractmethod
-    def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
-        """Return all metrics by name, except those that these labels leave undefined."""
 
     def predictions(self, raw: Tensor) -> Floats:
         return self.link(self.shifted(raw)).numpy()
@@ -96,12 +126,11 @@ class Objective(BaseModel, ABC):
     def shifted(self, raw: Tensor) -> Tensor:
         return raw.cpu().double() * self.scale + torch.tensor(self.offset, dtype=torch.float64)
 
-    def constant_predictions(self, rows: int) -> Floats:
-        return np.tile(self.constant, (rows, 1))
+    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Floats:
+        return np.tile(self.constant, (len(rows), 1))
 
-    def resampled_metrics(self, predictions: Floats, truth: Truth) -> dict[str, Callable[[Floats], float]]:
-        """Return the metrics that get confidence intervals, each as a function of how often every row is drawn."""
-        return {self.criterion: lambda draws: self.error(predictions, replace(truth, weight=truth.weight * draws))}
+    def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
+        return np.arange(len(predictions)), self.score_columns(predictions, classes)
 
     def score_columns(self, predictions: Floats, classes: list[str]) -> dict[str, Any]:
         """Return the columns of the score table, as NumPy or Arrow arrays."""

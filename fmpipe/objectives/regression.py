@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from fmpipe.batches.arrays import Floats, Truth
 from fmpipe.objectives.metrics import defined, mae_and_r2, within_groups
-from fmpipe.objectives.objective import Objective, Setup
+from fmpipe.objectives.objective import Setup, ValueObjective
 from fmpipe.objectives.ranking_metrics import ndcg
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError
@@ -29,7 +29,7 @@ _UNIT_MARGIN = 0.05
 """How far scaled labels stay from 0 and 1, which a sigmoid never reaches."""
 
 
-class Regression(Objective):
+class Regression(ValueObjective):
     criterion = "rmse"
     loss_name = "squared"
     predicts_amounts = True
@@ -37,7 +37,7 @@ class Regression(Objective):
     uses_run_rate: bool = False
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> Objective:
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         mean, positive = (float(np.average(each, weights=weights)) for each in (labels, labels.clip(0)))
         if setup.unit_range:
             if setup.loss == "tweedie":
@@ -68,8 +68,8 @@ class Regression(Objective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted
 
-    def row_errors(self, predictions: Floats, labels: Floats) -> Floats:
-        return (predictions[:, 0] - labels) ** 2
+    def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
+        return (predictions[:, 0] - truth.label) ** 2
 
     def error(self, predictions: Floats, truth: Truth) -> float:
         return float(np.sqrt(super().error(predictions, truth)))

@@ -8,6 +8,7 @@ import shutil
 from dataclasses import replace
 from datetime import date, datetime, time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -106,13 +107,16 @@ def _train_as_of(job: Job, spec: DataSpec, warehouse: Warehouse, day: date, runn
 def _predictions(warehouse: Warehouse, kind: QueryKind, bundle: Bundle, arrays: Arrays, period: Period) -> pa.Table:
     """Return a period's rows: the key, `score_date`, the score columns and `label`."""
     numbers, keys = zip(*kind.score_rows(warehouse, None, _no_ranking), strict=True)
-    table = pa.concat_tables(keys).take(np.argsort(np.concatenate(numbers))[period.rows])
-    columns = {"score_date": pa.array((period.day - date(1970, 1, 1).toordinal()).astype(np.int32)).cast(pa.date32())}
-    columns |= period.objective.score_columns(period.predictions, period.classes)
+    source, scores = period.objective.score_rows(period.predictions, arrays, period.classes)
+    table = pa.concat_tables(keys).take(np.argsort(np.concatenate(numbers))[period.rows][source])
+    day = (period.day[source] - date(1970, 1, 1).toordinal()).astype(np.int32)
+    columns: dict[str, Any] = {"score_date": pa.array(day).cast(pa.date32())}
+    if arrays.items and not kind.spec.target.horizon:  # an entity may have several baskets a day
+        cutoff = arrays.items.cutoff[period.rows][source]
+        columns[str(kind.spec.events.time)] = pa.array(cutoff, pa.timestamp("us", kind.spec.events.timezone))
     quantiles = bundle.quantiles(arrays, period.rows).T
-    columns |= zip(bundle.manifest.spec.target.quantile_columns, quantiles, strict=True)
-    label, classes = period.truth.label, pa.array([*period.classes, None], pa.string())
-    columns["label"] = classes.take(label.astype(np.int64)) if period.objective.outputs > 1 else label
+    columns |= scores | dict(zip(bundle.manifest.spec.target.quantile_columns, quantiles, strict=True))
+    columns["label"] = period.objective.label_column(period.predictions, period.truth, period.classes)
     for name, column in columns.items():
         table = table.append_column(name, pa.array(column))
     return table.sort_by([(name, "ascending") for name in ("score_date", *kind.key_columns)])

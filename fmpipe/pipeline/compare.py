@@ -7,6 +7,7 @@ from datetime import date
 from fmpipe.evaluation.bootstrap import intervals
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
+from fmpipe.job.ranking import RANKING_MODELS
 from fmpipe.models.catalog import MODELS, with_model
 from fmpipe.objectives.catalog import OBJECTIVES
 from fmpipe.pipeline.findings import model_warnings
@@ -31,12 +32,12 @@ def compare(
     as_of: date | None = None,
     runner: Runner = PLAIN_RUNNER,
 ) -> CompareResult:
-    """Train each of `models`, or else all, and register the best by validation as the challenger."""
+    """Train each of `models`, or else all that suit the job, and register the best by validation as the challenger."""
     rows, fitted, failed = list[LeaderboardRow](), dict[str, Fitted](), dict[str, str]()
     with cached_dataset(job, workspace, as_of, runner) as (dataset, scratch):
         warnings = runner.warn(dataset.warnings)
         with training_run(job, workspace, dataset, "compare", runner) as parent:
-            for name in dict.fromkeys(models or MODELS):
+            for name in dict.fromkeys(models or (RANKING_MODELS if job.target.item else MODELS)):
                 try:
                     own_job = with_model(job, name)
                     with training_run(own_job, workspace, dataset, name, runner, parent) as run, progress.about(name):

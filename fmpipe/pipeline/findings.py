@@ -23,4 +23,4 @@ def training_report(
     arrays, warnings = dataset.arrays, dataset.warnings + model_warnings(dataset, evaluation)
     notes = [*views.unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
     splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
-    return model_report(title, manifest, points, evaluation, arrays.label[arrays.rows("test")], [splits, *notes])
+    return model_report(title, manifest, points, evaluation, arrays.truth(arrays.rows("test")), [splits, *notes])

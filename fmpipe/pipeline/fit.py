@@ -13,8 +13,9 @@ from fmpipe.job import Job, Train
 from fmpipe.models.catalog import CATALOG, settings_for, tree_settings
 from fmpipe.objectives.catalog import fit_objective
 from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.ranking import Ranking
 from fmpipe.pipeline.prepare import Dataset
-from fmpipe.training.blending import best_rule, calibrate_rules, weigh
+from fmpipe.training.blending import best_rule, fit_rules, weigh
 from fmpipe.training.boosting import boost, quantile_shifts
 from fmpipe.training.launch import launch
 from fmpipe.training.loop import MOST_VALIDATION_ROWS, ValidationPoint, selection_loss
@@ -50,7 +51,7 @@ def fit(
         train=job.train,
         log_start=log.first_day,
         window_days=window_days * reads_history,
-        rules=calibrate_rules(dataset.encoding, objective, dataset.arrays),
+        rules=fit_rules(dataset.encoding, objective, dataset.arrays),
         tree_settings=tree_settings(job.model),
     )
     training = TrainingSpec(manifest=manifest, arrays=dataset.arrays_folder, checkpoints=checkpoints)
@@ -66,7 +67,7 @@ def fit(
 def refit(original: Manifest, version: int, dataset: Dataset, device: str) -> Bundle:
     """Train the members of `version` again from the start on `dataset`, each for as long as its best state took."""
     objective = _objective(original.model, original.train, dataset)
-    rules = calibrate_rules(dataset.encoding, objective, dataset.arrays)
+    rules = fit_rules(dataset.encoding, objective, dataset.arrays)
     changes = {"spec": dataset.spec, "encoding": dataset.encoding, "objective": objective, "rules": rules}
     if original.best_rule not in rules:  # the longer log has other spans
         rows = dataset.arrays.sample("train", MOST_VALIDATION_ROWS)
@@ -120,5 +121,7 @@ def _changed(bundle: Bundle, **changes: object) -> Bundle:
 
 
 def _objective(model: str, train: Train, dataset: Dataset) -> Objective:
+    if (target := dataset.spec.target).item:
+        return Ranking(kind=target.kind, item=target.item, top_k=target.top_k, repeat=target.repeat)
     unit_range = model in CATALOG and CATALOG[model].network_class.unit_range
-    return fit_objective(dataset.spec.target.kind, dataset.arrays, unit_range=unit_range, loss=train.loss)
+    return fit_objective(target.kind, dataset.arrays, unit_range=unit_range, loss=train.loss)

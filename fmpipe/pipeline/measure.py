@@ -93,7 +93,8 @@ def _measure_one_target(
             kind = _reading_labels(kind_of(manifest.spec.reading(job)))
             # A month may be longer than 30 days, and a horizon is over only once the next day has begun.
             ahead = _wait(kind.spec.target) * 1.04 + timedelta(2 * bool(kind.spec.target.horizon))
-            notes = None if kind.label_source else notes_on_days(job, workspace, kind, "measured", as_of, runner, ahead)
+            unbounded = kind.label_source or (kind.ranks_items and not kind.spec.target.horizon)
+            notes = None if unbounded else notes_on_days(job, workspace, kind, "measured", as_of, runner, ahead)
             versions = {day: f"{own} {job.monitor}" for day, own in day_versions(table, days).items()}
             if days := sorted(set(days) - set(notes.valid(_with_entries(versions, before)) if notes else ())):
                 warehouse = Warehouse.of(job, scratch, kind.spec)

@@ -155,7 +155,7 @@ def _build(warehouse: Warehouse, kind: QueryKind, refit: bool, folder: Path, run
         encoding = runner.step("fit-vocabulary", fit_encoding, warehouse, kind.with_spec(split=splits.split))
     with progress.stage("Encoding"):
         arrays = runner.step("write-arrays", write_arrays, warehouse, kind, encoding, folder / "arrays")
-    leaks = runner.step("look-for-leaks", leak_warnings, encoding, arrays)
+    leaks = [] if kind.ranks_items else runner.step("look-for-leaks", leak_warnings, encoding, arrays)
     (folder / "draft").write_text(_Record(splits=splits, encoding=encoding, leaks=leaks).model_dump_json(), "utf-8")
     for file in (folder / "arrays").iterdir() if folder != warehouse.folder else ():  # only a cache outlives the run
         durable.flush(file)

@@ -7,7 +7,19 @@ from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.storage.owner_locks import scratch_in
 
-_TARGET_KEYS = ("kind", "column", "aggregate", "horizon", "as_of", "active_within", "of", "time")
+_TARGET_KEYS = (
+    "kind",
+    "column",
+    "aggregate",
+    "horizon",
+    "as_of",
+    "active_within",
+    "of",
+    "time",
+    "item",
+    "top_k",
+    "repeat",
+)
 
 
 def name_of(version: int, is_champion: bool) -> str:

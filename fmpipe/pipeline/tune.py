@@ -91,6 +91,7 @@ def _study_name(job: Job, dataset: Dataset) -> str:
     later = [
         job.train.loss != "auto" and job.train.loss,
         dataset.spec.target.of,
+        job.target.item and (job.target.item, job.target.top_k, job.target.repeat, job.train.negatives),
         [table.columns for table in kind_of(dataset.spec).related],
     ]
     same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train, *filter(None, later)]

@@ -52,10 +52,10 @@ class FrameScorer:
             return as_frame(scorer.table(day), library_of(frames[MAIN]))
 
     def _spec(self, day: date | None, path: str | None) -> DataSpec:
-        """Candidates are ranked only for a `day`: those at `path`, or else those that the model's job names."""
+        """Candidates are those at `path`, or else those that the model's job names. A model of events needs a `day`."""
         spec = self.bundle.manifest.spec
         check_dated(kind_of(spec), day)
-        candidates = spec.candidates if day else None
+        candidates = spec.candidates if day or spec.target.item else None
         if path and not candidates:
             raise UserError("The parameter 'candidates' needs a date, and a model whose job has [candidates].")
         if path and candidates:

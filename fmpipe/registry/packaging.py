@@ -56,7 +56,8 @@ def _outputs(bundle: Path) -> Schema:
     """Return the columns of the scores. Keys keep the types in which they come, so they may have any."""
     manifest = read_manifest(bundle)
     kind, objective = kind_of(manifest.spec.for_scoring()), manifest.objective
-    scores = objective.score_columns(np.zeros((1, objective.outputs)), manifest.encoding.classes)
+    nothing, classes = np.zeros((1, objective.outputs)), manifest.encoding.classes
+    scores = ["score"] if kind.ranks_items else list(manifest.value_objective.score_columns(nothing, classes))
     names = [
         *kind.leading_columns,
         *scores,
@@ -65,5 +66,5 @@ def _outputs(bundle: Path) -> Schema:
         "model_version",
     ]
     # Candidates are ranked only for a date.
-    optional = set(kind.leading_columns) if manifest.spec.candidates else set()
+    optional = set(kind.leading_columns) if manifest.spec.candidates and not kind.ranks_items else set()
     return Schema([ColSpec(_TYPES.get(name) or AnyType(), name, name not in optional) for name in names])

@@ -9,59 +9,73 @@ from matplotlib.axes import Axes
 
 from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.evaluation.periods import Period
-from fmpipe.reports.model import draw_calibration
+from fmpipe.objectives.ranking import Ranking
+from fmpipe.reports.model import draw_calibration, rank_chart
 from fmpipe.reports.page import Chart, page
 from fmpipe.reports.views import Grid, Part, fold_grid, grid, rival_parts
-from fmpipe.results import BacktestResult
+from fmpipe.results import BacktestResult, as_loss, best_of, gain
 
 _STALE = 0.01
-"""A model is stale once its error is this much above that of a new one."""
+"""A model is stale once its criterion is this much worse than that of a new one."""
 
 
 def backtest_report(name: str, result: BacktestResult, periods: list[Period], top: int | None) -> str:
-    scores, hits = (np.concatenate(each) for each in zip(*(period.scores_and_hits for period in periods), strict=True))
-    day, ageing = np.concatenate([period.day for period in periods]), _ageing(result)
-    outcome = "mean label" if periods[0].objective.predicts_amounts else "hit rate"
+    objective, ageing = periods[0].objective, _ageing(result)
+    by_score, score_charts = _by_rank(objective, periods) if isinstance(objective, Ranking) else _by_score(periods, top)
     parts: list[Part] = [
         "Each period was scored by a model that was trained on what was known when it began. ± is half of the 95% "
         "interval over resampled entities. The best rule is the period's own, chosen with hindsight.",
         fold_grid(result),
         _gains(periods),
         *rival_parts(result),
+        *by_score,
+        *_by_segment(periods, result.criterion),
+        _retraining(ageing),
+        *(f"Warning: {warning}" for warning in result.warnings),
+    ]
+    better = "Lower" if as_loss(result.criterion, 1) > 0 else "Higher"
+    about = f"The {result.criterion}, with its interval. {better} is better."
+    charts = [Chart("Each period", about, partial(_errors, result)), *score_charts]
+    if ageing:
+        charts.append(Chart("Going stale", "How much worse a model is than a new one.", partial(_stale, ageing)))
+    return page(f"{name}: backtest", _verdict(result, periods), parts, charts)
+
+
+def _by_score(periods: list[Period], top: int | None) -> tuple[list[Part], list[Chart]]:
+    scores, hits = (np.concatenate(each) for each in zip(*(period.scores_and_hits for period in periods), strict=True))
+    day = np.concatenate([period.day for period in periods])
+    outcome = "mean label" if periods[0].objective.predicts_amounts else "hit rate"
+    parts: list[Part] = [
         "Tenths of each day's rows by score, the highest first. Lift is against all rows, and gain is the share of "
         "all labels that the tenths so far hold.",
         _deciles(scores, hits, day, outcome),
         "If one acts on the highest scores of each day:",
         _top(scores, hits, day, top, outcome),
-        *_by_segment(periods, result.criterion),
-        _retraining(ageing),
-        *(f"Warning: {warning}" for warning in result.warnings),
     ]
-    charts = [
-        Chart("Each period", f"The {result.criterion}, with its interval. Lower is better.", partial(_errors, result)),
+    calibration = partial(draw_calibration, {"": (scores, hits)})
+    return parts, [
         Chart("Gain", "The share of all labels among each day's highest scores.", partial(_gain, scores, hits, day)),
-        Chart(
-            "Calibration",
-            "On the dotted line, scores are right on average.",
-            partial(draw_calibration, {"": (scores, hits)}),
-        ),
+        Chart("Calibration", "On the dotted line, scores are right on average.", calibration),
     ]
-    if ageing:
-        charts.append(Chart("Going stale", "How much more error a model has than a new one.", partial(_stale, ageing)))
-    return page(f"{name}: backtest", _verdict(result, periods), parts, charts)
+
+
+def _by_rank(objective: Ranking, periods: list[Period]) -> tuple[list[Part], list[Chart]]:
+    hits = np.concatenate([objective.hits(period.predictions, period.truth) for period in periods])
+    some = f"{hits.any(axis=1).mean():.1%} of the lists held at least one item that the entity went on to have."
+    return [some], [rank_chart(hits, "Over all periods.")]
 
 
 def _gain_over_rule(period: Period) -> float:
-    error = period.objective.error(period.of_rule, period.truth)
-    return 1 - period.fold.metrics[period.objective.criterion] / error if error else 0.0
+    name, theirs = period.objective.criterion, period.objective.error(period.of_rule, period.truth)
+    return gain(name, period.fold.metrics[name], theirs) if theirs else 0.0
 
 
 def _verdict(result: BacktestResult, periods: list[Period]) -> str:
     gains, rival = list(map(_gain_over_rule, periods)), "best one-line rule" if periods[0].fold.rules else "constant"
     sure, mean = sum(period.gain_interval[0] > 0 for period in periods), float(np.mean(gains))
     return (
-        f"The model beats the {rival} in {sum(gain > 0 for gain in gains)} of {len(gains)} periods, and in {sure} "
-        f"beyond chance. On average its {result.criterion} is {abs(mean):.1%} {'lower' if mean >= 0 else 'higher'}."
+        f"The model beats the {rival} in {sum(each > 0 for each in gains)} of {len(gains)} periods, and in {sure} "
+        f"beyond chance. On average its {result.criterion} is {abs(mean):.1%} {'better' if mean >= 0 else 'worse'}."
     )
 
 
@@ -70,7 +84,7 @@ def _gains(periods: list[Period]) -> Grid:
         [each.fold.first_day, f"{_gain_over_rule(each):.1%}", "{:.1%} to {:.1%}".format(*each.gain_interval)]
         for each in periods
     )
-    return grid(["from", "error saved against the best rule", "95% interval"], rows)
+    return grid(["from", "better than the best rule by", "95% interval"], rows)
 
 
 def _ranks(scores: Floats, day: Indices) -> tuple[Indices, Indices]:
@@ -86,8 +100,8 @@ def _deciles(scores: Floats, hits: Floats, day: Indices, outcome: str) -> Grid:
     decile, total, lines = 10 * rank // size, hits.sum() or np.nan, []
     for n in np.unique(decile):
         own = decile == n
-        lift, gain = hits[own].mean() * len(hits) / total, hits[decile <= n].sum() / total
-        lines.append([n + 1, f"{own.sum():,}", scores[own].mean(), hits[own].mean(), f"{lift:.2f}", f"{gain:.1%}"])
+        lift, share = hits[own].mean() * len(hits) / total, hits[decile <= n].sum() / total
+        lines.append([n + 1, f"{own.sum():,}", scores[own].mean(), hits[own].mean(), f"{lift:.2f}", f"{share:.1%}"])
     return grid(["tenth", "rows", "mean score", outcome, "lift", "gain"], lines)
 
 
@@ -119,11 +133,12 @@ def _by_segment(periods: list[Period], criterion: str) -> list[Part]:
 
 
 def _ageing(result: BacktestResult) -> dict[int, float]:
-    """Return by a model's extra days of age how much higher its error is, on average, than a new model's."""
+    """Return by a model's extra days of age how much worse it is, on average, than a new model."""
     found = defaultdict[int, list[float]](list)
     for n, fold in enumerate(result.folds):
         for error, fresh in zip(fold.later, result.folds[n + 1 :], strict=True):
-            found[(fresh.first_day - fold.first_day).days].append(error / (fresh.metrics[result.criterion] or 1) - 1)
+            days = (fresh.first_day - fold.first_day).days
+            found[days].append(-gain(result.criterion, error, fresh.metrics[result.criterion] or 1))
     return {days: float(np.mean(own)) for days, own in sorted(found.items())}
 
 
@@ -138,7 +153,7 @@ def _retraining(ageing: dict[int, float]) -> str:
         advice = f"To lose under {_STALE:.0%}, retrain " + (
             f"every {fresh} days." if fresh else f"within {min(ageing)} days."
         )
-    return f"An older model's error against a new one's, on the same period: {figures}. {advice}"
+    return f"How much worse an older model is than a new one, on the same period: {figures}. {advice}"
 
 
 def _errors(result: BacktestResult, axes: Axes) -> None:
@@ -146,7 +161,7 @@ def _errors(result: BacktestResult, axes: Axes) -> None:
     days = np.array([fold.first_day for fold in folds], "datetime64[D]")
     axes.plot(days, [fold.metrics[name] for fold in folds], "C0o-", gid="model")
     axes.vlines(days, *np.transpose([fold.intervals[name] for fold in folds]), color="C0")
-    rules = [min((rule[name] for rule in fold.rules.values()), default=np.nan) for fold in folds]
+    rules = [fold.rules[best][name] if (best := best_of(name, fold.rules)) else np.nan for fold in folds]
     theirs = [fold.against.metrics.get(name, np.nan) if fold.against else np.nan for fold in folds]
     for values, style, label in ((rules, "C1.--", "best rule"), (theirs, "C2.--", "their score")):
         axes.plot(days, values, style, gid=label * bool(np.isfinite(values).any()))
@@ -166,4 +181,4 @@ def _gain(scores: Floats, hits: Floats, day: Indices, axes: Axes) -> None:
 
 def _stale(ageing: dict[int, float], axes: Axes) -> None:
     axes.plot([0, *ageing], [0, *(100 * rise for rise in ageing.values())], "o-")
-    axes.set(xlabel="days older", ylabel="% more error")
+    axes.set(xlabel="days older", ylabel="% worse")

@@ -7,15 +7,17 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
-from fmpipe.batches.arrays import Floats
+from fmpipe.batches.arrays import Floats, Truth
 from fmpipe.evaluation.evaluate import Evaluation
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.objective import Objective, ValueObjective
+from fmpipe.objectives.ranking import Ranking
 from fmpipe.reports.page import Bars, Chart, page
 from fmpipe.reports.views import Grid, Part, grid, member_line, metric_grid, rule_parts
-from fmpipe.results import Rows
+from fmpipe.results import Rows, best_of, gain
 from fmpipe.training.loop import ValidationPoint
 
 _GUIDE = {"color": "grey", "linestyle": ":"}
@@ -27,6 +29,8 @@ _MEANINGS = {
     "(weekday)": "is the day of the week",
     "(frequency)": "is the number of the entity's recent events",
     "(all events)": "is the number and the mean label of all entities' recent events",
+    "(own items)": "is how often and how lately the entity has had each item",
+    "(item counts)": "is how many entities have had each item lately",
 }
 
 Series = dict[str, tuple[Floats, Floats]]
@@ -34,10 +38,36 @@ Series = dict[str, tuple[Floats, Floats]]
 
 
 def model_report(
-    title: str, manifest: Manifest, points: list[ValidationPoint], found: Evaluation, labels: Floats, notes: list[Part]
+    title: str, manifest: Manifest, points: list[ValidationPoint], found: Evaluation, truth: Truth, notes: list[Part]
 ) -> str:
-    objective, classes = manifest.objective, manifest.encoding.classes
-    predictions = found.test_predictions
+    objective, predictions = manifest.objective, found.test_predictions
+    about = "The checkpoint with the best validation result is kept."
+    charts = [Chart("Learning curves", about, partial(_curves, points, objective))]
+    if isinstance(objective, Ranking):
+        charts.append(rank_chart(objective.hits(predictions, truth), "On the test split."))
+    else:
+        charts += _score_charts(manifest.value_objective, manifest.encoding.classes, predictions, truth.label)
+    top = dict(list(found.drift.importance.items())[:_MOST_COLUMNS])
+    meanings = _MEANINGS | {
+        manifest.spec.target.column or "": "is the label of earlier events, never of the row itself"
+    }
+    importance = Bars(
+        "Importance", f"How much worse the validation {objective.criterion} is without each column.", top, meanings
+    )
+    parts: list[Part] = [member_line(manifest.weights, objective.loss_name), metric_grid(found.metrics, found.baseline)]
+    parts += [*rule_parts(found.rules, most=12), *notes]
+    return page(title, _verdict(objective, found) + _against_rules(objective, found), parts, [*charts, importance])
+
+
+def rank_chart(hits: NDArray[np.bool_], where: str) -> Chart:
+    def draw(axes: Axes) -> None:
+        axes.plot(np.arange(hits.shape[1]) + 1, 100 * hits.mean(axis=0), "o-")
+        axes.set(xlabel="rank", ylabel="% of lists", ylim=(0, None))
+
+    return Chart("Hit rate by rank", f"{where} How often the entity went on to have the item at each rank.", draw)
+
+
+def _score_charts(objective: ValueObjective, classes: list[str], predictions: Floats, labels: Floats) -> list[Chart]:
     series: Series = {"": (predictions[:, 0], labels)}
     if objective.outputs > 1:
         largest = np.argsort(objective.constant)[::-1][:_MOST_CLASSES]
@@ -46,12 +76,7 @@ def model_report(
         "Residuals", "Label minus score on the test split, without the outer 1%.", partial(_residuals, series)
     )
     roc = Chart("ROC", "On the test split. The dotted line is chance.", partial(_roc, series))
-    charts = [
-        Chart(
-            "Learning curves",
-            "The checkpoint with the best validation result is kept.",
-            partial(_curves, points, objective),
-        ),
+    return [
         residuals if objective.predicts_amounts else roc,
         Chart(
             "Calibration",
@@ -64,16 +89,6 @@ def model_report(
             partial(_lift, series, objective),
         ),
     ]
-    top = dict(list(found.drift.importance.items())[:_MOST_COLUMNS])
-    meanings = _MEANINGS | {
-        manifest.spec.target.column or "": "is the label of earlier events, never of the row itself"
-    }
-    importance = Bars(
-        "Importance", f"How much the validation {objective.criterion} rises without each column.", top, meanings
-    )
-    parts: list[Part] = [member_line(manifest.weights, objective.loss_name), metric_grid(found.metrics, found.baseline)]
-    parts += [*rule_parts(found.rules, most=12), *notes]
-    return page(title, _verdict(objective, found) + _against_rules(objective, found), parts, [*charts, importance])
 
 
 def split_grid(spec: DataSpec, rows: Rows, first_day: date, last_day: date) -> Grid:
@@ -91,19 +106,17 @@ def _verdict(objective: Objective, found: Evaluation) -> str:
     name = objective.criterion
     ours, constant = found.metrics.test[name], found.baseline.test[name]
     figures = f"its {name} on the test split, which it never learned from, is {ours:.4g} against {constant:.4g}"
-    if ours >= constant:
+    if (lead := gain(name, ours, constant)) <= 0:
         return f"This model is no better than predicting the same for every row: {figures}."
-    return (
-        f"This model's error is {1 - ours / constant:.1%} below that of predicting the same for every row: {figures}."
-    )
+    return f"This model is {lead:.1%} better than predicting the same for every row: {figures}."
 
 
 def _against_rules(objective: Objective, found: Evaluation) -> str:
-    errors = {name: rule.test[objective.criterion] for name, rule in found.rules.items()}
-    if not (best := min(errors, key=errors.__getitem__, default=None)):
+    name, rules = objective.criterion, {name: rule.test for name, rule in found.rules.items()}
+    if not (best := best_of(name, rules)):
         return ""
-    gain = 1 - found.metrics.test[objective.criterion] / (errors[best] or 1)
-    return f" That is {abs(gain):.1%} {'below' if gain >= 0 else 'above'} the best one-line rule, {best}."
+    lead = gain(name, found.metrics.test[name], rules[best][name] or 1)
+    return f" That is {abs(lead):.1%} {'better' if lead >= 0 else 'worse'} than the best one-line rule, {best}."
 
 
 def _curves(points: list[ValidationPoint], objective: Objective, axes: Axes) -> None:
@@ -111,7 +124,7 @@ def _curves(points: list[ValidationPoint], objective: Objective, axes: Axes) -> 
         own = [point for point in points if point.curve == curve]
         epochs = [point.epoch for point in own]
         axes.plot(epochs, [point.valid[objective.criterion] for point in own], "C0.-", gid="validation")
-        if not objective.predicts_amounts:  # whose training loss is in other units
+        if objective.loss_name == objective.criterion:
             axes.plot(epochs, [point.train_loss for point in own], "C1.-", gid="training")
     axes.set(xlabel="epoch", ylabel=objective.criterion)
 

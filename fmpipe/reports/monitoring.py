@@ -17,9 +17,11 @@ _MOST_LINES = 6
 _MEASURES = {
     "log_loss": ("Realised log loss", "Of the published scores, once their labels are known."),
     "rmse": ("Realised RMSE", "Of the published scores, once their labels are known."),
-    "gain_over_rule": ("Gain over the best rule", "The share of the rule's realised error that the model saves."),
+    "recall": ("Realised recall", "The mean share of an entity's items that its published list held."),
+    "ndcg": ("Realised NDCG", "Of the published lists. A hit counts the more, the higher its rank."),
+    "gain_over_rule": ("Gain over the best rule", "The share by which the realised criterion beats the rule's."),
     "total_ratio": ("Predicted over actual", "The sum of each day's scores, over that of its labels."),
-    "coverage": ("Coverage", "The share of labels from the lowest quantile to the highest."),
+    "coverage": ("Coverage", "The share of labels within the outer quantiles, or of items that are in a list."),
     "auc": ("Realised AUC", "Within each day."),
     "score_drift": ("Score drift", "Population stability index against the scores after training."),
     "drift": ("Input drift", "Population stability index against the training data, for the columns that move most."),

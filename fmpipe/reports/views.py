@@ -32,7 +32,12 @@ from fmpipe.results import (
     StatusResult,
     TrainResult,
     TuneResult,
+    as_loss,
+    best_of,
 )
+
+_SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall"}
+"""By criterion, the metric that is shown beside it."""
 
 ALERT_ADVICE = (
     "The scores were published. Open the monitoring report. If the source is wrong, mend it and replace those days "
@@ -70,8 +75,12 @@ def rule_parts(rules: dict[str, SplitMetrics], most: int = 3) -> list[Part]:
     """Return a grid of the rules that do best on the valid split."""
     if not rules:
         return []
-    shown = [name for name in ("log_loss", "rmse", "auc", "mae") if name in next(iter(rules.values())).valid]
-    best = sorted(rules, key=lambda name: rules[name].valid[shown[0]])[:most]
+    shown = [
+        name
+        for name in ("log_loss", "rmse", "auc", "mae", "ndcg", "recall")
+        if name in next(iter(rules.values())).valid
+    ]
+    best = sorted(rules, key=lambda name: as_loss(shown[0], rules[name].valid[shown[0]]))[:most]
     columns = [(split, name) for split in ("valid", "test") for name in shown]
     rows = ([rule, *(getattr(rules[rule], split).get(name, "") for split, name in columns)] for rule in best)
     return [grid(["one-line rule", *map(" ".join, columns)], rows)]
@@ -85,12 +94,13 @@ def member_line(weights: dict[str, float], loss: str) -> str:
 def fold_grid(result: BacktestResult) -> Grid:
     """Return a line per period, with half the width of the model's interval."""
     name, lines = result.criterion, []
+    second = _SECOND_METRIC[name]
     for fold in result.folds:
         low, high = fold.intervals[name]
-        rule = min(fold.rules, key=lambda rule: fold.rules[rule][name], default=None)
+        rule = best_of(name, fold.rules)
         ours = [
             f"{fold.metrics[name]:.4f} ±{(high - low) / 2:.4f}",
-            fold.metrics.get("auc", fold.metrics.get("mae", "")),
+            fold.metrics.get(second, ""),
         ]
         lines.append(
             [
@@ -101,12 +111,16 @@ def fold_grid(result: BacktestResult) -> Grid:
                 fold.rules[rule][name] if rule else "",
             ]
         )
-    return grid(["period", "rows", name, "mae" if name == "rmse" else "auc", "best rule", f"its {name}"], lines)
+    return grid(["period", "rows", name, second, "best rule", f"its {name}"], lines)
 
 
 def rival_parts(result: BacktestResult) -> list[Part]:
     rivals = {fold.first_day: fold.against for fold in result.folds if fold.against}
-    names = [n for n in (result.criterion, "auc", "mae") if any(n in rival.metrics for rival in rivals.values())]
+    names = [
+        n
+        for n in (result.criterion, _SECOND_METRIC[result.criterion])
+        if any(n in rival.metrics for rival in rivals.values())
+    ]
     rows = (
         [day, f"{rival.rows:,}", *(own.get(name, "") for name in names for own in (rival.model, rival.metrics))]
         for day, rival in rivals.items()
@@ -135,7 +149,8 @@ def open_alert_parts(alerts: list[OpenAlert]) -> list[Part]:
 
 def open_alert_line(alert: OpenAlert) -> str:
     subject = f"{alert.measure} of '{alert.column}'" if alert.column else alert.measure
-    return f"Open since {alert.first_day}: {subject} is {alert.value:.3g}, above its limit of {alert.limit:.3g}."
+    side = "above" if alert.value > alert.limit else "below"
+    return f"Open since {alert.first_day}: {subject} is {alert.value:.3g}, {side} its limit of {alert.limit:.3g}."
 
 
 def plain_text(part: Part) -> str:

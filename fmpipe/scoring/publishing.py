@@ -13,7 +13,7 @@ from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.evaluation.drift_baseline import MEASUREMENTS, DriftBaseline, Measurement
 from fmpipe.job import Output
 from fmpipe.runtime.errors import UserError
-from fmpipe.scoring.rule_sample import METADATA_KEY, RuleSample
+from fmpipe.scoring.rule_sample import rule_metadata
 from fmpipe.scoring.score_table import day_file, refuse_newer, replacing, scored_days, write_parts
 from fmpipe.scoring.scorer import EncodedDays, Scorer
 from fmpipe.storage.locations import Location
@@ -87,8 +87,8 @@ def _publish_day(
         measurements.extend(_measure(encoded, day, baseline, np.concatenate(scores)))
 
     def stamps() -> dict[str, str]:
-        sample = RuleSample.of(encoded.scorer.bundle.manifest, encoded.arrays, np.concatenate(queries))
-        rule = {METADATA_KEY: sample.model_dump_json()} if sample else {}
+        manifest, is_whole = encoded.scorer.bundle.manifest, len(encoded.parts) == 1
+        rule = rule_metadata(manifest, encoded.arrays, np.concatenate(queries)) if is_whole else {}
         return metadata | {"readings": MEASUREMENTS.dump_json(measurements).decode()} | rule
 
     refuse_newer(day_file(table, day))

@@ -1,4 +1,4 @@
-"""The best rule's numbers for a sample of a day's rows. Its score file keeps them until the labels are known."""
+"""The best rule's predictions for a sample of a day's rows. Its score file keeps them until the labels are known."""
 
 from typing import Self
 
@@ -10,7 +10,7 @@ from fmpipe.inference.bundle import Manifest
 from fmpipe.inference.rules import CalibratedRule
 
 METADATA_KEY = "rule_sample"
-_MOST_ROWS = 5_000
+_MOST_ROWS, _MOST_LISTED = 5_000, 10_000
 
 
 class RuleSample(BaseModel):
@@ -23,15 +23,38 @@ class RuleSample(BaseModel):
     values: bytes
 
     @classmethod
-    def of(cls, manifest: Manifest, arrays: Arrays, rows: Indices) -> Self | None:
-        if not (manifest.best_rule and len(rows)):
-            return None
-        rule, every = manifest.rules[manifest.best_rule], -(-len(rows) // _MOST_ROWS)
+    def of(cls, manifest: Manifest, arrays: Arrays, rows: Indices) -> Self:
+        rule, every = manifest.rules[str(manifest.best_rule)], -(-len(rows) // _MOST_ROWS)
+        assert isinstance(rule, CalibratedRule)
         values = arrays.rule[rows[::every], rule.position].astype("<f4").tobytes()
-        return cls(name=manifest.best_rule, rule=rule, every=every, values=values)
+        return cls(name=str(manifest.best_rule), rule=rule, every=every, values=values)
 
     def predictions(self, positions: Indices) -> tuple[Indices, Floats]:
         """Return which of these rows of the file are in the sample, and the rule's predictions for those."""
         found = np.flatnonzero(positions % self.every == 0)
         values = np.frombuffer(self.values, "<f4")[positions[found] // self.every]
         return found, self.rule.of_values(values.astype(np.float64))
+
+
+class ListSample(BaseModel):
+    """The rule's lists for the file's first entity, and for each that lies a multiple of `every` entities after it."""
+
+    name: str
+    entities: int
+    every: int
+    lists: list[list[str]]
+
+    @classmethod
+    def of(cls, manifest: Manifest, arrays: Arrays, rows: Indices) -> Self:
+        k, name = manifest.spec.target.top_k, str(manifest.best_rule)
+        every, names = -(-len(rows) * k // _MOST_LISTED), arrays.ranked.names["name"]
+        listed = manifest.rules[name].predict(arrays, rows[::every])[:, :k].astype(np.int64)
+        lists = [names.take(own[own >= 0]).to_pylist() for own in listed]
+        return cls(name=name, entities=len(rows), every=every, lists=lists)
+
+
+def rule_metadata(manifest: Manifest, arrays: Arrays, rows: Indices) -> dict[str, str]:
+    """Return the sample for a file that has these queries in this order."""
+    if not (manifest.best_rule and len(rows)):
+        return {}
+    return {METADATA_KEY: (ListSample if arrays.items else RuleSample).of(manifest, arrays, rows).model_dump_json()}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -72,9 +73,13 @@ class Scorer:
         """Return all warnings for a person who scores one day, or with None every row."""
         return self.log.warnings + self.doubt_warnings([day or self.log.last_day] * self.kind.has_days)
 
+    def encode_part(self, part: QueryKind, days: list[date] | None) -> Arrays:
+        build_day_queries(self.warehouse, part, days)
+        return write_arrays(self.warehouse, part, self.bundle.manifest.encoding)
+
     def _encode(self, days: list[date] | None) -> "EncodedDays":
-        build_day_queries(self.warehouse, self.kind, days)
-        return EncodedDays(self, days, write_arrays(self.warehouse, self.kind, self.bundle.manifest.encoding))
+        parts = self.kind.in_parts(self.warehouse, days)
+        return EncodedDays(self, days, parts, self.encode_part(parts[0], days))
 
 
 def load_scorer(
@@ -101,11 +106,17 @@ def load_scorer(
 class EncodedDays:
     scorer: Scorer
     days: list[date] | None
+    parts: list[QueryKind]
     arrays: Arrays
+    """Of the part that is encoded: the one that `keyed_rows` last yielded from."""
+    _part: int = 0
     _all_predictions: Floats | None = None
 
     def keyed_rows(self, day: date | None) -> KeyedRows:
-        return self.scorer.kind.score_rows(self.scorer.warehouse, day, self._ranking_scores)
+        for number, part in enumerate(self.parts):
+            if number != self._part:
+                self._part, self._all_predictions, self.arrays = number, None, self.scorer.encode_part(part, self.days)
+            yield from part.score_rows(self.scorer.warehouse, day, self._ranking_scores)
 
     def scores(self, day: date | None, on_rows: Callable[[Indices], object] = len) -> Iterator[pa.Table]:
         """Yield the rows of the score table for one of the days, or for all, sorted by key and in bounded parts.
@@ -118,14 +129,17 @@ class EncodedDays:
             # In the order of their numbers, the queries of one entity are neighbours and share their history.
             in_order, position = np.unique(rows, return_inverse=True)
             predictions = self._predict(in_order)
-            columns = manifest.objective.score_columns(predictions, manifest.encoding.classes)
+            source, columns = manifest.objective.score_rows(
+                predictions[position], self.arrays, manifest.encoding.classes
+            )
             quantiles = bundle.quantiles(self.arrays, in_order).T
-            columns |= zip(manifest.spec.target.quantile_columns, quantiles, strict=True)
+            added: dict[str, Any] = dict(zip(manifest.spec.target.quantile_columns, quantiles, strict=True))
             if count := scorer.kind.spec.output.reasons:
-                columns["reasons"] = reason_column(bundle, scorer.warehouse, self.arrays, in_order, predictions, count)
-            for name, column in columns.items():
-                table = table.append_column(name, pa.array(column).take(position))
-            yield table.append_column("model_version", pa.repeat(pa.scalar(scorer.version, pa.int64()), len(rows)))
+                added["reasons"] = reason_column(bundle, scorer.warehouse, self.arrays, in_order, predictions, count)
+            table = table.take(source)
+            for name, column in (columns | {name: pa.array(own).take(position) for name, own in added.items()}).items():
+                table = table.append_column(name, pa.array(column))
+            yield table.append_column("model_version", pa.repeat(pa.scalar(scorer.version, pa.int64()), len(table)))
 
     def _predict(self, rows: Indices) -> Floats:
         if self._all_predictions is None and not self.scorer.warehouse.workers:
@@ -144,5 +158,5 @@ class EncodedDays:
 
     def _ranking_scores(self, rank_by: str | None) -> Floats:
         manifest = self.scorer.bundle.manifest
-        output = manifest.objective.ranking_output(manifest.encoding.classes, rank_by)
+        output = manifest.value_objective.ranking_output(manifest.encoding.classes, rank_by)
         return self._predict_all()[:, output]

@@ -33,7 +33,7 @@ class Draft:
     def propose(self, key: str, value: Any, comment: str) -> None:
         """Set a key's comment, and its value unless the user has set one."""
         self.comments[key] = comment
-        if value and self.get(key) is None:
+        if (value or value is False) and self.get(key) is None:
             assign(self.tables, key, value)
 
     def note(self, key: str, sentence: str) -> None:

@@ -12,6 +12,10 @@ _SUBJECT = frozenset(
     | {"person", "entity", "device", "card", "machine", "store", "household", "shopper", "buyer", "guest", "payer"}
     | {"borrower", "employee", "driver", "rider", "seller", "merchant", "vendor", "company", "tenant", "donor"}
 )
+_ITEM = frozenset(
+    {"item", "product", "sku", "article", "stock", "asin", "upc", "movie", "film", "book", "song", "track", "video"}
+    | {"content", "offer", "course", "game", "app", "title"}
+)
 _SINCE = frozenset({"since", "from", "valid", "effective"})
 _TIME = frozenset({"time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "on", "when", "epoch"})
 _NOT_OF_THE_EVENT = frozenset({"birth", "birthday", "birthdate", "born", "dob", "due", "expiry", "expires"})
@@ -22,7 +26,7 @@ _DEED = frozenset({"click", "clicked", "churn", "churned", "fraud", "converted",
 def words(column: ColumnStats) -> set[str]:
     """Split a column's name into words, so that CustomerID, customer_id and customerid all give the same."""
     found = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column.name)}
-    joined = found & {f"{subject}id" for subject in _SUBJECT}
+    joined = found & {f"{subject}id" for subject in _SUBJECT | _ITEM}
     return found - joined | {part for word in joined for part in (word[:-2], "id")}
 
 
@@ -34,6 +38,12 @@ def named_as_subject(column: ColumnStats) -> bool:
     """Whether the name suggests an entity, as user_id does and user_age does not."""
     rest = words(column) - _KEY - {"name"}
     return bool(rest) and rest <= _SUBJECT
+
+
+def named_as_item(column: ColumnStats) -> bool:
+    """Whether the name suggests what an entity buys, reads or plays."""
+    name = words(column)
+    return bool(name & _ITEM) and name <= _ITEM | _KEY | {"name"}
 
 
 def named_as_start(column: ColumnStats) -> bool:

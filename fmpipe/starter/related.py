@@ -50,7 +50,7 @@ def main_log(tables: list[Profiled]) -> Profiled:
 def propose_labels(draft: Draft, tables: list[Profiled]) -> None:
     """Propose the first table that is named as one of labels, and has the entity, a time and one column more."""
     entity = set(map(fold, draft.names("events.entity")))
-    if not entity or draft.get("target.aggregate") or draft.get("target.path"):
+    if not entity or any(draft.get(f"target.{key}") for key in ("aggregate", "path", "item")):
         return
     for table in (table for table in tables if table.named_as_labels and table.times):
         others = [c for c in table.stats.columns if fold(c.name) not in entity and not hints.is_time(c)]

@@ -13,9 +13,10 @@ from fmpipe.warehouse.events.column_stats import ColumnStats, TableStats
 
 ROLES = ("categorical", "numeric", "multi_valued")
 
-_KEYS = ("events.entity", "events.time", "events.known_at", "events.id", "target.column")
+_KEYS = ("events.entity", "events.time", "events.known_at", "events.id", "target.column", "target.item")
 _OTHER_USES = ("target.weight", "target.group", "split.column")
 _MOST_CLASSES_OF_NUMBERS = 10
+_FEWEST_ITEMS, _FEW_REPEATS = 20, 0.01
 _LINES_PER_BASKET, _BASKETS_IN_WINDOW, _WIDEST_WINDOW = 1.5, 6, 64
 _ROLE_COMMENTS = {
     "categorical": "Compared as text.",
@@ -44,6 +45,10 @@ class Proposer:
             self._target()
         self._features()
         self._outcomes()
+
+    @property
+    def _ranks(self) -> bool:
+        return bool(self.draft.get("target.item")) or self.draft.get("target.kind") == "ranking"
 
     def _given(self, *keys: str) -> list[ColumnStats]:
         own = (key for key in keys if not (key.startswith("target.") and self.draft.get("target.path")))
@@ -116,6 +121,8 @@ class Proposer:
             return
         lines = basket.filled / basket.values
         self.roles[basket.name] = "which names a basket"
+        if self._ranks:  # which reads a basket as one step
+            return
         self.draft.note(
             "events",
             f"The rows are lines of a basket: about {lines:.0f} share each {quoted(basket.name)}. So count(*) counts "
@@ -126,6 +133,8 @@ class Proposer:
 
     def _target(self) -> None:
         draft = self.draft
+        if self._ranks:
+            return self._ranking()
         free = [c for c in reversed(self._free()) if c.values > 1 and not (c.lists or hints.is_time(c))]
         labels = sorted(filter(hints.label_rank, free), key=hints.label_rank, reverse=True)
         if draft.get("target.aggregate") or (not (labels or draft.get("target.column")) and draft.get("events.entity")):
@@ -143,13 +152,46 @@ class Proposer:
         return None
 
     def _forecast(self) -> None:
-        """Propose a forecast, with a horizon short enough to leave room for three splits."""
-        days = max(map(self.stats.days, self._given("events.time")), default=0)
         comment = "A forecast, as SQL over an entity's coming events. For a label on each row, use column instead."
         self.draft.propose("target.aggregate", "count(*) > 0", comment)
-        horizon = "30 days" if days >= 240 else "7 days" if days >= 56 else "1 day"
-        self.draft.propose("target.horizon", horizon, "How far ahead it looks from each midnight.")
+        self.draft.propose("target.horizon", self._horizon(), "How far ahead it looks from each midnight.")
         self.draft.propose("target.kind", "binary", "binary, multiclass or regression.")
+        if items := self._items():
+            self.draft.note(
+                "target",
+                f"To recommend from these events instead, run `fmpipe init` with --item {quoted(items[0].name)}.",
+            )
+
+    def _ranking(self) -> None:
+        draft, items = self.draft, self._items()
+        others = f" Also possible: {_listed(items[1:4])}." if items[1:] else ""
+        draft.propose("target.item", items and items[0].name, f"What to recommend.{others}")
+        if not (item := self._given("target.item")):
+            raise UserError("No column looks like an item. Name it with --item.")
+        draft.propose(
+            "target.kind", "ranking", "Each entity gets a list of the items that it is likeliest to have next."
+        )
+        if not draft.get("split.column"):
+            draft.propose(
+                "target.horizon", self._horizon(), "Leave it out to predict the next basket, whenever it comes."
+            )
+        draft.propose("target.top_k", 10, "The length of a list.")
+        again = 1 - self.stats.combinations(*item, *self._given("events.entity")) / self.stats.rows
+        comment = f"Whether a list may hold what the entity has had. {again:.0%} of the rows are such repeats."
+        draft.propose("target.repeat", again >= _FEW_REPEATS, comment)
+
+    def _items(self) -> list[ColumnStats]:
+        """Return the columns that could name an item, the likeliest first. An entity has several of them."""
+        entity = self._given("events.entity")
+        keys = (c for c in self._free() if hints.may_name_things(c) and c.values >= _FEWEST_ITEMS)
+        named = (c for c in keys if hints.named_as_item(c) or role_of(c) == "categorical")
+        found = [c for c in named if self.stats.combinations(c, *entity) > 1.5 * self.stats.combinations(*entity)]
+        return sorted(found, key=lambda c: (hints.named_as_item(c), hints.named_as_key(c), c.values), reverse=True)
+
+    def _horizon(self) -> str:
+        """Return one that is short enough to leave room for three splits."""
+        days = max(map(self.stats.days, self._given("events.time")), default=0)
+        return "30 days" if days >= 240 else "7 days" if days >= 56 else "1 day"
 
     def _features(self) -> None:
         free = self._free() + [c for c in self._given("features.outcomes") if c not in self._given("target.column")]

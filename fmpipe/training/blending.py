@@ -6,18 +6,26 @@ import numpy as np
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import Encoding
+from fmpipe.inference.list_rules import ListRule, list_rules
 from fmpipe.inference.members import RULE
 from fmpipe.inference.rules import CalibratedRule
 from fmpipe.job.values import DAY
-from fmpipe.objectives.objective import Objective
+from fmpipe.objectives.objective import Objective, ValueObjective
+from fmpipe.objectives.ranking import Ranking
+from fmpipe.results import as_loss
 
 _MOST_ROWS = 500_000
 _LEAST_COVERED = 0.1
 """A rule over a span is left out unless this share of the training queries has the whole span behind it."""
 _STEPS = 10
 
+Rules = dict[str, CalibratedRule | ListRule]
 
-def calibrate_rules(encoding: Encoding, objective: Objective, arrays: Arrays) -> dict[str, CalibratedRule]:
+
+def fit_rules(encoding: Encoding, objective: Objective, arrays: Arrays) -> Rules:
+    if isinstance(objective, Ranking):
+        return {**list_rules(objective)}
+    assert isinstance(objective, ValueObjective)
     train, found = arrays.sample("train", _MOST_ROWS // objective.outputs + 1_000), {}
     for position, rule in enumerate(encoding.rules):
         rows = train[arrays.day[train] >= rule.since + rule.seconds / DAY] if rule.terms else train
@@ -28,28 +36,31 @@ def calibrate_rules(encoding: Encoding, objective: Objective, arrays: Arrays) ->
     return {name: rule for name, rule in found.items() if rule}
 
 
-def best_rule(
-    rules: dict[str, CalibratedRule], encoding: Encoding, objective: Objective, arrays: Arrays, rows: Indices
-) -> str | None:
-    """Return the rule with the least error on `rows`, among those that scoring can always compute."""
-    usable = (name for name, rule in rules.items() if encoding.rules[rule.position].from_features)
-    truth = arrays.truth(rows)
-    return min(usable, key=lambda name: objective.error(rules[name].predict(arrays, rows), truth), default=None)
+def best_rule(rules: Rules, encoding: Encoding, objective: Objective, arrays: Arrays, rows: Indices) -> str | None:
+    """Return the rule that does best on `rows`, among those that scoring can always compute."""
+    left_out, truth = {rule.name for rule in encoding.rules if not rule.from_features}, arrays.truth(rows)
+
+    def loss(name: str) -> float:
+        return as_loss(objective.criterion, objective.error(rules[name].predict(arrays, rows), truth))
+
+    return min((name for name in rules if name not in left_out), key=loss, default=None)
 
 
 def weigh(predictions: dict[str, Floats], objective: Objective, arrays: Arrays, rows: Indices) -> dict[str, float]:
     """Return the members' weights, in tenths, without those of weight 0.
 
     The best weights on a small valid split are mostly noise. So of all weights whose error is within one standard
-    error of the best, it takes those nearest to equal parts. The rule has a part only if it alone is that good.
+    error of the best, it takes those nearest to equal parts. The rule has an equal part unless it alone
+    is worse by two standard errors.
     """
     stacked, truth = np.stack(list(predictions.values()), axis=-1), arrays.truth(rows)
     tenths = product(range(_STEPS + 1), repeat=len(predictions))
     choices = np.array([each for each in tenths if sum(each) == _STEPS]) / _STEPS
-    errors = [objective.row_errors(stacked @ weights, truth.label) * truth.weight for weights in choices]
+    errors = [objective.row_errors(stacked @ weights, truth) * truth.weight for weights in choices]
     best, groups = min(errors, key=np.sum), [_numbered(each) for each in (truth.entity, arrays.day[rows])]
-    close = [(own - best).sum() <= max(_standard_error(own - best, each) for each in groups) for own in errors]
-    as_good = choices[close].max(axis=0) == 1
+    behind = np.array([(own - best).sum() for own in errors])
+    noise = np.array([max(_standard_error(own - best, each) for each in groups) for own in errors])
+    close, as_good = behind <= noise, choices[behind <= 2 * noise].max(axis=0) == 1
     equal = as_good | [name != RULE for name in predictions]
     chosen = min(choices[close], key=lambda weights: ((weights - equal / equal.sum()) ** 2).sum())
     return {name: float(weight) for name, weight in zip(predictions, chosen, strict=True) if weight}

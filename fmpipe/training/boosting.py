@@ -81,7 +81,7 @@ def _parameters(manifest: Manifest, rows: int) -> dict[str, Any]:
 
 def _task(manifest: Manifest, name: str, arrays: Arrays, rows: Indices) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return LightGBM's parameters of the loss, and the arguments of its data set."""
-    objective, target = manifest.objective, manifest.spec.target
+    objective, target = manifest.value_objective, manifest.spec.target
     labels, weights = arrays.label[rows], arrays.weight[rows].astype(np.float64)
     if name == TREES:
         parameters, labels = objective.boosting(labels)

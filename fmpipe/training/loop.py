@@ -90,6 +90,7 @@ def fit(
     intervals = _train_intervals(stepper, points[-1].epoch if points else 0.0)
     while _points_since_best(points) < settings.patience and (interval := next(intervals, None)):
         (epoch, train_loss), checkpoint = interval, stepper.checkpoint()
+        checkpoint.choose(arrays, valid)
         predictions = checkpoints.process_group.predictions(partial(checkpoint.predict, arrays), valid)
         _refuse_divergence(epoch, train_loss + predictions.sum())
         metrics = model.objective.metrics(predictions, arrays.truth(valid))
@@ -143,7 +144,7 @@ def _refuse_divergence(epoch: float, number: float) -> None:
 def selection_loss(valid: Metrics, settings: Train, criterion: str) -> float:
     if settings.select_by == "auc" and "auc" in valid:
         return 1 - valid["auc"]
-    return valid[criterion]
+    return 1 - valid[criterion] if criterion == "ndcg" else valid[criterion]
 
 
 def _train_intervals(stepper: Stepper, done: float) -> Iterator[tuple[float, float]]:

@@ -13,7 +13,6 @@ from torch import Tensor
 from fmpipe.batches import plans
 from fmpipe.batches.arrays import Arrays
 from fmpipe.batches.batch import Batch
-from fmpipe.batches.feed import Feed
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.layers.fm import FieldEmbedding
@@ -50,8 +49,8 @@ class Stepper:
         self._half_precision = (
             on_gpu and settings.mixed_precision and torch.cuda.get_device_capability(device) >= (8, 0)
         )
-        self.feed = Feed(arrays, device, reads=np.inf, steady=graphed)
-        self.learn: Callable[[Batch], Tensor] = Graphed(self._learn, device) if graphed else self._learn
+        self.feed = model.training_feed(arrays, settings, graphed)
+        self.learn: Callable[[Batch], Tensor] = Graphed(self._learn, device) if self.feed.steady else self._learn
         self._latest: list[plans.Plan] = []
 
     @property

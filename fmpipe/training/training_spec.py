@@ -39,7 +39,9 @@ class TrainingSpec(BaseModel):
                 checkpoints = Checkpoints(f"curve_{n + 1}" if n else "curve", self.checkpoints, process_group)
                 if manifest.refit_of:
                     fit_for(member, arrays, settings, manifest.best_epoch, checkpoints)
+                    network.chosen.copy_(torch.tensor(manifest.chosen[n] if manifest.chosen else []))
                 else:
                     runs.append(fit(member, arrays, settings, on_validation, checkpoints))
         ran, best = (mean(epochs) for epochs in zip(*runs or [(manifest.best_epoch,) * 2], strict=True))
-        return Bundle(manifest.model_copy(update={"best_epoch": best}), predictor), ran
+        chosen = [network.chosen.tolist() for network in predictor.network.members()]
+        return Bundle(manifest.model_copy(update={"best_epoch": best, "chosen": chosen}), predictor), ran

@@ -31,6 +31,8 @@ class LogKind:
     """Whether a query brings feature values of its own, by which earlier events can be summarised."""
     needs_whole_log: ClassVar[bool] = False
     """Whether scoring must keep the events of every entity, however long ago it was active."""
+    labels_need_whole_log: ClassVar[bool] = False
+    """Whether monitoring must keep them too."""
     drops_stray_days: ClassVar[bool] = True
     """Whether a few rows that lie far from all others in time are mistakes."""
     is_guarded: ClassVar[bool] = True

@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from fmpipe.batches.arrays import Floats, Indices
-from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse
+from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse, run
 from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.related_table import RelatedEvents, RelatedTable, related_tables
 
@@ -37,6 +37,8 @@ class QueryKind(LogKind, ABC):
     days_per_batch: ClassVar[int] = 400
     """How many days are encoded together. It bounds the size of the arrays."""
     missing_day_advice: ClassVar[str] = "add that day's rows; their outcomes may be null"
+    ranks_items: ClassVar[bool] = False
+    """Whether a label is a set of items. The kind then also creates the tables `items` and `wanted`."""
 
     @property
     def related(self) -> list[RelatedTable]:
@@ -46,6 +48,11 @@ class QueryKind(LogKind, ABC):
     @property
     def attribute_tables(self) -> list[RelatedTable]:
         return [table for table in self.related if not isinstance(table, RelatedEvents)]
+
+    @property
+    def item_tables(self) -> list[RelatedTable]:
+        """The attribute tables that describe the items of a ranking."""
+        return []
 
     @property
     def label_source(self) -> RelatedTable | None:
@@ -88,6 +95,10 @@ class QueryKind(LogKind, ABC):
         """
         return last_day
 
+    def create_history_events(self, db: Connection) -> None:
+        """Create the table `history_events` from `histories`."""
+        run(db, "queries/history_events", window=self.spec.window, has_history=self.has_history)
+
     def check_inputs(self, warehouse: Warehouse) -> None:
         """Refuse any mistake in this kind's own keys and files that can be found without reading rows."""
         return
@@ -107,6 +118,17 @@ class QueryKind(LogKind, ABC):
     @abstractmethod
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
         """Return a SELECT of these days' labels, with the columns day, key_0, key_1..., label, weight and pending."""
+
+    def create_actual_items(self, db: Connection, first: date, last: date) -> list[str]:
+        """Create `actual_items`, with the `day`, `entity` and item `name` of all that a list of these days should hold.
+
+        Return the columns of the scores that name an item, or none if these items cannot be known.
+        """
+        return []
+
+    def in_parts(self, warehouse: Warehouse, days: list[date] | None) -> "list[QueryKind]":
+        """Return kinds that each make a part of the days' queries, in the order of their keys."""
+        return [self]
 
     def score_rows(self, warehouse: Warehouse, day: date | None, ranking_scores: RankingScores) -> KeyedRows:
         """Yield the queries whose scores are published for `day`, or for all days, sorted by key."""

@@ -25,6 +25,8 @@ class LabelKind:
     advice: str
     """What to tell the user about a value that is no such label."""
     has_classes: bool = True
+    varies: bool = True
+    """Whether labels that are all the same leave nothing to learn."""
 
     @property
     def role(self) -> str:
@@ -61,4 +63,6 @@ LABEL_KINDS: dict[Kind, LabelKind] = {
     "regression": LabelKind(
         _regression, "finite(as_number({}))", 0.0, "A regression label is a finite number.", has_classes=False
     ),
+    # The items are a column of their own. A query's label is their number.
+    "ranking": LabelKind(_regression, "{}", 0.0, "", has_classes=False, varies=False),
 }

@@ -6,7 +6,38 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmpipe.batches.arrays import Floats, Indices
-from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Bins, Categories, Field, Level
+from fmpipe.batches.encoding import NULL, PADDING, RESERVED, UNSEEN, Bins, Categories, Encoding, Field, Level
+
+
+def selected(encoding: Encoding, shown: list[int]) -> list[str]:
+    """Return the SQL of the columns that `encoded` reads."""
+    fields = [encoding.fields[n] for n in shown]
+    return [*dict.fromkeys(field.column for field in fields), *(_buckets(field) for field in fields if _hashes(field))]
+
+
+def _hashes(field: Field) -> bool:
+    return isinstance(field, Categories) and field.buckets > 0
+
+
+def _buckets(field: Field) -> str:
+    assert isinstance(field, Categories)
+    if field.kind == "multi_valued":
+        return f"list_transform({field.column}, lambda item: bucket(item, {field.buckets})) AS {field.column}_bucket"
+    return f"bucket({field.column}, {field.buckets}) AS {field.column}_bucket"
+
+
+def encoded(
+    encoding: Encoding, shown: list[int], cells: pa.RecordBatch
+) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    """Return the embedding rows and their factors (N, F). The fields that are not `shown` stay padding."""
+    starts, places = encoding.starts, encoding.places
+    index, value = (np.zeros((len(cells), places[-1].stop), dtype) for dtype in (np.int32, np.float32))
+    for n in shown:
+        field = encoding.fields[n]
+        buckets = cells[f"{field.column}_bucket"] if _hashes(field) else None
+        position, value[:, places[n]] = encode(field, cells[field.column], buckets)
+        index[:, places[n]] = np.where(position < 0, PADDING, starts[n] + position)
+    return index, value
 
 
 def encode(field: Field, cells: pa.Array, buckets: pa.Array | None = None) -> tuple[Indices, Floats]:

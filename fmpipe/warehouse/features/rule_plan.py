@@ -27,7 +27,7 @@ _ADVICE = (
 
 def plan_rules(db: Connection, kind: QueryKind, encoding: Encoding) -> list[Rule]:
     """Return the built-in rules that fit the job, then the user's."""
-    if kind.spec.rules is None:
+    if kind.spec.rules is None or kind.ranks_items:
         return []
     db.execute("SET enable_external_access = false")
     own = [_own_rule(db, kind, encoding, name, rule) for name, rule in kind.spec.rules.items()]

@@ -26,7 +26,7 @@ def compute_statistics(
     """Create `table` for the spans of one subject."""
     related = next((each for each in kind.related if each.name == subject[0].table), None)
     columns = dict.fromkeys(each.column for summary in subject for each in summary.statistics if each.column)
-    rows = f"FROM {related.revisions}" if related else with_attributes(main_rows(db), kind, "time")
+    rows = f"FROM {related.revisions}" if related else with_attributes(main_rows(db), kind.attribute_tables, "time")
     views = {
         "asked": f"""SELECT query, split = 'train' AS learned, {related.key_sql if related else "entity"} AS key, cutoff
                      FROM queries""",

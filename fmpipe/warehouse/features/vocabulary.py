@@ -9,6 +9,7 @@ from fmpipe.batches.encoding import Bins, Categories, Encoding, Field, Level
 from fmpipe.job import Features
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
+from fmpipe.warehouse.features.items import create_item_versions
 from fmpipe.warehouse.features.layout import with_layout
 from fmpipe.warehouse.features.rule_plan import plan_rules
 from fmpipe.warehouse.features.summaries import fit_summaries
@@ -41,8 +42,23 @@ def fit_encoding(warehouse: Warehouse, kind: QueryKind) -> Encoding:
         learned = "(FROM training_queries WHERE weight > 0)"
         classes = sorted(_vocabulary(db, learned, "label", _EVERY_VALUE)) if label_kind.has_classes else []
         summaries = fit_summaries(db, warehouse, kind, plan_summaries(db, kind, fields))
-        encoding = Encoding(fields=fields, summaries=summaries, classes=classes)
+        items = _item_encoding(db, kind) if kind.ranks_items else None
+        encoding = Encoding(fields=fields, summaries=summaries, classes=classes, items=items)
         return with_layout(encoding.model_copy(update={"rules": plan_rules(db, kind, encoding)}), spec)
+
+
+def _item_encoding(db: Connection, kind: QueryKind) -> Encoding:
+    """Fit the items' names to the training events, and their attributes to the items of those, each counted once."""
+    name = Feature(str(kind.spec.target.item), "field_item", "categorical")
+    fields = _encodings(db, "training_events", name, kind.spec.features, has_history=True)
+    create_item_versions(db, kind)
+    db.execute("""CREATE TEMP VIEW training_items AS FROM item_versions SEMI JOIN training_events USING (field_item)
+                  WHERE since < (SELECT max(cutoff) FROM training_queries)""")
+    for table in kind.item_tables:
+        for feature in table.features:
+            named = replace(feature, name=table.named(feature.name))
+            fields += _encodings(db, "training_items", named, table.spec.features, has_history=True)
+    return Encoding(fields=fields, classes=[])
 
 
 def _time_fields(db: Connection, kind: QueryKind) -> list[Field]:

@@ -22,7 +22,7 @@ def attach_histories(db: Connection, warehouse: Warehouse, kind: QueryKind) -> N
 
 def _attach(db: Connection, kind: QueryKind) -> None:
     run(db, "queries/histories")
-    run(db, "queries/history_events", window=kind.spec.window, has_history=kind.has_history)
+    kind.create_history_events(db)
     run(db, "queries/queries")
     if not kind.is_event:
         _carry_last_event(db, kind)

@@ -20,7 +20,8 @@ def backtest_periods(warehouse: Warehouse, kind: QueryKind, folds: int) -> list[
         timing = kind.split_timing(db)
         span = f"SELECT first::DATE, (midnight(last) - ?::INTERVAL)::DATE FROM ({kind.label_span})"
         first, last = only_row(db.execute(span, [timing["unlabelled"]]))
-    days, step = (last - first).days + 1 if last else 0, seconds(target.grid) // DAY if target.aggregate else 1
+    days = (last - first).days + 1 if last else 0
+    step = seconds(target.grid) // DAY if target.horizon and not target.path else 1
     length = kind.spec.split.test_days or days // max(_SPAN_PER_PERIOD, 2 * folds)
     length = max(length // step * step, timing["least"])
     if folds * length >= days:

@@ -12,9 +12,10 @@ from fmpipe.warehouse.visible_rows import append, blocks
 def attach_related(db: Connection, warehouse: Warehouse, kind: QueryKind) -> None:
     """Give each query the rows that hold at its cutoff, and each event of a history the attributes of its own time."""
     if kind.attribute_tables:
-        _replace(db, "queries", with_attributes("FROM queries", kind, "cutoff"), "query")
+        _replace(db, "queries", with_attributes("FROM queries", kind.attribute_tables, "cutoff"), "query")
     if any(table.describes_events for table in kind.related):
-        _replace(db, "history_events", with_attributes("FROM history_events", kind, "time"), "event_number")
+        rows = with_attributes("FROM history_events", kind.attribute_tables, "time")
+        _replace(db, "history_events", rows, "event_number")
     if not (events := [table for table in kind.related if table not in kind.attribute_tables]):
         return
     rows = "FROM queries"
@@ -26,9 +27,9 @@ def attach_related(db: Connection, warehouse: Warehouse, kind: QueryKind) -> Non
     db.execute("".join(f"DROP TABLE latest_{table.number};" for table in events))
 
 
-def with_attributes(rows: str, kind: QueryKind, moment: str) -> str:
+def with_attributes(rows: str, tables: list[RelatedTable], moment: str) -> str:
     """Return the SELECT `rows` with the columns of each attribute table, as known strictly before their `moment`."""
-    for table in kind.attribute_tables:
+    for table in tables:
         join = f"LEFT JOIN {table.revisions} AS found ON link = found.entity"
         if table.has_days:  # a change that became known late does not undo one that holds from a later time
             holding = f"""FROM {table.revisions} WHERE known IS NOT NULL

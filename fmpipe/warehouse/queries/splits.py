@@ -11,6 +11,10 @@ from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.query_kind import QueryKind
 
 MOST_CLASSES = 1_000
+_ONLY_POSITIVES = (
+    " If the log holds only what was bought or clicked, recommend from it: set target.kind = 'ranking' and "
+    "target.item, in place of target.column."
+)
 
 
 def resolve(db: Connection, kind: QueryKind) -> Split:
@@ -71,10 +75,12 @@ def _check_labels(db: Connection, target: Target) -> None:
     labels = "SELECT count(DISTINCT label), min(label) FROM queries WHERE split = 'train' AND weight > 0"
     distinct, example = only_row(db.execute(labels))
     has_classes = LABEL_KINDS[target.kind].has_classes
-    if distinct == 1:
+    if distinct == 1 and LABEL_KINDS[target.kind].varies:
         raise UserError(
             f"{target.place} has only one {'class' if has_classes else 'value'} in the train "
             f"split ({example}), so there is nothing to learn. Check it, or move the split."
+            + _ONLY_POSITIVES
+            * (bool(target.column) and example in ("true", "1", 1))
         )
     if has_classes and distinct > MOST_CLASSES:
         raise UserError(
@@ -92,4 +98,5 @@ def one_class_warnings(db: Connection, target: Target) -> list[str]:
         f"The {split} split has only one {word} ({label}, in all {rows:,} rows), so its metrics cannot show whether "
         "the model tells rows apart. Check the labels of those days, or move the split."
         for split, label, rows in db.execute(alike).fetchall()
+        if LABEL_KINDS[target.kind].varies
     ]

@@ -41,7 +41,7 @@ def create_needed_rows(db: Connection, kind: LogKind, needed: NeededRows, as_of:
     days = {"first": needed.first, "earliest": needed.earliest, "as_of": as_of}
     found = run(db, "incremental/needed_span", within=kind.active_within, labels_only=needed.labels_only, **days)
     bounds = dict(zip(("oldest_time", "queried_from", "recent_from"), only_row(found), strict=True))
-    if None in bounds.values() or (kind.needs_whole_log and not needed.labels_only):
+    if None in bounds.values() or (kind.labels_need_whole_log if needed.labels_only else kind.needs_whole_log):
         db.execute("CREATE TEMP VIEW needed_rows AS FROM checked_events")
         return
     for name, microseconds in bounds.items():  # as constants, they let a scan skip what lies outside them

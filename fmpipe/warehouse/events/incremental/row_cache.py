@@ -54,7 +54,7 @@ def updated_cache(warehouse: Warehouse, kind: LogKind) -> RowCache | None:
     definition = spec.model_dump_json(
         include={"events", "sql", "features", "target", "rules", "cell_formats", "scoring"}
     )
-    if (key := cache.key_of(definition, kind.key_columns, kind.columns)) not in snapshot.checked:
+    if (key := cache.key_of(definition, kind.own_keys, kind.columns)) not in snapshot.checked:
         snapshot.checked[key] = _update(warehouse, kind, snapshot, snapshot.cache / f"{key}.duckdb")
     return snapshot.checked[key]
 

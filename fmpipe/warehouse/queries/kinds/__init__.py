@@ -6,10 +6,13 @@ from fmpipe.warehouse.queries.kinds.event import EventQueries
 from fmpipe.warehouse.queries.kinds.forecast import ForecastQueries
 from fmpipe.warehouse.queries.kinds.label_table import ActiveLabelQueries, ListedLabelQueries
 from fmpipe.warehouse.queries.kinds.plain_table import PlainTableQueries
+from fmpipe.warehouse.queries.kinds.ranking import HorizonRanking, NextBasketRanking
 from fmpipe.warehouse.query_kind import QueryKind
 
 
 def kind_of(spec: DataSpec) -> QueryKind:
+    if spec.target.item:
+        return HorizonRanking(spec) if spec.target.horizon else NextBasketRanking(spec)
     if spec.target.aggregate:
         return ForecastQueries(spec)
     if spec.target.path:

@@ -1,6 +1,7 @@
 """Jobs with `[candidates]`: the model is trained on events, and then ranks candidates for each entity."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -10,17 +11,20 @@ from fmpipe.job import Candidates
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, Warehouse, only_row, script
+from fmpipe.warehouse.database import Connection, Warehouse, only_row, run, script, subquery
 from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
 from fmpipe.warehouse.events.cell_formats import cast_all
 from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.log_kind import Feature
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.queries.kinds.event import EventQueries
-from fmpipe.warehouse.query_kind import KeyedRows, RankingScores, keyed_rows
+from fmpipe.warehouse.query_kind import KeyedRows, QueryKind, RankingScores, keyed_rows
 from fmpipe.warehouse.sources.job_source import open_table
 from fmpipe.warehouse.sources.missing_columns import check_missing_columns
 from fmpipe.warehouse.sources.source import RawRows
+
+PAIRS_AT_ONCE = 2_000_000
+"""About how many pairs are encoded and scored together. Only the best of each entity outlast their part."""
 
 
 class CandidateTrainingQueries(EventQueries):
@@ -38,13 +42,29 @@ class CandidateTrainingQueries(EventQueries):
         with warehouse.connect() as db, self._open_table(db, warehouse, rows=False) as raw:
             _casts(RawColumns(db, self.spec, raw), self.candidates, self.columns)
 
+    def create_actual_items(self, db: Connection, first: date, last: date) -> list[str]:
+        """They are those of each day's positive events, if the events have the candidates' id among their features."""
+        target, known = (
+            self.spec.target,
+            {fold(each.name): each.column for each in self.columns if each.role not in ("numeric", "multi_valued")},
+        )
+        if target.kind == "regression" or not all(fold(name) in known for name in self.candidates.id):
+            return []
+        name = ", ".join(known[fold(name)] for name in self.candidates.id)
+        db.execute(f"CREATE TEMP VIEW shown AS SELECT *, [{name}]::VARCHAR[] AS name FROM query_events")
+        run(db, "queries/positive_items", first=first, last=last, positive=self.candidates.rank_by or "true")
+        return self.candidates.id
+
     def _open_table(self, db: Connection, warehouse: Warehouse, rows: bool) -> AbstractContextManager[RawRows]:
         wanted = [*self.candidates.id, *self.spec.events.entity, *self.spec.features.names, *self.spec.link_columns]
         return open_table(db, self.candidates, "candidates.path", self.spec.events, warehouse, wanted, rows)
 
 
+@dataclass(frozen=True)
 class CandidateQueries(EntityQueries, CandidateTrainingQueries):
     """Each active entity with every row of the candidates' table, or else the pairs that the table gives."""
+
+    part: int = 0
 
     measures_drift = False
     days_per_batch = 1
@@ -61,20 +81,37 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
     def leading_columns(self) -> list[str]:
         return [*self.unique_columns, "rank"]
 
+    def in_parts(self, warehouse: Warehouse, days: list[date] | None) -> list[QueryKind]:
+        """Read the candidates, and divide the day's entities so that a part has about `PAIRS_AT_ONCE` pairs."""
+        assert days
+        with warehouse.connect() as db:
+            with self._open_table(db, warehouse, rows=True) as raw:
+                cells = RawColumns(db, self.spec, raw)
+                casts = _casts(cells, self.candidates, self.columns)
+                create_macros(db, self.spec.events)
+                cast_all(db, cells, casts, "cast_candidates")
+            db.execute("CREATE OR REPLACE TABLE candidates AS FROM cast_candidates")
+            _refuse_unclear_rows(db, self.candidates, "entity || id" if "entity" in casts else "id")
+            if "entity" in casts:  # pairs that the table gives are all scored, active or not
+                pairs = "SELECT entity, min(keys) AS keys, count(*) AS pairs FROM candidates GROUP BY entity"
+            else:
+                self.create_active(db, days[0], days[-1])
+                pairs = f"FROM {subquery('queries/active_keys')}, (SELECT count(*) AS pairs FROM candidates)"
+            db.execute(f"CREATE TEMP VIEW pair_counts AS {pairs}")
+            run(db, "queries/entity_parts", most=PAIRS_AT_ONCE)
+            parts = db.execute("SELECT DISTINCT part FROM entity_parts ORDER BY part").fetchall()
+        return [replace(self, part=part) for (part,) in parts or [(0,)]]
+
     def create_entity_days(self, db: Connection, first: date, last: date, warehouse: Warehouse) -> None:
-        """Pair the candidates with the active entities. Pairs that the table gives are all scored, active or not."""
-        with self._open_table(db, warehouse, rows=True) as raw:
-            cells = RawColumns(db, self.spec, raw)
-            casts = _casts(cells, self.candidates, self.columns)
-            create_macros(db, self.spec.events)
-            cast_all(db, cells, casts, "candidates")
-        _refuse_unclear_rows(db, self.candidates, "entity || id" if "entity" in casts else "id")
-        if "entity" in casts:
-            pairs = "SELECT *, $1::DATE AS day, midnight($1) AS cutoff FROM candidates"
-            db.execute(f"CREATE TEMP TABLE entity_days AS {pairs}", [first])
-            return
-        self.create_active(db, first, last)
-        db.execute("CREATE TEMP VIEW entity_days AS FROM active, candidates")
+        """Pair this part's entities with the candidates that `in_parts` has read."""
+        given = any(name == "entity" for name, *_ in db.execute("DESCRIBE candidates").fetchall())
+        pairs = "JOIN candidates USING (entity)" if given else "CROSS JOIN candidates"
+        db.execute(
+            f"""CREATE TEMP TABLE entity_days AS
+                SELECT * EXCLUDE (part), $1::DATE AS day, midnight($1) AS cutoff
+                FROM entity_parts {pairs} WHERE part = $2""",
+            [first, self.part],
+        )
 
     def score_rows(self, warehouse: Warehouse, day: date | None, ranking_scores: RankingScores) -> KeyedRows:
         """Yield each entity's best `top_k` candidates, sorted by entity and rank."""

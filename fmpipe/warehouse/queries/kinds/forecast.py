@@ -13,6 +13,8 @@ from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.related_table import RelatedTable
 from fmpipe.warehouse.sql_tree import parse, parsed_expression
 
+ALL_TEST: dict[str, str | None] = {"valid_from": "-infinity", "test_from": "-infinity"}
+
 
 class ForecastQueries(EntityQueries):
     has_own_values = False
@@ -73,7 +75,7 @@ class ForecastQueries(EntityQueries):
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
         """Return the labels of the days whose horizon is over."""
         run(db, "queries/daily_grid", first=first, last=last)
-        self._label_grid(db, {"valid_from": "-infinity", "test_from": "-infinity"})
+        self._label_grid(db, ALL_TEST)
         keys = ", ".join(f"canonical(keys.key_{n}) AS key_{n}" for n in range(len(self.key_columns)))
         return f"""SELECT * EXCLUDE (entity), 1 AS weight, false AS pending
                    FROM (SELECT DISTINCT entity, day, label FROM entity_days)
@@ -99,14 +101,17 @@ class ForecastQueries(EntityQueries):
 
     def _label_grid(self, db: Connection, split: dict[str, str | None]) -> list[str]:
         """Create `entity_days` from the active rows of `grid`, with labels and splits. Return warnings."""
+        self._create_horizons(db, split)
+        run(db, "queries/horizon_events")
+        return _label_horizons(db, self.spec.target)
+
+    def _create_horizons(self, db: Connection, split: dict[str, str | None]) -> None:
         target, source = self.spec.target, self.label_source
         outages = list(map(list, self.spec.events.outages + (source.spec.events.outages if source else [])))
         db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {self.label_span}")
         db.execute(f"CREATE OR REPLACE TEMP VIEW outcome_revisions AS FROM {self._database}revisions")
         run(db, "queries/active", within=target.active_within)
         run(db, "queries/horizons", horizon=target.horizon, delay=target.label_delay, outages=outages, **split)
-        run(db, "queries/horizon_events")
-        return _label_horizons(db, target)
 
 
 def _label_horizons(db: Connection, target: Target) -> list[str]:

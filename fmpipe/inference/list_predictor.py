@@ -1,0 +1,95 @@
+"""Predicting lists with a network."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.batches.batch import Batch
+from fmpipe.batches.feed import Feed
+from fmpipe.batches.ranking import RankingBatch, RankingFeed, Rivals, popularity
+from fmpipe.inference.lists import Lists
+from fmpipe.inference.members import Withheld
+from fmpipe.inference.predictor import Predictor
+from fmpipe.job import Train
+from fmpipe.models.ranker import Ranker
+from fmpipe.objectives.ranking import Ranking
+
+_ROWS_AT_ONCE = 50_000
+_VECTOR_WEIGHTS = ((0, 0), (0.3, 0), (0.6, 0), (1, 0), (0.3, 0.3), (0.6, 0.6), (1, 1))
+"""The choices of `Ranker.vector_weights`, from the least use of the vectors to the most."""
+_MOST_CHOICE_ROWS = 4_000
+
+
+@dataclass(frozen=True)
+class ListPredictor(Predictor):
+    """An item's score is the mean over the members of an ensemble."""
+
+    objective: Ranking
+
+    def feed(self, arrays: Arrays, reads: float) -> Feed:
+        return RankingFeed(arrays, self.device, repeat=self.objective.repeat)
+
+    def training_feed(self, arrays: Arrays, settings: Train, graphed: bool) -> Feed:
+        rivals = Rivals(arrays, settings.negatives, settings.field_dropout)
+        return RankingFeed(arrays, self.device, repeat=self.objective.repeat, rivals=rivals)
+
+    def choose(self, arrays: Arrays, rows: Indices) -> None:
+        """Take the first weights that come within half a standard error of the best, since vectors go stale."""
+        (member,), rows = self._members, rows[:: -(-len(rows) // _MOST_CHOICE_ROWS)]
+        if not (member.counts.reads_popularity or self.objective.repeat):  # the vectors are all there is
+            return
+        choices = [pair for pair in _VECTOR_WEIGHTS if self.objective.repeat or not pair[1]]
+        truth, found = arrays.truth(rows), []
+        for pair in choices:
+            member.chosen.copy_(torch.tensor(pair))
+            found.append(self.objective.row_errors(self.predict(arrays, rows), truth))
+        behind = max(found, key=np.sum) - np.array(found)
+        close = behind.sum(axis=1) <= behind.std(axis=1) * len(rows) ** 0.5 / 2
+        member.chosen.copy_(torch.tensor(choices[int(close.argmax())]))
+
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
+        withheld = withheld or Withheld(arrays.unseen)
+        parts = (rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
+        with torch.inference_mode():
+            found = [self._lists(Lists(arrays, self.objective), part, withheld) for part in parts]
+        return np.concatenate([np.empty((0, self.objective.outputs)), *found])
+
+    @property
+    def _members(self) -> list[Ranker]:
+        return [member for member in self.network.members() if isinstance(member, Ranker)]
+
+    def _lists(self, lists: Lists, rows: Indices, withheld: Withheld) -> Floats:
+        items, members = lists.arrays.ranked, self._members
+
+        def queries_and_own(batch: Batch, own_rows: Indices) -> Tensor:
+            batch = withheld.from_batch(batch)
+            assert isinstance(batch, RankingBatch)
+            batch, queries, scores = _without(batch, withheld), [], []
+            for member in members:
+                vectors = member.item_vectors(batch.item_index, batch.item_value)
+                queries.append(member.queries(batch, vectors))
+                scores.append(member.own_scores(batch, queries[-1], vectors))
+            own = lists.best_own(own_rows, batch.pair_query, batch.pair_item, torch.stack(scores).mean(0))
+            return torch.cat([own, *queries], dim=1)
+
+        found = self._in_order(queries_and_own, lists.arrays, rows)
+        index, value = (torch.tensor(each, device=self.device) for each in (items.version_index, items.version_value))
+        tables = [member.item_vectors(*withheld.from_items(index.long(), value)) for member in members]
+
+        def vectors(versions: Indices, day: int) -> Tensor:
+            counts = popularity(items, day, items.version_item[versions]) * (not withheld.item_counts)
+            chosen, features = (torch.from_numpy(each).to(self.device) for each in (versions, counts))
+            parts = [member.other_vectors(own[chosen], features) for member, own in zip(members, tables, strict=True)]
+            return torch.cat(parts, dim=1) / len(members)
+
+        own, queries = found[:, : self.objective.outputs], found[:, self.objective.outputs :].float()
+        return lists.best(rows, queries, vectors, own if self.objective.repeat and not withheld.own_items else None)
+
+
+def _without(batch: RankingBatch, withheld: Withheld) -> RankingBatch:
+    index, value = withheld.from_items(batch.item_index, batch.item_value)
+    counts = batch.pair_popularity * (not withheld.item_counts)
+    return replace(batch, item_index=index, item_value=value, pair_popularity=counts)

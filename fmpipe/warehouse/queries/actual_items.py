@@ -1,0 +1,43 @@
+"""The items that entities went on to have, beside the lists that were published for them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+
+import pyarrow as pa
+
+from fmpipe.warehouse.database import Connection, Warehouse, script
+from fmpipe.warehouse.query_kind import QueryKind
+
+
+@dataclass(frozen=True)
+class ActualItems:
+    _db: Connection
+    columns: list[str]
+    """Those of the scores that name an item."""
+    days: list[date]
+    """Those whose items are known by now."""
+
+    def of(self, day: date, entities: pa.Table) -> pa.Table:
+        """Return `position` in `entities`, item `name` and `choices` for all that these entities had, by position."""
+        names = [f"key_{n}" for n in range(entities.num_columns)]
+        self._db.register("entities", entities.rename_columns(names).append_column("position", [range(len(entities))]))
+        joined = " || ".join(f"length(canonical({name})) || ':' || canonical({name})" for name in names)
+        self._db.execute(f"CREATE OR REPLACE TEMP VIEW listed AS SELECT position, {joined} AS entity FROM entities")
+        return self._db.sql(script("queries/items_of_listed"), params={"day": day}).to_arrow_table()
+
+    def names(self, items: pa.Table) -> pa.ChunkedArray:
+        """Return the name of each row's item, from its cells of `columns`."""
+        names = [f"key_{n}" for n in range(items.num_columns)]
+        self._db.register("cells", items.rename_columns(names))
+        parts = ", ".join(f"canonical({name})" for name in names)
+        return self._db.sql(f"SELECT array_to_string([{parts}], chr(31)) FROM cells").to_arrow_table()[0]
+
+
+@contextmanager
+def actual_items(warehouse: Warehouse, kind: QueryKind, days: list[date]) -> Iterator[ActualItems]:
+    with warehouse.connect() as db:
+        columns = kind.create_actual_items(db, min(days), max(days))
+        known = db.execute("SELECT DISTINCT day FROM actual_items").fetchall() if columns else []
+        yield ActualItems(db, columns, [day for day in days if (day,) in known])
