@@ -1,6 +1,5 @@
 """`fmpipe.fit`, its model, and backtests."""
 
-import copy
 import json
 from datetime import timedelta
 from pathlib import Path
@@ -40,7 +39,7 @@ def test_predict_equals_fmpipe_score_and_the_pyfunc_model_after_registering(mode
     LOG.to_parquet(tmp_path / "log.parquet")
     PLANS.to_csv(tmp_path / "plans.csv")
     paths = {"events.path": tmp_path / "log.parquet", "related.plans.path": tmp_path / "plans.csv"}
-    job = fmpipe.load_job(JOB, copy.deepcopy(KEYS) | paths)
+    job = fmpipe.load_job(JOB, KEYS | paths)
     assert model.register(job, workspace=space.root) == 1
     promote(job, space, forced_because="a test")
     stored = pd.read_parquet(day_file(score(job, space, DAY).path, DAY), partitioning=None)
@@ -51,6 +50,12 @@ def test_predict_equals_fmpipe_score_and_the_pyfunc_model_after_registering(mode
     pyfunc = mlflow.pyfunc.load_model(Registry(space, "notebook").client.get_model_version("notebook", "1").source)
     found = pyfunc.predict(pl.from_pandas(LOG), {"date": pd.Timestamp(DAY)})
     assert found["score"].to_list() == pytest.approx(stored["score"].tolist(), abs=1e-5)
+
+
+def test_loading_a_job_leaves_the_callers_dicts_as_they_were():
+    changes = {"related.plans": {"on": "user", "categorical": ["plan"]}, "related.plans.since": "since"}
+    fmpipe.load_job(JOB, changes)
+    assert (changes["related.plans"], "path" in JOB["events"]) == ({"on": "user", "categorical": ["plan"]}, False)
 
 
 def test_frames_come_back_in_the_kind_that_went_in_and_a_saved_model_asks_for_its_tables(model, tmp_path):

@@ -28,6 +28,7 @@ from tests.stages import assert_same, prepare, scores
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LOG = purchases(users=800, baskets=3_500, messy=False)
 KEYS = {"name": "ranking", "train.epochs": 2, "promotion.beat_rules": True}
+UNTRAINED = {"train.learning_rate": 1e-12, "train.epochs": 1, "related": {}, "model.combination_size": 2}
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def test_it_beats_the_rules_and_the_gate_prefers_the_higher_ndcg(trained, space)
     assert (first.promoted, result.loss, "beats" in " ".join(result.warnings)) == (True, "softmax", False)
     assert min(result.importance["products.aisle"], result.importance["(item counts)"]) > 0
     assert "Hit rate by rank" in result.report.read_text()
-    untrained = job.model_copy(update={"train": job.train.model_copy(update={"learning_rate": 1e-12, "epochs": 1})})
+    untrained = ranking_job(job.events.path.parent, None, HORIZON, KEYS | UNTRAINED)
     assert "The one-line rule 'buys_again' beats this model" in " ".join(train(untrained, space).warnings)
     second = promote(job, space)
     assert (second.promoted, second.evidence["gain"] < 0) == (False, True)

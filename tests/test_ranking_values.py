@@ -137,8 +137,11 @@ def test_the_loss_is_the_softmax_over_all_items_and_a_sample_estimates_it(case):
 
     torch.manual_seed(0)
     assert losses(999, 1) == pytest.approx([expected], rel=1e-4)
-    assert np.ptp(sampled := losses(100, 100)) > 0
-    assert np.mean(sampled) == pytest.approx(expected, abs=0.15)
+    rivals = Rivals(arrays, 20, 0)
+    drawn = [rivals.draw() for _ in range(2_000)]
+    assert np.mean([len(versions) for versions, _ in drawn]) == pytest.approx(20, abs=0.5)
+    assert np.mean([np.exp(offsets).sum() for _, offsets in drawn]) == pytest.approx(len(rivals.versions), rel=0.02)
+    assert np.median(losses(len(rivals.versions) * 3 // 4, 30)) == pytest.approx(expected, abs=0.15)
 
 
 def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):

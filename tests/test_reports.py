@@ -17,7 +17,7 @@ def test_a_training_report_opens_with_a_verdict_gives_its_splits_and_explains_it
     result = train(job_over(tmp_path, shop().rename(columns={"item": NAMES[0]}), changes), space)
     text = " ".join(html.unescape(re.sub(r"(?s)<style.*?</style>|<.*?>", " ", result.report.read_text())).split())
     gain = 1 - result.metrics.test["log_loss"] / result.baseline.test["log_loss"]
-    assert f"fm_lstm This model's error is {gain:.1%} below" in text
+    assert f"fm_lstm This model is {gain:.1%} better" in text
     assert f"valid {result.rows.valid} 2024-04-01 2024-04-10" in text
     for words in (NAMES[0], "(gap) is the time from each event", "clicked is the label of earlier events"):
         assert words in text

@@ -102,7 +102,7 @@ def test_a_model_that_loses_to_a_rule_is_told_so_kept_out_by_the_gate_and_monito
     trained = train(job, space)
     assert trained.rules["dear"].test["log_loss"] < trained.metrics.test["log_loss"] < trained.baseline.test["log_loss"]
     assert "The one-line rule 'dear' beats this model on the test split" in " ".join(trained.warnings)
-    assert "above the best one-line rule, dear" in trained.report.read_text()
+    assert "worse than the best one-line rule, dear" in trained.report.read_text()
     refused = promote(job_over(tmp_path, None, changes | {"promotion.beat_rules": True}), space)
     assert (refused.promoted, "does not beat the rule 'dear'" in refused.reason) == (False, True)
     assert promote(job, space).promoted

@@ -39,7 +39,7 @@ def parse_job(text: str, path: Path, overrides: Mapping[str, Any]) -> Job:
         raise UserError(f"{path} is not valid TOML: {error}.") from None
     map_paths(tables, lambda named: path.absolute().parent / Path(named).expanduser())
     for key, value in overrides.items():
-        assign(tables, key, value)
+        assign(tables, key, copy.deepcopy(value))
     return _checked(tables, path)
 
 
@@ -47,7 +47,7 @@ def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Job:
     """Check a job that is given as a dict. A table without a path gets `NO_PATH`."""
     tables = copy.deepcopy(dict(keys))
     for key, value in overrides.items():
-        assign(tables, key, value)
+        assign(tables, key, copy.deepcopy(value))
     related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
     labels = [tables["target"]] if isinstance(tables.get("target"), dict) and "time" in tables["target"] else []
     for section in (tables.get("events"), tables.get("candidates"), *related, *labels):
