@@ -43,7 +43,7 @@ def scored(job, workspace):
     return pd.read_parquet(day_file(fmpipe.score(job, DAY, version=1, workspace=workspace).path, DAY))
 
 
-@pytest.mark.parametrize("kind", ["events", "forecast", "ranking"])
+@pytest.mark.parametrize("kind", ["events", "forecast", pytest.param("ranking", marks=pytest.mark.drill)])
 def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, kind):
     make = {
         "events": partial(job_over, tmp_path, LOG),
@@ -59,6 +59,7 @@ def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, 
     assert_same(scored(spread, workspace), scores(prepared.train(), alone, DAY))
 
 
+@pytest.mark.drill
 def test_local_workers_stay_on_loopback_and_the_death_of_one_changes_no_score(workspace, tmp_path, monkeypatch):
     changes = with_candidates(tmp_path, top_k=3) | {"name": "dask-killed"}
     alone, spread = job_over(tmp_path, LOG, changes), job_over(tmp_path, LOG, changes | {"resources.dask": 2})

@@ -68,6 +68,7 @@ def test_a_second_host_joins_and_a_table_that_is_updated_by_row_stays_correct(tm
     assert_same_training(together, outcome(prepared, None))
 
 
+@pytest.mark.drill
 def test_two_processes_learn_a_ranking(tmp_path):
     prepared = prepare(ranking_job(tmp_path, purchases(), HORIZON, {"train.processes": 2, "train.device": "cpu"}))
     found = evaluate(prepared.train(), prepared.arrays)

@@ -44,7 +44,7 @@ def test_from_a_run_with_alerts_to_its_reports(tmp_path):
         page.screenshot(path=pictures / "night.png")
         for run, link, words in [
             (night, "Monitoring report", "Open alerts"),
-            (training, "Training report", "error is"),
+            (training, "Training report", "This model is"),
         ]:
             page.goto(f"{site.prefect.url}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
             page.get_by_text(f"shop-{run['name'].split()[0]}").first.click()
