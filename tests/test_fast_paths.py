@@ -20,6 +20,7 @@ from fmpipe.job import Train
 from fmpipe.layers import llama
 from fmpipe.layers.dense import RMSNorm
 from fmpipe.layers.fm import FieldEmbedding, pair_interactions
+from fmpipe.layers.lookup import paired_products
 from fmpipe.layers.lstm import AttentionPool, Recurrence
 from fmpipe.layers.settings import LSTMSettings
 from fmpipe.models.catalog import CATALOG
@@ -185,3 +186,12 @@ def test_no_model_asks_the_device_for_a_value(arrays, name):
 def test_a_full_gpu_is_one_message():
     with pytest.raises(UserError, match=r"ran out of memory\. Lower train\.batch_size"), explain_out_of_memory():
         raise torch.OutOfMemoryError
+
+
+def test_paired_products_and_their_gradients_are_those_of_indexing():
+    torch.manual_seed(0)
+    left, right = (torch.randn(rows, 5, requires_grad=True) for rows in (40, 900))
+    own, other, weights = torch.randint(30, (2_500,)), torch.randint(900, (2_500,)), torch.randn(2_500)
+    fast, plain = paired_products(left, own, right, other), (left[own] * right[other]).sum(1)
+    found, expected = ((each, *torch.autograd.grad(each @ weights, [left, right])) for each in (fast, plain))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

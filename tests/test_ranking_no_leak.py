@@ -11,7 +11,8 @@ from tests.purchases import HORIZON, NEXT, prices, purchases, ranking_job
 from tests.stages import assert_same, prepare, scores
 
 MIDNIGHT = pd.Timestamp(DAY)
-TARGETS = {"horizon": (HORIZON, "fm_lstm"), "next": (NEXT | {"repeat": False}, "fm_llama")}
+# A list of 70 shows every item that competes.
+TARGETS = {"horizon": (HORIZON | {"top_k": 70}, "fm_lstm"), "next": (NEXT | {"repeat": False}, "fm_llama")}
 
 
 class Case:

@@ -38,7 +38,7 @@ class ListPredictor(Predictor):
 
     def choose(self, arrays: Arrays, rows: Indices) -> None:
         """Take the first weights that come within half a standard error of the best, since vectors go stale."""
-        (member,), rows = self._members, rows[:: -(-len(rows) // _MOST_CHOICE_ROWS)]
+        (member,), rows = self._members, _of_few_days(arrays, rows)
         if not (member.counts.reads_popularity or self.objective.repeat):  # the vectors are all there is
             return
         choices = [pair for pair in _VECTOR_WEIGHTS if self.objective.repeat or not pair[1]]
@@ -82,11 +82,21 @@ class ListPredictor(Predictor):
         def vectors(versions: Indices, day: int) -> Tensor:
             counts = popularity(items, day, items.version_item[versions]) * (not withheld.item_counts)
             chosen, features = (torch.from_numpy(each).to(self.device) for each in (versions, counts))
-            parts = [member.other_vectors(own[chosen], features) for member, own in zip(members, tables, strict=True)]
-            return torch.cat(parts, dim=1) / len(members)
+            parts = [
+                member.other_vectors(own.index_select(0, chosen), features)
+                for member, own in zip(members, tables, strict=True)
+            ]
+            return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1).div_(len(parts))
 
         own, queries = found[:, : self.objective.outputs], found[:, self.objective.outputs :].float()
         return lists.best(rows, queries, vectors, own if self.objective.repeat and not withheld.own_items else None)
+
+
+def _of_few_days(arrays: Arrays, rows: Indices) -> Indices:
+    """Return a fixed sample of the rows that fills whole days first, since each day needs its own table of items."""
+    random, day = np.random.default_rng(0), arrays.ranked.count_day[rows]
+    order = np.lexsort((random.random(len(rows)), random.permutation(day.max() + 1)[day]))
+    return np.sort(rows[order[:_MOST_CHOICE_ROWS]])
 
 
 def _without(batch: RankingBatch, withheld: Withheld) -> RankingBatch:

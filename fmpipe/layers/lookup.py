@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_PAIRS_AT_ONCE = 1_024
+
 
 def weighted_sums(table: Tensor, index: Tensor, value: Tensor, starts: Tensor) -> Tensor:
     """(N,) uses of rows, in bags that begin at `starts` (bags,) -> (bags, D)"""
@@ -40,6 +42,33 @@ class Lookup(torch.autograd.Function):
         else:
             total = sums.new_zeros(ctx.shape).index_copy_(0, rows, sums)
         return total, None, None, None, None
+
+
+def paired_products(left: Tensor, left_row: Tensor, right: Tensor, right_row: Tensor) -> Tensor:
+    """(A, D), (P,), (B, D), (P,) -> (P,), the dot product of each pair of rows"""
+    if left.is_cpu and len(left_row):
+        return _PairedProducts.apply(left, left_row, right, right_row)
+    return (left.index_select(0, left_row) * right.index_select(0, right_row)).sum(1)
+
+
+class _PairedProducts(torch.autograd.Function):
+    """It never holds all pairs' rows, which would not fit the cache. A row's gradient is a bag of its partners."""
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, left_row: Tensor, right: Tensor, right_row: Tensor) -> Tensor:
+        ctx.save_for_backward(left, left_row, right, right_row)
+        parts = zip(left_row.split(_PAIRS_AT_ONCE), right_row.split(_PAIRS_AT_ONCE), strict=True)
+        return torch.cat([left.index_select(0, own).mul_(right.index_select(0, other)).sum(1) for own, other in parts])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, None]:
+        def of(table: Tensor, row: Tensor, partners: Tensor, partner_row: Tensor) -> Tensor:
+            rows, starts, order = _by_row(row)
+            sums = weighted_sums(partners.contiguous(), partner_row[order], gradient[order], starts)
+            return torch.zeros_like(table).index_copy_(0, rows, sums)
+
+        left, left_row, right, right_row = ctx.saved_tensors
+        return of(left, left_row, right, right_row), None, of(right, right_row, left, left_row), None
 
 
 @lru_cache(maxsize=1)  # a network's tables are read by one tensor of indices

@@ -10,6 +10,7 @@ from fmpipe.batches.ranking import RankingBatch
 from fmpipe.layers.dense import Dropout
 from fmpipe.layers.fm import FieldEmbedding
 from fmpipe.layers.item_counts import CountScores
+from fmpipe.layers.lookup import paired_products
 from fmpipe.layers.settings import StepEncoderSettings
 from fmpipe.models.network import Network, SequenceNetwork
 
@@ -114,7 +115,7 @@ class _Centre(nn.BatchNorm1d):
 
 
 def _products(batch: RankingBatch, queries: Tensor, items: Tensor) -> Tensor:
-    return (queries.index_select(0, batch.pair_query) * items.index_select(0, batch.pair_row)).sum(1).float()
+    return paired_products(queries, batch.pair_query, items, batch.pair_row).float()
 
 
 def _softmax_losses(batch: RankingBatch, rivals: Tensor, pairs: Tensor) -> Tensor:
