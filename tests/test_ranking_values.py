@@ -16,7 +16,7 @@ from fmpipe.inference import top_k
 from fmpipe.job.days import every_day
 from tests.logs import DAY, START, TEST_FROM
 from tests.purchases import HORIZON, NEXT, plain_metrics, prices, purchases, ranking_job, seen_at
-from tests.stages import prepare, scorer_for, scores
+from tests.stages import assert_same, prepare, scorer_for, scores
 
 LOG, CPU = purchases(), torch.device("cpu")
 ENDS = {"train": pd.Timestamp("2024-04-01"), "valid": pd.Timestamp(TEST_FROM), "test": pd.Timestamp.max}
@@ -184,6 +184,21 @@ def test_an_entity_with_one_line_of_an_unseen_item_gets_a_full_list(case):
     log = pd.concat([LOG, line.assign(known=line["at"])])
     job = ranking_job(case.job.events.path.parent / "new", log, case.job.target.model_dump(), price_rows=prices())
     assert scores(case.bundle, job, DAY).query("user == 999")["rank"].tolist() == [1, 2, 3, 4, 5]
+
+
+def test_a_text_export_with_a_two_column_entity_and_a_second_hop_gives_the_same_lists(tmp_path):
+    log = purchases(messy=False).assign(shop=lambda rows: rows["user"] % 2)
+    pd.DataFrame({"aisle": list("abcde"), "floor": list("xxyyy")}).to_csv(tmp_path / "aisles.csv", index=False)
+    hop = {"path": tmp_path / "aisles.csv", "on": "aisle", "categorical": ["floor"]}
+    keys = {"events.entity": ["shop", "user"], "related.aisles": hop}
+    prepared = prepare(ranking_job(tmp_path, log, NEXT, keys))
+    bundle, items = prepared.train(), prepared.encoding.items
+    assert [field.name for field in items.fields] == ["product", "products.aisle", "aisles.floor"]
+    assert len(set(prepared.arrays.ranked.version_index[:, 2])) == 2
+    log.astype({"product": float}).to_csv(tmp_path / "log.csv", index=False, sep=";")
+    exported = scores(bundle, ranking_job(tmp_path, None, NEXT, keys | {"events.path": tmp_path / "log.csv"}), DAY)
+    exported = exported.astype(float).sort_values(["shop", "user", "rank"], ignore_index=True)
+    assert_same(exported, scores(bundle, prepared.job, DAY))
 
 
 def test_a_day_without_active_entities_has_no_rows_and_all_columns(tmp_path):

@@ -24,6 +24,8 @@ def ranking_faults(job: "Job") -> dict[str, object]:
         "ranking needs events.entity and events.time": not job.events.entity,
         f"target.item: '{target.item}' is part of the entity. Name what an entity buys, reads or plays": item
         in map(fold, job.events.entity),
+        f"target.item: '{target.item}' holds sets, and a ranking needs one item per row. Unnest it in events.sql": item
+        in map(fold, job.features.multi_valued),
         f"model.name: ranking needs a model that reads histories: {' or '.join(RANKING_MODELS)}": job.model.name
         not in RANKING_MODELS,
         "model.blend: trees predict one label, and cannot rank items. Remove the key": job.model.blend,
