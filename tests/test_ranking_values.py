@@ -122,26 +122,29 @@ def test_the_loss_is_the_softmax_over_all_items_and_a_sample_estimates_it(case):
     had = [] if target.repeat else seen_at(LOG, cutoff).query(f"user == {user}")["product"]
     trained = case.keys[np.unique(arrays.ranked.version_item[Rivals(arrays, 999, 0).versions])]
     assert set(trained) <= set(LOG["product"][LOG["known"] < ENDS["train"]].dropna()) < set(case.keys)
-    expected, label = 0, list(label_of(target, user, cutoff, ENDS["train"]))
+    label = list(label_of(target, user, cutoff, ENDS["train"]))
+    always_scored = {*label, *seen_at(LOG, cutoff).query(f"user == {user}")["product"]}
+    expected = np.zeros(2)
     for weight in (0, 1):  # the counts alone, and the whole score
         network.chosen.fill_(weight)
         every, plan = all_scores(case, row)
-        expected += (
-            np.log(np.exp(every[every.index.isin(trained) & ~every.index.isin(had)]).sum()) - every[label].mean()
-        )
+        terms = np.exp(every[every.index.isin(trained) & ~every.index.isin(had)])
+        sampled = terms[~terms.index.isin(always_scored)].sum()
+        expected += np.log(terms.sum() + np.array([0, sampled])) - every[label].mean()
     network.chosen.copy_(kept)
 
-    def losses(size, draws):
-        feed = RankingFeed(arrays, CPU, repeat=target.repeat, rivals=Rivals(arrays, size, 0))
-        return [network(batch).item() for batch in feed.batches([plan] * draws)]
+    def loss(rivals):
+        (batch,) = RankingFeed(arrays, CPU, repeat=target.repeat, rivals=rivals).batches([plan])
+        return network(batch).item()
 
+    whole, doubled = Rivals(arrays, 999, 0), Rivals(arrays, 999, 0)
+    doubled.draw = lambda: (whole.versions, np.full(len(whole.versions), np.log(2)))  # as if each had the chance 1/2
+    assert [loss(whole), loss(doubled)] == pytest.approx(expected, rel=1e-4)
     torch.manual_seed(0)
-    assert losses(999, 1) == pytest.approx([expected], rel=1e-4)
     rivals = Rivals(arrays, 20, 0)
     drawn = [rivals.draw() for _ in range(2_000)]
     assert np.mean([len(versions) for versions, _ in drawn]) == pytest.approx(20, abs=0.5)
     assert np.mean([np.exp(offsets).sum() for _, offsets in drawn]) == pytest.approx(len(rivals.versions), rel=0.02)
-    assert np.median(losses(len(rivals.versions) * 3 // 4, 30)) == pytest.approx(expected, abs=0.15)
 
 
 def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):
