@@ -114,7 +114,10 @@ class Items:
         return self._versions.at(item, cutoff)
 
     def outside(self, since: Indices, versions: Indices, cutoff: Indices) -> tuple[Indices, Indices]:
-        """Return the positions of each cutoff and version for which it is not after `since`, or after the version."""
+        """Return the pairs of a cutoff and a version that does not hold at it, as positions in the two arguments.
+
+        Each version holds at cutoffs after its `since`, up to its `version_until`.
+        """
         until = self.version_until[versions]
         changing = np.flatnonzero((since >= cutoff.min()) | (until < cutoff.max()))
         query, column = np.nonzero((since[changing] >= cutoff[:, None]) | (until[changing] < cutoff[:, None]))

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from fmpipe.batches.arrays import Arrays, Indices
 from fmpipe.batches.items import MOST_LINE_NUMBERS, NEVER
+from fmpipe.job.values import DAY
 
 MOST_LINES = 2_048
 """How far back an entity's history with an item is read. It bounds the work per query."""
 
-_DAY = 86_400e6
 _FADING_DAYS, _FADING_BASKETS = (7, 30, 120), (2, 10)
 OWN_FEATURES = 10 + len(_FADING_DAYS) + len(_FADING_BASKETS) + 2 * MOST_LINE_NUMBERS
 
@@ -32,19 +32,18 @@ class OwnItems:
         items, end = arrays.ranked, arrays.end[rows]
         query, lines = items.lines(arrays.start(rows), end, MOST_LINES)
         # numpy sorts numbers many times faster than it sorts positions, so each line's position rides in its number.
-        back = items.first_line[end][query] - 1 - lines
+        last_line = items.first_line[end][query] - 1
+        back = last_line - lines
         pair, back = np.divmod(np.sort((query << 32 | items.item_of(lines)) * MOST_LINES + back), MOST_LINES)
-        lines = items.first_line[end][query] - 1 - back
+        lines = last_line - back
         event = items.line_event[lines]
-        days = ((items.cutoff[rows][query] - items.event_time[event]) / _DAY).astype(np.float32)
+        days = ((items.cutoff[rows][query] - items.event_time[event]) / (DAY * 1e6)).astype(np.float32)
         baskets = (end[query] - 1 - event).astype(np.float32)
         latest = np.flatnonzero(np.diff(pair, prepend=-1))
         times = np.diff(latest, append=len(pair))
         asking, oldest = query[latest], latest + times - 1
-        visits, gap = (
-            (end - arrays.start(rows))[asking],
-            (days[oldest] - days[latest]).clip(0) / np.maximum(times - 1, 1),
-        )
+        visits, distinct = (end - arrays.start(rows))[asking], np.bincount(asking, minlength=len(rows))
+        gap = (days[oldest] - days[latest]).clip(0) / np.maximum(times - 1, 1)
         amounts = [
             times,
             visits,
@@ -53,14 +52,14 @@ class OwnItems:
             gap,
             baskets[latest],
             baskets[oldest],
-            np.bincount(asking, minlength=len(rows))[asking],
+            distinct[asking],
             items.first_line[event[latest] + 1] - items.first_line[event[latest]],
             8 * times / (baskets[oldest] + 1),
             *(4 * np.add.reduceat(np.exp(days / -scale), latest) for scale in _FADING_DAYS),
             *(4 * np.add.reduceat(np.exp(baskets / -scale), latest) for scale in _FADING_BASKETS),
         ]
         # The numbers of the item's latest line, and how they differ from those of the entity's other items.
-        numbers, size = items.line_numbers[lines[latest]], np.bincount(asking, minlength=len(rows)).clip(1)
+        numbers, size = items.line_numbers[lines[latest]], distinct.clip(1)
         usual = np.stack([np.bincount(asking, own, len(rows)) / size for own in numbers.T], axis=1)
         parts = [np.log1p(np.stack(amounts, dtype=np.float32)).T / 2 - 1, numbers / 2, (numbers - usual[asking]) / 2]
         return cls(asking, pair[latest] & 0xFFFFFFFF, times, days[latest], np.hstack(parts, dtype=np.float32))

@@ -38,9 +38,10 @@ class ListPredictor(Predictor):
 
     def choose(self, arrays: Arrays, rows: Indices) -> None:
         """Take the first weights that come within half a standard error of the best, since vectors go stale."""
-        (member,), rows = self._members, _of_few_days(arrays, rows)
+        (member,) = self._members
         if not (member.counts.reads_popularity or self.objective.repeat):  # the vectors are all there is
             return
+        rows = _of_few_days(arrays, rows)
         choices = [pair for pair in _VECTOR_WEIGHTS if self.objective.repeat or not pair[1]]
         truth, found = arrays.truth(rows), []
         for pair in choices:

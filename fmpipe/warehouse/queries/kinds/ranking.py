@@ -57,13 +57,12 @@ class RankingQueries(EntityQueries):
 
     @property
     def item_tables(self) -> list[RelatedTable]:
-        columns, found = (
-            {link.column for link in self.links if fold(link.name) == fold(self.item)},
-            list[RelatedTable](),
-        )
+        columns = {link.column for link in self.links if fold(link.name) == fold(self.item)}
+        found = []
         for table in self.attribute_tables:
             if all(link.column in columns for link in table.key):
-                columns, found = columns | {link.column for link in table.links}, [*found, table]
+                found.append(table)
+                columns |= {link.column for link in table.links}
         return found
 
     def check_inputs(self, warehouse: Warehouse) -> None:
@@ -106,7 +105,7 @@ class RankingQueries(EntityQueries):
         )
         run(db, "ranking/items")
 
-    def _label_horizons(self, db: Connection) -> None:
+    def _create_labels(self, db: Connection) -> None:
         """Create `wanted` and `entity_days` from `horizons` and `horizon_items`."""
         run(db, "ranking/wanted", repeat=self.spec.target.repeat)
         run(db, "ranking/entity_days")
@@ -156,7 +155,7 @@ class HorizonRanking(RankingQueries, ForecastQueries):
     def _label_grid(self, db: Connection, split: dict[str, str | None]) -> list[str]:
         self._create_horizons(db, split)
         run(db, "ranking/horizon_items")
-        self._label_horizons(db)
+        self._create_labels(db)
         return []
 
 
@@ -166,7 +165,7 @@ class NextBasketRanking(RankingQueries):
     def create_labelled(self, db: Connection) -> list[str]:
         run(db, "ranking/baskets", **self.spec.split.sql_parameters)
         run(db, "ranking/basket_items")
-        self._label_horizons(db)
+        self._create_labels(db)
         run(db, "queries/entity_queries")
         return []
 
@@ -174,5 +173,5 @@ class NextBasketRanking(RankingQueries):
         self.create_active(db, first, last)
         run(db, "ranking/next_baskets")
         run(db, "ranking/basket_items")
-        self._label_horizons(db)
+        self._create_labels(db)
         return self._actual_items(db)
