@@ -39,10 +39,11 @@ def random_data(folder: Path, lengths: Indices, history: Indices, seen: Indices,
     """Query q sees `seen[q]` events of `history[q]`. Values are uniform, which is the worst case for caches."""
     random, block = np.random.default_rng(0), features // fields
     sizes = {"events": int(lengths.sum()), "histories": len(lengths), "queries": len(history)}
-    arrays, starts = Arrays.create(folder, **sizes, slots=fields, summaries=0), 1 + block * np.arange(fields)
+    scaled, starts = range(fields if lengths.any() else 0), 1 + block * np.arange(fields)
+    arrays = Arrays.create(folder, **sizes, slots=fields, summaries=0, scaled=scaled, table_rows=1 + block * fields)
     for index, value in [(arrays.event_index, arrays.event_value), (arrays.query_index, arrays.query_value)]:
         index[:] = starts + random.integers(RESERVED, block, size=index.shape, dtype=np.int32)
-        value[:] = random.random(index.shape, np.float32) if lengths.any() else 1
+        value[:] = random.random(value.shape, np.float32)
     arrays.offsets[1:], arrays.history[:] = lengths.cumsum(), history
     arrays.end[:], arrays.label[:] = arrays.offsets[history] + seen, random.integers(2, size=len(history))
     arrays.unseen[:], arrays.weight[:] = starts + UNSEEN, 1

@@ -80,5 +80,3 @@ CREATE OR REPLACE MACRO as_items(items) AS
 
 -- A stable place for a category that the vocabulary has no room for.
 CREATE OR REPLACE MACRO bucket(category, buckets) AS (md5_number_lower(category) % buckets)::BIGINT;
-
-CREATE OR REPLACE MACRO soft_logit(share) AS ln((share + 0.001) / (1.001 - share));

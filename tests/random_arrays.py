@@ -21,9 +21,9 @@ def random_arrays(folder, *, seed=0, queries=400, label=None):
     random = np.random.default_rng(seed)
     lengths = random.choice([0, 1, 3, 40], queries // 10)
     sizes = {"events": int(lengths.sum()), "histories": len(lengths), "queries": queries}
-    arrays = Arrays.create(folder, **sizes, slots=len(STARTS), summaries=SUMMARIES)
+    arrays = Arrays.create(folder, **sizes, slots=len(STARTS), summaries=SUMMARIES, scaled=[3, 4])
     for index, value in [(arrays.event_index, arrays.event_value), (arrays.query_index, arrays.query_value)]:
-        index[:], value[:] = STARTS + 2 + random.integers(VALUES, size=index.shape), 1 / np.repeat(SLOTS, SLOTS)
+        index[:], value[:] = STARTS + 2 + random.integers(VALUES, size=index.shape), 0.5
     arrays.offsets[1:], arrays.history[:] = lengths.cumsum(), np.sort(random.integers(len(lengths), size=queries))
     arrays.end[:] = np.sort(arrays.offsets[arrays.history] + random.integers(lengths[arrays.history] + 1))
     arrays.summary[:], arrays.split[:] = (

@@ -13,6 +13,7 @@ from distributed import LocalCluster
 import fmpipe
 from fmpipe.flows.cluster import DaskWorkerPool, local_cluster
 from fmpipe.runtime.errors import Fault
+from fmpipe.scoring import sharded
 from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.workspace import Workspace
 from tests.drills.servers import listening_addresses
@@ -44,9 +45,14 @@ def scored(job, workspace):
 
 
 @pytest.mark.parametrize("kind", ["events", "forecast", pytest.param("ranking", marks=pytest.mark.drill)])
-def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, kind):
+def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, monkeypatch, kind):
+    monkeypatch.setattr(sharded, "LEAST_ROWS", 1)
+    (tmp_path / "parts").mkdir()
+    for n in range(3):
+        LOG[n::3].to_parquet(tmp_path / f"parts/{n}.parquet")
+    in_files = {"events.path": tmp_path / "parts", "output.reasons": 2}
     make = {
-        "events": partial(job_over, tmp_path, LOG),
+        "events": lambda changes: job_over(tmp_path, None, in_files | changes),
         "forecast": partial(related_job, tmp_path, kind, None, LOG),
         "ranking": partial(ranking_job, tmp_path, purchases(), HORIZON),
     }[kind]
@@ -67,11 +73,12 @@ def test_local_workers_stay_on_loopback_and_the_death_of_one_changes_no_score(wo
     expected, plain_map, addresses = scored(alone, workspace), DaskWorkerPool.map, set()
 
     def deadly_map(workers, name, work, shards):
-        deadly = name != "summary_0-shard"
+        deadly = name in ("queries-shard", "score-shard")
         results = plain_map(workers, name, partial(die_once, tmp_path / name, work) if deadly else work, shards)
         addresses.update(listening_addresses())
         return results
 
+    monkeypatch.setattr(sharded, "LEAST_ROWS", 1)
     monkeypatch.setattr(DaskWorkerPool, "map", deadly_map)
     assert_same(scored(spread, workspace), expected)
     assert (len(list(tmp_path.glob("*-shard"))), addresses) == (2, {"127.0.0.1"})

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fmpipe.batches.encoding import Statistics
-from fmpipe.warehouse import visible_rows
+from fmpipe.warehouse import blocks
 from fmpipe.warehouse.visible_rows import Visible
 from tests.logs import shop
 from tests.related import related_job, tables
@@ -17,7 +17,7 @@ FRAMES, LOG = tables(1), shop(1, rows=1_200)
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(visible_rows, "ROWS_PER_BLOCK", 400)
+        patch.setattr(blocks, "ROWS_PER_BLOCK", 400)
         return prepare(related_job(tmp_path_factory.mktemp("related"), "labels", FRAMES, LOG))
 
 

@@ -51,7 +51,7 @@ def test_each_rules_number_is_its_sql_over_the_events_known_before_the_cutoff(pr
             "cheap": float(price < 5 and days < 1),
             "recency": days,
         }
-        found = dict(zip(names, prepared.arrays.rule[number], strict=True))
+        found = dict(zip(names, (prepared.arrays.rule_values(n)[number] for n in range(len(names))), strict=True))
         assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3, nan_ok=True)
 
 

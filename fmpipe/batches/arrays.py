@@ -1,19 +1,25 @@
 """The encoded log on disk."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fmpipe.batches.encoding import PADDING
 from fmpipe.batches.items import Items, ItemSets
 from fmpipe.batches.mapped import Floats, Indices, create_mapped, open_mapped
 
 __all__ = ["SPLITS", "Arrays", "Floats", "Indices", "Truth"]
 
 SPLITS = ("train", "valid", "test")
+
+EncodedFields = tuple[NDArray[np.int32], NDArray[np.float32]]
+"""Rows of the embedding table, and their factors: (N, F) each."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +43,19 @@ class Arrays:
     """N events in H histories, and Q queries, of F slots each. A query also has M summaries, and R rules.
 
     Query q may see the events from `offsets[history[q]]` up to, but not including, `end[q]`.
+    Only S of the slots have factors of their own. That of any other is 1, or 0 where it is padding.
     """
 
-    event_index: NDArray[np.int32]  # (N, F) rows of the embedding table
-    event_value: NDArray[np.float32]  # (N, F) their factors
+    event_index: NDArray[np.int32 | np.int16]  # (N, F) rows of the embedding table
+    event_value: NDArray[np.float32]  # (N, S) their factors
+    scaled: Indices  # (S,) the slots that those belong to
     offsets: Indices  # (H + 1,) where each history starts, then N
     unseen: Indices  # (F,) the row that stands in for each slot when its value is withheld
-    query_index: NDArray[np.int32]  # (Q, F)
-    query_value: NDArray[np.float32]  # (Q, F)
+    query_index: NDArray[np.int32 | np.int16]  # (Q, F)
+    query_value: NDArray[np.float32]  # (Q, S)
     summary: NDArray[np.float32]  # (Q, M) standardised; NaN where there were no rows to take it from
-    rule: NDArray[np.float32]  # (Q, R) before calibration; NaN if null
+    rule: NDArray[np.float32]  # (Q, any) of the rules that are no summary, before calibration; NaN if null
+    rule_column: Indices  # (R,) each rule's column among those of `summary` and then `rule`
     run_rate: NDArray[np.float32]  # (Q,) the label if the entity goes on as it has; 0 if the job has no such rule
     history: Indices  # (Q,)
     end: Indices  # (Q,)
@@ -60,19 +69,32 @@ class Arrays:
 
     @classmethod
     def create(
-        cls, folder: Path, *, events: int, histories: int, queries: int, slots: int, summaries: int, rules: int = 0
+        cls,
+        folder: Path,
+        *,
+        events: int,
+        histories: int,
+        queries: int,
+        slots: int,
+        summaries: int,
+        scaled: Sequence[int] = (),
+        table_rows: int = 2**31,
+        rules: Sequence[int | None] = (),
     ) -> Self:
-        """Create zeroed, writable arrays in `folder`."""
-        new = partial(create_mapped, folder)
-        return cls(
-            event_index=new("event_index", np.int32, events, slots),
-            event_value=new("event_value", np.float32, events, slots),
+        """Create zeroed, writable arrays in `folder`. Each of `rules` is the position of a summary, or None."""
+        new, index = partial(create_mapped, folder), np.int16 if table_rows < 2**15 else np.int32
+        own = count(summaries)
+        arrays = cls(
+            event_index=new("event_index", index, events, slots),
+            event_value=new("event_value", np.float32, events, len(scaled)),
+            scaled=new("scaled", np.int64, len(scaled)),
             offsets=new("offsets", np.int64, histories + 1),
             unseen=new("unseen", np.int64, slots),
-            query_index=new("query_index", np.int32, queries, slots),
-            query_value=new("query_value", np.float32, queries, slots),
+            query_index=new("query_index", index, queries, slots),
+            query_value=new("query_value", np.float32, queries, len(scaled)),
             summary=new("summary", np.float32, queries, summaries),
-            rule=new("rule", np.float32, queries, rules),
+            rule=new("rule", np.float32, queries, rules.count(None)),
+            rule_column=new("rule_column", np.int64, len(rules)),
             run_rate=new("run_rate", np.float32, queries),
             history=new("history", np.int64, queries),
             end=new("end", np.int64, queries),
@@ -83,11 +105,14 @@ class Arrays:
             day=new("day", np.int32, queries),
             split=new("split", np.int8, queries),
         )
+        arrays.scaled[:], arrays.rule_column[:] = scaled, [next(own) if rule is None else rule for rule in rules]
+        return arrays
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        mapped = {field.name: open_mapped(folder, field.name) for field in fields(cls) if field.name != "items"}
-        return cls(**mapped, items=Items.open(folder))
+    def open(cls, folder: Path, writable: bool = False) -> Self:
+        names = (field.name for field in fields(cls) if field.name != "items")
+        mapped = {name: open_mapped(folder, name, writable) for name in names}
+        return cls(**mapped, items=None if writable else Items.open(folder))
 
     @property
     def ranked(self) -> Items:
@@ -108,6 +133,17 @@ class Arrays:
         weight, wanted = self.weight[rows].astype(np.float64), self.items.wanted(rows) if self.items else None
         return Truth(self.label[rows], weight, self.group[rows], self.entity[rows], wanted)
 
+    def query_fields(self, rows: Indices) -> EncodedFields:
+        return self._with_factors(self.query_index[rows], self.query_value[rows])
+
+    def event_fields(self, events: Indices) -> EncodedFields:
+        return self._with_factors(self.event_index[events], self.event_value[events])
+
+    def rule_values(self, position: int) -> NDArray[np.float32]:
+        """Return a view (Q,) of one rule's numbers."""
+        column, summaries = self.rule_column[position], self.summary.shape[1]
+        return self.summary[:, column] if column < summaries else self.rule[:, column - summaries]
+
     def row_counts(self, rows: Indices, size: int) -> Indices:
         """Count how often these queries use each of the `size` rows of the embedding table."""
         counts = np.zeros(size, np.int64)
@@ -118,3 +154,8 @@ class Arrays:
     def start(self, rows: Indices) -> Indices:
         """Return the position of the first event in each query's history."""
         return self.offsets[self.history[rows]]
+
+    def _with_factors(self, index: NDArray[np.int32 | np.int16], stored: NDArray[np.float32]) -> EncodedFields:
+        value = (index != PADDING).astype(np.float32)
+        value[:, self.scaled] = stored
+        return index.astype(np.int32), value

@@ -90,6 +90,7 @@ class Tables:
 
     event_index: Tensor
     event_value: Tensor
+    scaled: Tensor
     query_index: Tensor
     query_value: Tensor
     summary: Tensor
@@ -106,14 +107,17 @@ class Tables:
 
     def gather(self, layout: Layout) -> Batch:
         queries, shared_windows = len(layout.rows), len(layout.second)
-        index = _rows(self.query_index, self.event_index, layout)
+        index = _rows(self.query_index, self.event_index, layout).long()
+        value = (
+            (index != PADDING).float().index_copy_(1, self.scaled, _rows(self.query_value, self.event_value, layout))
+        )
         # A context's first step must not tell of the event before it, so it is a variant of its event with a null gap.
         index[queries : queries + shared_windows, GAP] = self.unseen[GAP] + (NULL - UNSEEN)
         steps = (layout.second[:, None] + (layout.place + (queries - 1))).clamp_(max=len(index) - 1)
         steps[:, 0] = torch.arange(queries, queries + shared_windows, device=steps.device).clamp_(max=len(index) - 1)
         return Batch(
-            index=index.long(),
-            value=_rows(self.query_value, self.event_value, layout),
+            index=index,
+            value=value,
             summary=self.summary.index_select(0, layout.rows).nan_to_num_().clamp_(-FARTHEST, FARTHEST),
             run_rate=self.run_rate.index_select(0, layout.rows),
             label=self.label.index_select(0, layout.rows),

@@ -227,6 +227,12 @@ class Encoding(_Frozen):
         return _consecutive([field.slots for field in self.fields])
 
     @property
+    def scaled(self) -> list[int]:
+        """The slots whose factors can be other than 1."""
+        scaled = (p for f, p in zip(self.fields, self.places, strict=True) if f.kind in ("level", "multi_valued"))
+        return [slot for place in scaled for slot in range(place.start, place.stop)]
+
+    @property
     def summary_places(self) -> list[slice]:
         return _consecutive([summary.width for summary in self.summaries])
 

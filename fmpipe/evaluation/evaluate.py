@@ -33,7 +33,7 @@ def evaluate(bundle: Bundle, arrays: Arrays) -> Evaluation:
     with progress.stage("Evaluating"):
         for split in ("valid", "test"):
             rows = arrays.rows(split)
-            predictions[split] = bundle.predictor.predict(arrays, rows)
+            predictions[split] = bundle.predict(arrays, rows)
             metrics[split] = model_metrics(bundle, arrays, rows, predictions[split])
             baseline[split] = objective.metrics(objective.constant_predictions(arrays, rows), arrays.truth(rows))
             rules[split] = rule_metrics(bundle.manifest, arrays, rows)

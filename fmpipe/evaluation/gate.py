@@ -156,7 +156,7 @@ def segments(challenger: ComparedModel, column: str, least: int) -> Iterator[tup
     for each, start, place in zip(encoding.fields, encoding.starts, encoding.places, strict=False):
         if each.name == column and each.in_query and isinstance(each, Categories):
             names = ["null", "unseen", *(f"'{value}'" for value in each.values), "rare"]
-            position = np.minimum(arrays.query_index[rows, place.start] - start, len(names) - 1)
+            position = np.minimum(arrays.query_index[rows, place.start].astype(np.int64) - start, len(names) - 1)
             counted = arrays.weight[rows] > 0
             for large in np.flatnonzero(np.bincount(position[counted]) >= least):
                 yield names[large], np.flatnonzero((position == large) & counted)

@@ -23,12 +23,10 @@ def leak_warnings(encoding: Encoding, arrays: Arrays) -> list[str]:
     rows = np.concatenate([train, later])
     targets = _targets(has_classes, arrays.label[rows], len(train))
     strengths: dict[str, float] = {}
+    indices, values = arrays.query_fields(rows)
     for field, place in zip(encoding.fields, encoding.places, strict=True):
         if targets and field.in_query and field.from_user:
-            index, value = (
-                arrays.query_index[rows, place].astype(np.int64),
-                arrays.query_value[rows, place].astype(np.float64),
-            )
+            index, value = indices[:, place].astype(np.int64), values[:, place].astype(np.float64)
             guesses = [
                 value[:, 0] if isinstance(field, Level) else _means(index, value, target, len(train))
                 for target in targets

@@ -49,7 +49,7 @@ def measure_period(
     rows, *later = (np.flatnonzero(_within(arrays, *each)) for each in periods)
     if not len(rows):
         return None
-    predictions, truth = bundle.predictor.predict(arrays, rows), arrays.truth(rows)
+    predictions, truth = bundle.predict(arrays, rows), arrays.truth(rows)
     rules = rule_metrics(manifest, arrays, rows)
     best = best_of(objective.criterion, rules)
     of_rule = manifest.rules[best].predict(arrays, rows) if best else objective.constant_predictions(arrays, rows)
@@ -62,7 +62,7 @@ def measure_period(
         intervals=bootstrap.intervals(objective, predictions, truth),
         rules=rules,
         against=None if theirs is None else _rival(objective, theirs[rows], predictions, truth),
-        later=[objective.error(bundle.predictor.predict(arrays, own), arrays.truth(own)) for own in later if len(own)],
+        later=[objective.error(bundle.predict(arrays, own), arrays.truth(own)) for own in later if len(own)],
     )
     low, high = np.percentile(gain(objective.criterion, ours, rival), [2.5, 97.5])
     parts = dict(_segments(ComparedModel(bundle, arrays, rows), columns))

@@ -17,7 +17,7 @@ from fmpipe.inference.bundle_format import FORMAT_VERSION, WEIGHTS_FILE, stored_
 from fmpipe.inference.devices import choose_device
 from fmpipe.inference.list_predictor import ListPredictor
 from fmpipe.inference.list_rules import ListRule
-from fmpipe.inference.members import NETWORK, TREES, Blend, Member
+from fmpipe.inference.members import NETWORK, TREES, Blend, Member, Withheld
 from fmpipe.inference.predictor import Predictor, ValuePredictor
 from fmpipe.inference.rules import CalibratedRule
 from fmpipe.inference.trees import QuantileTrees, TreeInputs, Trees, predict_quantiles
@@ -122,6 +122,9 @@ class Bundle:
         found = self.network if name == NETWORK else manifest.rules[str(manifest.best_rule)]
         assert found is not None
         return found
+
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
+        return self.predictor.predict(arrays, rows, withheld)
 
     def quantiles(self, arrays: Arrays, rows: Indices) -> Floats:
         """Return a column for each of `target.quantiles`."""

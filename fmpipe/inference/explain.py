@@ -38,14 +38,14 @@ def columns(manifest: Manifest, arrays: Arrays) -> dict[str, Withheld]:
 def without_each(bundle: Bundle, arrays: Arrays, rows: Indices) -> Iterator[tuple[str, Floats]]:
     """Yield each column's name, and the predictions (len(rows), outputs) without it."""
     for name, withheld in columns(bundle.manifest, arrays).items():
-        yield name, bundle.predictor.predict(arrays, rows, withheld)
+        yield name, bundle.predict(arrays, rows, withheld)
 
 
 def importance(bundle: Bundle, arrays: Arrays) -> dict[str, float]:
     """Return how much withholding each column worsens the criterion on a sample of the valid split, largest first."""
     rows, objective = arrays.sample("valid", MOST_IMPORTANCE_ROWS), bundle.manifest.objective
     truth = arrays.truth(rows)
-    whole = objective.error(bundle.predictor.predict(arrays, rows), truth)
+    whole = objective.error(bundle.predict(arrays, rows), truth)
     changes = {name: objective.error(found, truth) - whole for name, found in without_each(bundle, arrays, rows)}
     rises = {name: as_loss(objective.criterion, change) + 0.0 for name, change in changes.items()}
     return dict(sorted(rises.items(), key=lambda item: -item[1]))

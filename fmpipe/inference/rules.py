@@ -55,7 +55,7 @@ class CalibratedRule(BaseModel):
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
         if withheld and self.position in withheld.rules:
             return self.of_values(np.full(len(rows), self.typical))
-        return self.of_values(arrays.rule[rows, self.position].astype(np.float64))
+        return self.of_values(arrays.rule_values(self.position)[rows].astype(np.float64))
 
     def of_values(self, values: Floats) -> Floats:
         known = np.isfinite(values)

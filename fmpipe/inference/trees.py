@@ -39,17 +39,21 @@ class TreeInputs:
 
     def table(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Table:
         withheld = withheld or Withheld(arrays.unseen)
-        parts = [self._fields(arrays.query_index[rows], arrays.query_value[rows], True, withheld)]
+        parts = [self._fields(*arrays.query_fields(rows), True, withheld)]
         start, end = arrays.start(rows), arrays.end[rows]
         for back in range(1, self.last_events + 1):
             found = end - back >= start
             events = end[found] - back
             parts.append(np.full((len(rows), len(self._slots(in_query=False))), np.nan, np.float32))
-            parts[-1][found] = self._fields(arrays.event_index[events], arrays.event_value[events], False, withheld)
-        summary, rule = arrays.summary[rows], arrays.rule[rows]
-        summary[:, withheld.summaries], rule[:, list(withheld.rules)] = 0, list(withheld.rules.values())
+            parts[-1][found] = self._fields(*arrays.event_fields(events), False, withheld)
+        summary = arrays.summary[rows]
+        summary[:, withheld.summaries] = 0
         added = [n for n, each in enumerate(self.encoding.rules) if each.from_features and each.summary is None]
-        return np.hstack([*parts, summary, rule[:, added]])
+        rules = (
+            np.full(len(rows), withheld.rules[n], np.float32) if n in withheld.rules else arrays.rule_values(n)[rows]
+            for n in added
+        )
+        return np.column_stack([*parts, summary, *rules])
 
     def _slots(self, in_query: bool) -> list[tuple[Field, int, int]]:
         """Return the field, position and first embedding row of each slot. A number is read once, from its level."""

@@ -29,7 +29,7 @@ from fmpipe.warehouse.events.hops import with_named_hops
 from fmpipe.warehouse.events.loading import load_events
 from fmpipe.warehouse.events.log import EventLog
 from fmpipe.warehouse.events.log_days import gap_warnings
-from fmpipe.warehouse.features.encoder import write_arrays
+from fmpipe.warehouse.features.encoder import write_training_arrays
 from fmpipe.warehouse.features.vocabulary import fit_encoding
 from fmpipe.warehouse.queries.building import Splits, build_training_queries
 from fmpipe.warehouse.queries.kinds import kind_of
@@ -154,7 +154,8 @@ def _build(warehouse: Warehouse, kind: QueryKind, refit: bool, folder: Path, run
     with progress.stage("Fitting features"):
         encoding = runner.step("fit-vocabulary", fit_encoding, warehouse, kind.with_spec(split=splits.split))
     with progress.stage("Encoding"):
-        arrays = runner.step("write-arrays", write_arrays, warehouse, kind, encoding, folder / "arrays")
+        encoding = runner.step("write-arrays", write_training_arrays, warehouse, kind, encoding, folder / "arrays")
+    arrays = Arrays.open(folder / "arrays")
     leaks = [] if kind.ranks_items else runner.step("look-for-leaks", leak_warnings, encoding, arrays)
     (folder / "draft").write_text(_Record(splits=splits, encoding=encoding, leaks=leaks).model_dump_json(), "utf-8")
     for file in (folder / "arrays").iterdir() if folder != warehouse.folder else ():  # only a cache outlives the run

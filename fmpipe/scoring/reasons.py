@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle
-from fmpipe.inference.explain import without_each
+from fmpipe.inference.explain import columns, without_each
+from fmpipe.scoring.sharded import in_shards
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.features.readable import Input, readable_inputs
 
@@ -14,23 +15,29 @@ _FIRST_FORMAT_WITH_WORDS = 3
 _OF_EVENTS = {"(gap)": "the spacing", "(hour)": "the hours"}
 
 
-def reason_column(
-    bundle: Bundle, warehouse: Warehouse, arrays: Arrays, rows: Indices, predictions: Floats, count: int
-) -> pa.Array:
+def reason_column(bundle: Bundle, warehouse: Warehouse, arrays: Arrays, rows: Indices, count: int) -> pa.Array:
     """Return, per row, the `count` features that move its score most: `field`, `effect`, `value` and `text`."""
-    scored = (np.arange(len(rows)), predictions.argmax(axis=1))
-    found = {name: (predictions - without)[scored] for name, without in without_each(bundle, arrays, rows)}
-    effects = np.column_stack(list(found.values()))
+    names, effects = (
+        list(columns(bundle.manifest, arrays)),
+        in_shards(_effects, "reasons", bundle, warehouse, arrays, rows),
+    )
     largest = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count]
     members = {
-        "field": pa.array(list(found)).take(largest.ravel()),
+        "field": pa.array(names).take(largest.ravel()),
         "effect": np.take_along_axis(effects, largest, axis=1).ravel(),
     }
     if bundle.manifest.format_version >= _FIRST_FORMAT_WITH_WORDS:
         inputs = readable_inputs(warehouse, bundle.manifest.encoding, arrays, rows)
-        members["value"], members["text"] = _in_words(list(found), largest, inputs)
+        members["value"], members["text"] = _in_words(names, largest, inputs)
     offsets = pa.array(np.arange(len(rows) + 1) * largest.shape[1], pa.int32())
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(list(members.values()), list(members)))
+
+
+def _effects(bundle: Bundle, arrays: Arrays, rows: Indices) -> Floats:
+    """Return how far each feature moves each query's largest prediction."""
+    predictions = bundle.predict(arrays, rows)
+    scored = (np.arange(len(rows)), predictions.argmax(axis=1))
+    return np.column_stack([(predictions - without)[scored] for _, without in without_each(bundle, arrays, rows)])
 
 
 def _in_words(names: list[str], chosen: Indices, inputs: list[Input]) -> tuple[pa.Array, pa.Array]:

@@ -26,7 +26,7 @@ class RuleSample(BaseModel):
     def of(cls, manifest: Manifest, arrays: Arrays, rows: Indices) -> Self:
         rule, every = manifest.rules[str(manifest.best_rule)], -(-len(rows) // _MOST_ROWS)
         assert isinstance(rule, CalibratedRule)
-        values = arrays.rule[rows[::every], rule.position].astype("<f4").tobytes()
+        values = arrays.rule_values(rule.position)[rows[::every]].astype("<f4").tobytes()
         return cls(name=str(manifest.best_rule), rule=rule, every=every, values=values)
 
     def predictions(self, positions: Indices) -> tuple[Indices, Floats]:

@@ -16,7 +16,7 @@ from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.reasons import reason_column
-from fmpipe.scoring.sharded import predict_in_shards
+from fmpipe.scoring.sharded import in_shards
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.incremental.cached_rows import with_morning_memory
 from fmpipe.warehouse.events.loading import load_events
@@ -132,10 +132,10 @@ class EncodedDays:
             source, columns = manifest.objective.score_rows(
                 predictions[position], self.arrays, manifest.encoding.classes
             )
-            quantiles = bundle.quantiles(self.arrays, in_order).T
+            quantiles = self._quantiles(in_order).T
             added: dict[str, Any] = dict(zip(manifest.spec.target.quantile_columns, quantiles, strict=True))
             if count := scorer.kind.spec.output.reasons:
-                added["reasons"] = reason_column(bundle, scorer.warehouse, self.arrays, in_order, predictions, count)
+                added["reasons"] = reason_column(bundle, scorer.warehouse, self.arrays, in_order, count)
             table = table.take(source)
             for name, column in (columns | {name: pa.array(own).take(position) for name, own in added.items()}).items():
                 table = table.append_column(name, pa.array(column))
@@ -143,18 +143,19 @@ class EncodedDays:
 
     def _predict(self, rows: Indices) -> Floats:
         if self._all_predictions is None and not self.scorer.warehouse.workers:
-            return self.scorer.bundle.predictor.predict(self.arrays, rows)
+            return self.scorer.bundle.predict(self.arrays, rows)
         return self._predict_all()[rows]
 
     def _predict_all(self) -> Floats:
-        bundle, warehouse = self.scorer.bundle, self.scorer.warehouse
         if self._all_predictions is None:
-            self._all_predictions = (
-                predict_in_shards(warehouse.workers, bundle, warehouse.arrays)
-                if warehouse.workers
-                else bundle.predictor.predict(self.arrays, np.arange(len(self.arrays.end)))
-            )
+            bundle, warehouse, rows = self.scorer.bundle, self.scorer.warehouse, np.arange(len(self.arrays.end))
+            self._all_predictions = in_shards(Bundle.predict, "score", bundle, warehouse, self.arrays, rows)
         return self._all_predictions
+
+    def _quantiles(self, rows: Indices) -> Floats:
+        if not (bundle := self.scorer.bundle).manifest.spec.target.quantiles:
+            return np.empty((len(rows), 0))
+        return in_shards(Bundle.quantiles, "quantiles", bundle, self.scorer.warehouse, self.arrays, rows)
 
     def _ranking_scores(self, rank_by: str | None) -> Floats:
         manifest = self.scorer.bundle.manifest

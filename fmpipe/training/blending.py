@@ -31,7 +31,7 @@ def fit_rules(encoding: Encoding, objective: Objective, arrays: Arrays) -> Rules
         rows = train[arrays.day[train] >= rule.since + rule.seconds / DAY] if rule.terms else train
         rows = train if rule.is_own and len(rows) < _LEAST_COVERED * len(train) else rows
         if len(rows) >= _LEAST_COVERED * len(train):
-            values = arrays.rule[rows, position].astype(np.float64)
+            values = arrays.rule_values(position)[rows].astype(np.float64)
             found[rule.name] = CalibratedRule.fit(position, values, arrays.truth(rows), objective)
     return {name: rule for name, rule in found.items() if rule}
 

@@ -13,7 +13,7 @@ class FieldDropout:
     """Withholds any slot at `rate`, and a value that training queries use n times at a further 2 / (2 + n)."""
 
     def __init__(self, arrays: Arrays, rows: Indices, rate: float, device: torch.device) -> None:
-        size = max(arrays.query_index.max(), arrays.event_index.max(initial=0)) + 1
+        size = int(max(arrays.query_index.max(), arrays.event_index.max(initial=0))) + 1
         counts = arrays.row_counts(rows, size)
         rare = np.where(counts > 0, _RARE / (_RARE + counts.clip(1)), 0)
         self.chance = torch.tensor(rate + (1 - rate) * rare, dtype=torch.float32, device=device) if rate else None

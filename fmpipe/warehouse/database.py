@@ -1,5 +1,6 @@
 """A run's DuckDB file, and running the files of `fmpipe.sql` in it."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from fmpipe.runtime.worker_pool import WorkerPool
 Connection = duckdb.DuckDBPyConnection
 
 _USER_FAULTS = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, duckdb.PermissionException)
+_LEAST_BYTES_PER_THREAD = 200_000_000
 ROWS_AT_ONCE = 250_000
 """The size of the batches in which results are streamed out of DuckDB."""
 
@@ -65,27 +67,40 @@ class Warehouse:
         self.folder.mkdir(parents=True, exist_ok=True)
         attached = cache or (self.cache_link.resolve() if self.cache_link.is_symlink() else None)
         settings = offline_settings(self.memory_limit, self.folder / "spill")
-        with _removed_if_damaged(attached), duckdb.connect(self.file, config=settings) as db:
+        # Workers can open the file only while it is detached, which the database of a connection cannot be.
+        name = f":memory:{self.file}" if self.workers else self.file
+        with _removed_if_damaged(attached), _explain_memory(), duckdb.connect(name, config=settings) as db:
             db.execute("SET enable_progress_bar = false")
+            if self.workers:
+                db.execute(f"ATTACH IF NOT EXISTS {literal(str(self.file))}; USE warehouse")
             if self.bytes_per_thread:
                 lower = "least(parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads') * ?)"
                 db.execute(
                     "SET memory_limit = ?", only_row(db.execute(f"SELECT {lower} || 'B'", [self.bytes_per_thread]))
                 )
+            if self.memory_limit:  # each thread holds blocks that cannot be spilled
+                fit = f"parse_formatted_bytes(current_setting('memory_limit')) // {_LEAST_BYTES_PER_THREAD}"
+                db.execute(
+                    "SET threads = ?",
+                    only_row(db.execute(f"SELECT greatest(least(current_setting('threads'), {fit}), 1)")),
+                )
             if attached:
                 db.execute(f"ATTACH IF NOT EXISTS {literal(str(attached))} AS cache (READ_ONLY {not cache})")
-            for file in self.folder.glob(f"related/*/{self.file.name}"):
-                db.execute(f"ATTACH IF NOT EXISTS {literal(str(file))} AS {file.parent.name} (READ_ONLY)")
-            if not cache:  # the file lasts for one run, so it need not survive a power cut, nor repay slow compression
+            self.attach_others(db)
+            if not cache:  # the file lasts for one run, so it need not survive a power cut
                 db.execute("SET fsync_mode = 'none'")
-                db.execute("SET disabled_compression_methods = 'alp,alprd,dict_fsst,dictionary,fsst,rle,roaring,zstd'")
-            if self.workers:  # nothing is there while a user's SQL runs
+            if self.workers:  # a user's SQL could read there only the rows that it has made
                 db.execute("SET allowed_directories = ?", [[str(self.shards)]])
             try:
                 db.execute("SET GLOBAL TimeZone = ?", [self.timezone])
             except duckdb.NotImplementedException as error:
                 raise UserError(f"events.timezone: {error_text(error)}") from None
             yield db
+
+    def attach_others(self, db: Connection) -> None:
+        """Attach the related tables and the results of workers, each under the name of its folder."""
+        for file in (*self.folder.glob(f"related/*/{self.file.name}"), *self.shards.glob(f"*/{self.file.name}")):
+            db.execute(f"ATTACH IF NOT EXISTS {literal(str(file))} AS {file.parent.name} (READ_ONLY)")
 
 
 def remove_database(file: Path) -> None:
@@ -104,6 +119,20 @@ def _removed_if_damaged(cache: Path | None) -> Iterator[None]:
         raise Fault(f"The cache {cache} was damaged, and has been removed. Run the command again.") from None
 
 
+@contextmanager
+def _explain_memory() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        if not (used := re.search(r"/([\d.]+) ([KMGT])iB used", str(error))):  # such as a full disk to spill to
+            raise
+        gigabytes = float(used[1]) * 1024 ** ("KMGT".index(used[2]) + 1) / 1e9
+        raise UserError(
+            f"resources.memory_limit: DuckDB needs more than its {gigabytes:.2g} GB, even with what it can spill to "
+            f"disk. Set it to '{math.ceil(max(2 * gigabytes, 2))}GB', on a machine that has about 2 GB more."
+        ) from None
+
+
 def offline_settings(memory_limit: str | None, spill: Path) -> dict[str, Any]:
     """Return the settings of every DuckDB connection, under which it downloads no extension."""
     limit = {"memory_limit": memory_limit} if memory_limit else {}
@@ -118,6 +147,26 @@ def offline_settings(memory_limit: str | None, spill: Path) -> dict[str, Any]:
 def run(db: Connection, name: str, **parameters: Any) -> Connection:
     """Execute `sql/<name>.sql`."""
     return db.execute(script(name), parameters or None)
+
+
+def create_view(db: Connection, view: str, name: str, **parameters: object) -> None:
+    """Create a lasting view of `sql/<name>.sql`. A view binds no parameters, so they are written into it as text."""
+    texts = {key: "NULL" if value is None else literal(str(value)) for key, value in parameters.items()}
+    drop(db, view)
+    db.execute(f"CREATE VIEW {view} AS " + re.sub(r"\$([a-z_]+)", lambda found: texts[found[1]], script(name)))
+
+
+def drop(db: Connection, name: str) -> None:
+    """Drop the lasting table or view of this name, if there is one."""
+    is_view = "SELECT count(*) FROM duckdb_views() WHERE view_name = ? AND database_name = current_database()"
+    db.execute(f"DROP {'VIEW' if only_row(db.execute(is_view, [name]))[0] else 'TABLE'} IF EXISTS {name}")
+
+
+def replace_rows(db: Connection, name: str, rows: str) -> None:
+    """Replace a table or view by a table of the SELECT `rows`, which may read it."""
+    db.execute(f"CREATE TABLE replacement AS {rows}")
+    drop(db, name)
+    db.execute(f"ALTER TABLE replacement RENAME TO {name}")
 
 
 def script(name: str) -> str:

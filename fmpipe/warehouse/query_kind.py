@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from fmpipe.batches.arrays import Floats, Indices
-from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse, run
+from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse
 from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.related_table import RelatedEvents, RelatedTable, related_tables
 
@@ -80,6 +80,11 @@ class QueryKind(LogKind, ABC):
         return self.key_columns
 
     @property
+    def window(self) -> int:
+        """How many rows before a cutoff its history must hold."""
+        return self.spec.window
+
+    @property
     def label_span(self) -> str:
         """A SELECT of the `first` and `last` time for which there are labels, or null if there are none."""
         return "SELECT min(time) AS first, max(time) AS last FROM events WHERE label IS NOT NULL"
@@ -95,9 +100,9 @@ class QueryKind(LogKind, ABC):
         """
         return last_day
 
-    def create_history_events(self, db: Connection) -> None:
-        """Create the table `history_events` from `histories`."""
-        run(db, "queries/history_events", window=self.spec.window, has_history=self.has_history)
+    def merge_events(self, db: Connection) -> None:
+        """Where several rows are one step of a history, merge them in `own_events`, and renumber `own_queries.stop`."""
+        return
 
     def check_inputs(self, warehouse: Warehouse) -> None:
         """Refuse any mistake in this kind's own keys and files that can be found without reading rows."""
@@ -109,11 +114,11 @@ class QueryKind(LogKind, ABC):
 
     @abstractmethod
     def create_labelled(self, db: Connection) -> list[str]:
-        """Create the table `new_queries` with labels and splits. Return warnings."""
+        """Create the lasting table or view `new_queries`, with labels and splits. Return warnings."""
 
     @abstractmethod
     def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
-        """Create the table `new_queries` for the span of `days`, labelled or not. None means the whole table."""
+        """Create `new_queries` for the span of `days`, labelled or not. None means the whole table."""
 
     @abstractmethod
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:

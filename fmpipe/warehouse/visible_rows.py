@@ -5,18 +5,15 @@ from the first cutoff after it became known, until it is replaced or too old. So
 queries, and the work grows in step with the rows, even if one key has most of them.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from fmpipe.batches.arrays import Floats, Indices
-from fmpipe.warehouse.database import Connection, run
 
-ROWS_PER_BLOCK = 500_000
 _FOR_GOOD = 2**60
 
 
@@ -74,50 +71,45 @@ class Visible:
 
 
 class Block:
-    """The queries and rows of some keys."""
+    """The queries and rows of some keys, which are numbered. Times are in microseconds."""
 
-    def __init__(self, queries: pa.Table, rows: pa.Table) -> None:
+    def __init__(self, queries: pa.Table, rows: pa.Table, keys: tuple[Indices, Indices] | None = None) -> None:
         self.queries, self.rows = queries, rows
+        query_key: Indices = keys[0] if keys else queries["key_number"].to_numpy()
+        self._row_key: Indices = keys[1] if keys else rows["key_number"].to_numpy()
         self._times, place = np.unique(queries["cutoff"].to_numpy(), return_inverse=True)
-        self._points, self.point_of_query = np.unique(self._numbered(queries, place), return_inverse=True)
-        self._start = self._first_after(rows["known"].to_numpy())
+        self._points, self.point_of_query = np.unique(self._numbered(query_key, place), return_inverse=True)
+        self.key, place = np.divmod(self._points, len(self._times) + 1)
+        self.cutoff = self._times[place]
+        """Of each point, like `key`."""
+        self.start = self.first_after(rows["known"].to_numpy())
+        """The first point that sees each row."""
 
     def visible(self, seconds: int | None = None) -> Visible:
         """Return the rows known before each cutoff, not yet replaced then, and known at most `seconds` before it."""
         known, replaced = (self.rows[name].to_numpy() for name in ("known", "replaced"))
-        stop = self._first_after(np.minimum(replaced, known + _microseconds(seconds)))
-        rows = np.flatnonzero(stop > self._start)
-        return Visible(rows, self._start[rows], stop[rows], len(self._points))
+        stop = self.first_after(np.minimum(replaced, known + microseconds(seconds)))
+        rows = np.flatnonzero(stop > self.start)
+        return Visible(rows, self.start[rows], stop[rows], len(self._points))
 
-    def _first_after(self, times: NDArray[np.int64]) -> Indices:
+    def within(self, column: str) -> "Block":
+        """Return the block whose keys are pairs of a key and a value of `column`. A null equals nothing."""
+        values, pairs = pc.unique(self.queries[column]).drop_null(), []
+        for table, null in ((self.queries, len(values)), (self.rows, len(values) + 1)):
+            code = pc.index_in(table[column], values).fill_null(null).to_numpy()
+            pairs.append(table["key_number"].to_numpy() * (len(values) + 2) + code)
+        number = np.unique(np.concatenate(pairs), return_inverse=True)[1]
+        return Block(self.queries, self.rows, (number[: len(self.queries)], number[len(self.queries) :]))
+
+    def first_after(self, times: Indices) -> Indices:
         """Return for each row the first point of its key whose cutoff is later than its time."""
-        return np.searchsorted(self._points, self._numbered(self.rows, np.searchsorted(self._times, times, "right")))
+        return np.searchsorted(
+            self._points, self._numbered(self._row_key, np.searchsorted(self._times, times, "right"))
+        )
 
-    def _numbered(self, table: pa.Table, place: Indices) -> Indices:
-        return table["key_number"].to_numpy() * (len(self._times) + 1) + place
-
-
-def blocks(db: Connection, seconds: int | None = None, order: str = "") -> Iterator[Block]:
-    """Yield the views `asked` (key, cutoff, ...) and `offered` (key, known, replaced, ...), a few keys at a time.
-
-    `seconds` is the longest span that will be asked for. A block's rows are sorted by the SQL in `order`.
-    """
-    run(db, "features/blocks", size=ROWS_PER_BLOCK)
-    db.execute("SET VARIABLE longest_span = ?::BIGINT", [_microseconds(seconds)])
-    run(db, "features/block_rows")
-    for (block,) in db.execute("SELECT DISTINCT block FROM key_blocks ORDER BY block").fetchall():
-        queries = db.sql(f"FROM block_queries WHERE block = {block}").to_arrow_table()
-        rows = db.sql(f"FROM block_rows WHERE block = {block} {order and f'ORDER BY {order}'}").to_arrow_table()
-        yield Block(queries, rows)
-    db.execute("DROP TABLE key_blocks; DROP TABLE block_queries; DROP TABLE block_rows")
+    def _numbered(self, key: Indices, place: Indices) -> Indices:
+        return key * (len(self._times) + 1) + place
 
 
-def append(db: Connection, table: str, columns: dict[str, object]) -> None:
-    """Add rows to a table, with NaN as null."""
-    db.register("new_rows", pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()}))
-    db.execute(f"INSERT INTO {table} FROM new_rows")
-    db.unregister("new_rows")
-
-
-def _microseconds(seconds: int | None) -> int:
+def microseconds(seconds: int | None) -> int:
     return _FOR_GOOD if seconds is None else seconds * 10**6

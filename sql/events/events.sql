@@ -1,7 +1,4 @@
 -- One row per event: its latest known revision, or else its pending one, which has no label.
-CREATE VIEW revisions AS
-SELECT *, rowid AS revision FROM unnumbered_revisions;
-
 CREATE VIEW events AS
 SELECT
     * EXCLUDE (is_current, is_query, replaced, reported)

@@ -1,6 +1,6 @@
 -- One row: the first and last cutoff, in microseconds, and the longest unit that all cutoffs are apart by.
 WITH cutoffs AS (
-    SELECT DISTINCT epoch_us(cutoff) AS cutoff FROM query_table($table)
+    SELECT DISTINCT epoch_us(cutoff) AS cutoff FROM queries
 ),
 
 span AS (

@@ -1,5 +1,4 @@
 -- One row per query, for labels on events: each event from day $first to day $last, with its cutoff.
-CREATE OR REPLACE TEMP TABLE new_queries AS
 WITH in_range AS (
     SELECT * EXCLUDE (cells, revision), time::DATE AS day
     FROM query_events

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
+from functools import partial
 
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.related import LABELS
@@ -14,8 +15,9 @@ from fmpipe.warehouse.events.incremental.eligibility import why_checked_whole
 from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
 from fmpipe.warehouse.events.log_days import drop_stray_days
 from fmpipe.warehouse.events.needed_rows import NeededRows, create_needed_rows
+from fmpipe.warehouse.events.on_workers import check_on_workers, order_on_workers
 from fmpipe.warehouse.events.row_checks import pending_warnings, refuse_conflicts
-from fmpipe.warehouse.events.typed import create_typed
+from fmpipe.warehouse.events.typed import create_revisions
 from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.related_table import RelatedTable
 from fmpipe.warehouse.sources.bad_rows import BadRow
@@ -74,11 +76,17 @@ def load_log(
     if cached := updated_cache(warehouse, kind) if needed and needed.first and not source else None:
         warehouse.cache_link.symlink_to(cached.file)
     with warehouse.connect() as db:
-        checked = _possible_rows(db, warehouse, kind, cached, source)
+        in_shards = check_on_workers(db, warehouse, kind) if warehouse.workers and not (cached or source) else None
+        checked = in_shards or _possible_rows(db, warehouse, kind, cached, source)
         raw, counted = checked.raw, checked.findings.rows_by_day
         visible = {day: rows for day, rows in counted.items() if not as_of or day <= as_of}
-        rows_by_day, strays = drop_stray_days(db, visible, raw.place, kind.drops_stray_days)
-        _create_revisions(db, kind, cached, needed, as_of)
+        without_strays = partial(drop_stray_days, rows=visible, place=raw.place, drop=kind.drops_stray_days)
+        rows_by_day, strays = without_strays(db)
+        if in_shards and not needed:
+            order_on_workers(db, warehouse, kind, as_of, without_strays)
+        else:
+            _create_revisions(db, kind, cached, needed, as_of)
+        run(db, "events/events")
         refuse_conflicts(db, spec.events, raw.place)
         counts_known = spec.scoring and kind.has_days and isinstance(kind, RelatedTable)
         return EventLog(  # type: ignore[misc]
@@ -118,9 +126,7 @@ def _create_revisions(
         cached_rows.create_needed_rows(db, kind, needed, as_of)
     else:
         create_needed_rows(db, kind, needed, as_of)
-    create_typed(db, kind, has_content=bool(cached))
-    run(db, "events/revisions", as_of=as_of, first_revision=kind.spec.first_revision)
-    run(db, "events/events")
+    create_revisions(db, kind, as_of, has_content=bool(cached))
 
 
 def _recent_activity(

@@ -6,9 +6,10 @@ as they came, for the scores) and `cells` (the columns that a forecast's aggrega
 """
 
 from dataclasses import replace
+from datetime import date
 
 from fmpipe.job.values import fold
-from fmpipe.warehouse.database import Connection, identifier
+from fmpipe.warehouse.database import Connection, identifier, run
 from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.log_kind import LogKind
@@ -38,17 +39,21 @@ def event_casts(cells: RawColumns, kind: LogKind) -> dict[str, Cast]:
 
 
 def content_sql(kind: LogKind) -> str:
-    fields = "".join(f", {feature.column}" for feature in kind.columns)
-    return f"md5_number_lower(row(entity, epoch_us(time), label{fields})::VARCHAR) AS content"
+    """Return the SQL of `content`. Stored fingerprints, and the order of rows without an id, need a lasting hash."""
+    cells = "entity, epoch_us(time), label" + "".join(f", {feature.column}" for feature in kind.columns)
+    lasting = kind.spec.scoring or not kind.spec.events.id
+    return f"md5_number_lower(row({cells})::VARCHAR) AS content" if lasting else f"hash({cells}) AS content"
 
 
-def create_typed(db: Connection, kind: LogKind, has_content: bool) -> None:
-    """Create `typed` from `needed_rows`, adding any random split, and each row's content hash unless they have it."""
+def create_revisions(db: Connection, kind: LogKind, as_of: date | None, has_content: bool) -> None:
+    """Create `revisions` from `needed_rows`, with any random split, and each row's content hash unless they have it."""
     split, rows = kind.spec.split, "needed_rows" if has_content else f"(SELECT *, {content_sql(kind)} FROM needed_rows)"
     # Equal rows without an id are numbered, so that each is drawn on its own and the order of rows does not matter.
     drawn = "coalesce(id, content || ' ' || row_number() OVER (PARTITION BY content ORDER BY weight))"
     marked = f"random_split({drawn}, {split.valid_share}, {split.test_share})" if split.at_random else "given_split"
     db.execute(f"CREATE TEMP VIEW typed AS SELECT * EXCLUDE (flag) REPLACE ({marked} AS given_split) FROM {rows}")
+    run(db, "events/revisions", as_of=as_of, first_revision=kind.spec.first_revision)
+    db.execute("CREATE VIEW revisions AS SELECT *, rowid AS revision FROM unnumbered_revisions")
 
 
 def _for_training(cells: RawColumns) -> dict[str, Cast]:

@@ -1,15 +1,18 @@
-"""Computing the counts and averages of the main log, by the entity, by a value, or by both."""
+"""The counts and averages of the main log: their formula, and computing those within an entity."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fmpipe.batches.arrays import Indices
 from fmpipe.batches.encoding import Averages, Signal
-from fmpipe.warehouse.database import Connection, Warehouse, literal, only_row, run, subquery
-from fmpipe.warehouse.events.incremental.cached_rows import RECENT_REVISIONS, has_older_events
-from fmpipe.warehouse.shards import run_by_key
+from fmpipe.warehouse.blocks import blocks
+from fmpipe.warehouse.database import Connection, literal
+from fmpipe.warehouse.features.statistics import main_rows
+from fmpipe.warehouse.visible_rows import Block
+
+Values = NDArray[np.float32]
 
 _WHOLE = 2**20
 """Signals are summed as whole multiples of 1 / _WHOLE."""
@@ -22,8 +25,8 @@ _PRIOR_EVENTS = {False: 1, True: 10}
 
 
 def key_of(by: list[str]) -> str:
-    """Return the SQL key of these columns. An entity starts with its length, so another part needs no separator."""
-    return " || ".join(by) or "''"
+    """Return the SQL key of no column, or of one."""
+    return by[0] if by else "''"
 
 
 def share_of(signal: Signal) -> str:
@@ -35,102 +38,39 @@ def share_of(signal: Signal) -> str:
     return f"CASE WHEN {signal.column} IS NOT NULL THEN {share} END"
 
 
-@dataclass(frozen=True)
-class CutoffRange:
-    """The first and last cutoff, and a unit that divides the distance between any two cutoffs, in microseconds."""
-
-    first: int
-    last: int
-    tick: int
-
-    @classmethod
-    def of(cls, db: Connection, table: str) -> Self:
-        first, last, tick = only_row(run(db, "features/cutoff_range", table=table))
-        return cls(first or 0, last or 0, tick or 1)
+def whole_number(signal: Signal) -> str:
+    """Return the SQL that is summed. It counts from the prior, so that an event in which it is null says nothing."""
+    return f"coalesce(round(({share_of(signal)} - {signal.prior}) * {_WHOLE}), 0)::BIGINT"
 
 
-def compute_averages(db: Connection, warehouse: Warehouse, subjects: Mapping[int, Sequence[Averages]]) -> None:
-    """Create each subject's table, with the log of each count and the logit of each average.
-
-    A key's rows all go to one shard, so a summary across entities, too, is computed once.
-    """
-    cutoffs, tables, has_older = CutoffRange.of(db, "queries"), dict[str, str](), has_older_events(db)
-    for n, subject in subjects.items():
-        summary_queries = (
-            f"SELECT query, split = 'train' AS learned, {key_of(subject[0].by)} AS key, cutoff FROM queries"
-        )
-        signals = _signals(subject, cutoffs, summary_queries, RECENT_REVISIONS if has_older else "revisions")
-        older = f" UNION ALL {_older_signals(subject, cutoffs)}" * has_older
-        tables |= {f"summary_queries_{n}": summary_queries, f"signals_{n}": signals + older}
-    work = partial(_sum_up, subjects=subjects, cutoffs=cutoffs)
-    run_by_key(db, warehouse, tables, work, [f"summary_{n}" for n in subjects])
+def averages(summary: Averages, cutoff: Indices, count: Indices, sums: Sequence[Indices]) -> Iterator[Values]:
+    """Yield the log of the count and the logit of each average, from the `sums` of the signals' whole numbers."""
+    covered = ((cutoff - summary.since) / 1e6 / summary.seconds).clip(LEAST_COVERED, 1)
+    yield np.log(1 + count / covered).astype(np.float32)
+    events = (count + _PRIOR_EVENTS[summary.across_entities]) * float(_WHOLE)
+    for signal, total in zip(summary.signals, sums, strict=True):
+        share = total / events + signal.prior
+        yield np.log((share + 0.001) / (1.001 - share)).astype(np.float32)
 
 
-def _whole_signals(subject: Sequence[Averages]) -> list[str]:
-    """A signal counts from its prior, so that an event in which it is null says nothing."""
-    shares = (f"({share_of(signal)} - {signal.prior})" for signal in subject[0].signals)
-    return ["1", *(f"coalesce(round({share} * {_WHOLE}), 0)::BIGINT" for share in shares)]
+def within_entities(
+    db: Connection, subjects: Sequence[Sequence[Averages]], queries: str
+) -> Iterator[tuple[Indices, list[Values]]]:
+    """Yield some of the SELECT `queries` at a time: their numbers, and each subject's values (queries, width)."""
+    columns = "".join(dict.fromkeys(f", {column}" for subject in subjects for column in subject[0].by[1:]))
+    signals = list(dict.fromkeys(signal for subject in subjects for signal in subject[0].signals))
+    numbers = "".join(f", {whole_number(signal)} AS signal_{n}" for n, signal in enumerate(signals))
+    db.execute(f"CREATE OR REPLACE TEMP VIEW asked AS SELECT query, entity AS key, cutoff{columns} FROM ({queries})")
+    db.execute(f"""CREATE OR REPLACE TEMP VIEW offered AS
+                   SELECT entity AS key, known, replaced{columns}{numbers} FROM ({main_rows(db)})""")
+    for block in blocks(db, max(summary.seconds for subject in subjects for summary in subject)):
+        cells = {signal: block.rows[f"signal_{n}"].to_numpy() for n, signal in enumerate(signals)}
+        yield block.queries["query"].to_numpy(), [_of_subject(block, subject, cells) for subject in subjects]
 
 
-def _signals(subject: Sequence[Averages], cutoffs: CutoffRange, summary_queries: str, revisions: str) -> str:
-    """Return a SELECT of the revisions in some query's span, with times counted back from the last cutoff."""
-    whole = [f"{signal} AS signal_{n}" for n, signal in enumerate(_whole_signals(subject))]
-    times = f"{cutoffs.last} - epoch_us(known) AS enters, {cutoffs.last} - epoch_us(replaced) AS replaced"
-    longest = max(summary.seconds for summary in subject) * 10**6
-    wanted = "key IS NOT NULL" if subject[0].across_entities else f"key IN (SELECT key FROM ({summary_queries}))"
-    return f"""FROM (SELECT {key_of(subject[0].by)} AS key, {times}, {", ".join(whole)} FROM {revisions})
-               WHERE enters > 0 AND greatest(replaced, enters - {longest}) <= {cutoffs.last - cutoffs.first}
-                   AND {wanted}"""
-
-
-def _older_signals(subject: Sequence[Averages], cutoffs: CutoffRange) -> str:
-    """Return a SELECT like that of `_signals`, in which the older events that all cutoffs see alike are one row.
-
-    They were known before the first cutoff, so only the few that leave a span between two cutoffs keep their time.
-    """
-    by, reach = subject[0].by, cutoffs.last - cutoffs.first
-    spans = sorted((summary.seconds * 10**6 for summary in subject), reverse=True)
-    unit, back = math.gcd(cutoffs.tick, *spans), f"({cutoffs.last} - epoch_us(known))"
-    rounded = f"({back} + {unit - 1}) // {unit} * {unit}"
-    cases = " ".join(
-        f"WHEN {back} > {span + reach} THEN {span + reach + 1} WHEN {back} > {span} THEN {rounded}" for span in spans
-    )
-    rows = "older_events" if subject[0].across_entities else "own_older_events"
-    asked = f"SEMI JOIN queries USING ({', '.join(by)})" if by[1:] else ""
-    sums = ", ".join(f"sum({signal})::BIGINT" for signal in _whole_signals(subject))
-    return f"""FROM (SELECT {key_of(by)} AS key, CASE {cases} ELSE {reach + 1} END AS enters, NULL, {sums}
-                     FROM {rows} {asked} WHERE known >= make_timestamptz({cutoffs.first - spans[0]})
-                     GROUP BY {", ".join([*by, "enters"])})
-               WHERE key IS NOT NULL"""
-
-
-def _sum_up(db: Connection, subjects: Mapping[int, Sequence[Averages]], cutoffs: CutoffRange) -> None:
-    for n, subject in subjects.items():
-        for view in ("summary_queries", "signals"):
-            db.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS FROM {view}_{n}")
-        used, spans = f"COLUMNS('^sum_[0-{len(subject) - 1}]_')", [each.seconds * 10**6 for each in subject]
-        db.execute(
-            f"CREATE TEMP TABLE running_sums AS SELECT key, ticks, {used} FROM {subquery('features/running_sums')}",
-            {"first": cutoffs.last - cutoffs.first, "tick": cutoffs.tick, "spans": spans},
-        )
-        values = [value for span, summary in enumerate(subject) for value in _values(summary, f"sum_{span}")]
-        columns = ", ".join(f"({value})::FLOAT AS value_{place}" for place, value in enumerate(values))
-        db.execute(
-            f"""CREATE OR REPLACE TABLE summary_{n} AS
-                SELECT query, learned, COLUMNS('^value_')
-                FROM summary_queries JOIN (SELECT key, cutoff, {columns} FROM {subquery("features/summary")}) AS found
-                ON summary_queries.key IS NOT DISTINCT FROM found.key AND summary_queries.cutoff = found.cutoff
-                ORDER BY query""",
-            {"last": cutoffs.last, "tick": cutoffs.tick},
-        )
-        db.execute("DROP TABLE running_sums")
-
-
-def _values(summary: Averages, sums: str) -> list[str]:
-    covered = f"least(greatest((epoch_us(cutoff) - ({summary.since})) / 1e6 / {summary.seconds}, {LEAST_COVERED}), 1)"
-    events = f"({sums}_0 + {_PRIOR_EVENTS[summary.across_entities]})"
-    averages = [
-        f"soft_logit({signal.prior} + {sums}_{position} / {_WHOLE} / {events})"
-        for position, signal in enumerate(summary.signals, start=1)
-    ]
-    return [f"ln(1 + {sums}_0 / {covered})", *averages]
+def _of_subject(block: Block, subject: Sequence[Averages], cells: dict[Signal, Indices]) -> Values:
+    block, values = block.within(subject[0].by[1]) if subject[0].by[1:] else block, list[Values]()
+    for summary in subject:
+        visible = block.visible(summary.seconds)
+        values += averages(summary, block.cutoff, visible.count(), [visible.sum(cells[s]) for s in summary.signals])
+    return np.stack(values, axis=1).take(block.point_of_query, axis=0)

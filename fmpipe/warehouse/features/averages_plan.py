@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from fmpipe.batches.encoding import Averages, Categories, Field, Level, Signal
 from fmpipe.job.values import DAY, fold
-from fmpipe.warehouse.database import Connection, only_row, run
+from fmpipe.warehouse.database import Connection, only_row
 from fmpipe.warehouse.features.averages import key_of, share_of
+from fmpipe.warehouse.features.distributions import typical_gap
 from fmpipe.warehouse.query_kind import QueryKind
 
 SPANS = (300, 1_800, 10_800, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 MOST_SPANS, MOST_COLUMNS, MOST_SIGNALS, MOST_CLASSES = 4, 12, 16, 6
-"""`sql/features/running_sums.sql` has a line for each span."""
 
 _SHORTEST_OVERNIGHT = 10_800
 _EVENTS_ACROSS_ENTITIES = 5
@@ -29,15 +29,17 @@ def plan_averages(db: Connection, kind: QueryKind, fields: list[Field]) -> list[
     return [
         Averages(name=name, by=by, seconds=seconds, signals=signals, since=since)
         for name, by, signals in _subjects(db, kind, fields)
-        for seconds in _spans_for(db, by, spans)
+        for seconds in _spans_for(db, by, spans, since, until)
     ]
 
 
 def _subjects(db: Connection, kind: QueryKind, fields: list[Field]) -> Iterator[tuple[str, list[str], list[Signal]]]:
     """Yield the name, key columns and signals of each subject to summarise."""
-    label = [signal for field in fields if field.column == "label" for signal in _signals(db, field)]
+    label = [signal for field in fields if field.column == "label" for signal in _signals(field)]
     numbers = [field for field in fields if isinstance(field, Level) and field.column != "label"]
-    yield "(frequency)", ["entity"], [*label, *(s for field in numbers for s in _signals(db, field))][:MOST_SIGNALS]
+    signals = _with_priors(db, [*label, *(signal for field in numbers for signal in _signals(field))][:MOST_SIGNALS])
+    label = signals[: len(label)]
+    yield "(frequency)", ["entity"], signals
     if not kind.has_own_values:
         return
     own = [field for field in fields if field.in_query and field.from_user]
@@ -52,28 +54,31 @@ def _subjects(db: Connection, kind: QueryKind, fields: list[Field]) -> Iterator[
             yield field.name, [field.column], label
 
 
-def _signals(db: Connection, field: Field) -> list[Signal]:
-    found = []
+def _signals(field: Field) -> list[Signal]:
     if isinstance(field, Categories):
         # With two classes, the share of one says it all.
         values = field.values[1:] if len(field.values) == 2 else field.values[:MOST_CLASSES]
-        found = [Signal(name=field.name, column=field.column, equals=value) for value in values]
-    elif isinstance(field, Level) and len(field.knots) > 1:
+        return [Signal(name=field.name, column=field.column, equals=value) for value in values]
+    if isinstance(field, Level) and len(field.knots) > 1:
         inner = field.knots[1:-1] if len(field.knots) > 8 else field.knots  # the outermost knots are the extremes
-        found = [Signal(name=field.name, column=field.column, low=inner[0], high=inner[-1])]
-    priors = (only_row(db.execute(f"SELECT round(avg({share_of(s)}), 6) FROM training_events"))[0] for s in found)
-    return [signal.model_copy(update={"prior": prior}) for signal, prior in zip(found, priors, strict=True)]
+        return [Signal(name=field.name, column=field.column, low=inner[0], high=inner[-1])]
+    return []
 
 
-def _spans_for(db: Connection, by: list[str], spans: list[int]) -> list[int]:
+def _with_priors(db: Connection, signals: list[Signal]) -> list[Signal]:
+    means = ", ".join(f"round(avg({share_of(signal)}), 6)" for signal in signals)
+    priors = only_row(db.execute(f"SELECT {means} FROM training_events")) if signals else ()
+    return [signal.model_copy(update={"prior": prior}) for signal, prior in zip(signals, priors, strict=True)]
+
+
+def _spans_for(db: Connection, by: list[str], spans: list[int], since: int, until: int) -> list[int]:
     """Choose spans from the shortest that usually holds events of one key to the longest.
 
     A key of both an entity and a value gets only the longest.
     """
     if len(by) > 1:
         return spans[-1:]
-    db.execute(f"CREATE OR REPLACE TEMP VIEW keyed AS SELECT {key_of(by)} AS key, known FROM training_events")
-    (gap,) = only_row(run(db, "features/typical_gap"))
+    gap = typical_gap(db, f"SELECT {key_of(by)} AS key, known FROM training_events", since, until)
     if gap is None:
         return []
     shortest = gap * (1 if by == ["entity"] else _EVENTS_ACROSS_ENTITIES)

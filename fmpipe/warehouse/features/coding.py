@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmpipe.batches.arrays import Floats, Indices
+from fmpipe.batches.arrays import EncodedFields, Floats, Indices
 from fmpipe.batches.encoding import NULL, PADDING, RESERVED, UNSEEN, Bins, Categories, Encoding, Field, Level
 
 
@@ -27,17 +27,19 @@ def _buckets(field: Field) -> str:
 
 
 def encoded(
-    encoding: Encoding, shown: list[int], cells: pa.RecordBatch
-) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    """Return the embedding rows and their factors (N, F). The fields that are not `shown` stay padding."""
+    encoding: Encoding, shown: list[int], cells: pa.RecordBatch, scaled: list[int] | slice = slice(None)
+) -> EncodedFields:
+    """Return the embedding rows (N, F), and the factors of the slots `scaled`. Fields not `shown` stay padding."""
     starts, places = encoding.starts, encoding.places
-    index, value = (np.zeros((len(cells), places[-1].stop), dtype) for dtype in (np.int32, np.float32))
+    index, value = (np.zeros((places[-1].stop, len(cells)), dtype) for dtype in (np.int32, np.float32))
+    columns = dict(zip(cells.column_names, cells.columns, strict=True))
     for n in shown:
         field = encoding.fields[n]
-        buckets = cells[f"{field.column}_bucket"] if _hashes(field) else None
-        position, value[:, places[n]] = encode(field, cells[field.column], buckets)
-        index[:, places[n]] = np.where(position < 0, PADDING, starts[n] + position)
-    return index, value
+        position, factor = encode(
+            field, columns[field.column], columns[f"{field.column}_bucket"] if _hashes(field) else None
+        )
+        index[places[n]], value[places[n]] = np.where(position < 0, PADDING, starts[n] + position).T, factor.T
+    return index.T, value[scaled].T
 
 
 def encode(field: Field, cells: pa.Array, buckets: pa.Array | None = None) -> tuple[Indices, Floats]:

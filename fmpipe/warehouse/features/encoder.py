@@ -1,74 +1,93 @@
 """Streaming history events, queries and summaries through the encoding into memory-mapped arrays."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from fmpipe.batches.arrays import SPLITS, Arrays, Indices
+from fmpipe.batches.arrays import SPLITS, Arrays, Floats, Indices
 from fmpipe.batches.encoding import Encoding
 from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse, only_row
 from fmpipe.warehouse.features.coding import encoded, label_numbers, positions, selected
 from fmpipe.warehouse.features.items import write_items
 from fmpipe.warehouse.features.rules import write_rules
-from fmpipe.warehouse.features.summaries import summarise
+from fmpipe.warehouse.features.summaries import SummarySources, standardise, training_moments, with_scales
 from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.warehouse.shards import Shard, run_shards
+
+_CELLS_AT_ONCE = 5_000_000
 
 
-def write_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Path | None = None) -> Arrays:
-    """Write the arrays to `folder`, by default the warehouse's own. A field that a row may not see stays padding."""
-    folder = folder or warehouse.arrays
+def write_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding) -> Arrays:
+    """Write the warehouse's own arrays. A field that a row may not see stays padding."""
+    _write(warehouse, kind, encoding, warehouse.arrays, fits_scales=False)
+    return Arrays.open(warehouse.arrays)
+
+
+def write_training_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Path) -> Encoding:
+    """Write the arrays to `folder`. Return the encoding with the scales that its summaries have in training."""
+    return _write(warehouse, kind, encoding, folder, fits_scales=True)
+
+
+def _write(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Path, fits_scales: bool) -> Encoding:
     with warehouse.connect() as db:
         counts = "SELECT (SELECT count(*) FROM history_events), coalesce(max(history) + 1, 0), count(*) FROM queries"
         events, histories, queries = only_row(db.execute(counts))
-        arrays = Arrays.create(
+        sources = SummarySources.prepare(db, warehouse, kind, encoding)
+        Arrays.create(
             folder,
             events=events,
             histories=histories,
             queries=queries,
             slots=encoding.places[-1].stop,
             summaries=sum(summary.width for summary in encoding.summaries),
-            rules=len(encoding.rules),
-        )
-        arrays.unseen[:] = encoding.unseen
-        _write_events(db, encoding, arrays)
-        _write_queries(db, encoding, arrays)
-        if ("summary_0",) not in db.execute("SHOW TABLES").fetchall():  # fitting leaves them
-            summarise(db, warehouse, kind, encoding.summaries)
-        _write_summaries(db, encoding, arrays)
+            scaled=encoding.scaled,
+            table_rows=encoding.starts[-1],
+            rules=[rule.summary for rule in encoding.rules],
+        ).unseen[:] = encoding.unseen
+        work = partial(_write_shard, folder, encoding, sources, fits_scales)
+        lengths, moments = zip(*run_shards(db, warehouse, "encoding", max(queries, events), work).values(), strict=True)
+        encoding = with_scales(encoding, np.sum(moments, axis=0)) if fits_scales else encoding
+        standardise(db, warehouse, encoding, folder)
+        arrays = Arrays.open(folder, writable=True)
+        for history, length in (each for own in lengths for each in own):
+            arrays.offsets[history + 1] += length
+        np.cumsum(arrays.offsets, out=arrays.offsets)
         write_rules(db, warehouse, kind, encoding, arrays)
         if encoding.items:
             write_items(db, kind, encoding, arrays, folder)
-    return Arrays.open(folder)
+    return encoding
 
 
-def _write_events(db: Connection, encoding: Encoding, arrays: Arrays) -> None:
+def _write_shard(
+    folder: Path, encoding: Encoding, sources: SummarySources, fits_scales: bool, db: Connection, shard: Shard
+) -> tuple[list[tuple[Indices, Indices]], Floats | None]:
+    """Return histories with their numbers of events in this shard and, if scales are fitted, its `training_moments`."""
+    arrays = Arrays.open(folder, writable=True)
+    lengths = list(_write_events(db, encoding, arrays, shard.part_of(len(arrays.event_index))))
+    _write_queries(db, encoding, arrays, part := shard.part_of(len(arrays.label)))
+    if part.stop > part.start:
+        sources.write(db, arrays, part)
+    return lengths, training_moments(arrays, part) if fits_scales else None
+
+
+def _write_events(db: Connection, encoding: Encoding, arrays: Arrays, part: slice) -> Iterator[tuple[Indices, Indices]]:
     shown = [n for n, field in enumerate(encoding.fields) if field.in_history]
-    for rows, cells in _stream(db, "history_events", "event_number", ["history", *selected(encoding, shown)]):
-        arrays.event_index[rows], arrays.event_value[rows] = encoded(encoding, shown, cells)
-        np.add.at(arrays.offsets, cells["history"].to_numpy() + 1, 1)
-    np.cumsum(arrays.offsets, out=arrays.offsets)
+    for rows, cells in _stream(db, "history_events", "event_number", ["history", *selected(encoding, shown)], part):
+        arrays.event_index[rows], arrays.event_value[rows] = encoded(encoding, shown, cells, encoding.scaled)
+        yield np.unique(cells["history"].to_numpy(), return_counts=True)
 
 
-def _write_queries(db: Connection, encoding: Encoding, arrays: Arrays) -> None:
+def _write_queries(db: Connection, encoding: Encoding, arrays: Arrays, part: slice) -> None:
     shown = [n for n, field in enumerate(encoding.fields) if field.in_query]
     request = "if(rank_group IS NULL, -1, (hash(rank_group) >> 1)::BIGINT) AS rank_group"
     entity = "if(entity = '', query, (hash(entity) >> 1)::BIGINT) AS entity"
     day = "day - DATE '0001-01-01' + 1 AS ordinal"
-    columns = [
-        "history",
-        "stop",
-        "label",
-        "split",
-        "weight",
-        request,
-        entity,
-        day,
-        *selected(encoding, shown),
-    ]
-    for rows, cells in _stream(db, "queries", "query", columns):
-        arrays.query_index[rows], arrays.query_value[rows] = encoded(encoding, shown, cells)
+    columns = ["history", "stop", "label", "split", "weight", request, entity, day, *selected(encoding, shown)]
+    for rows, cells in _stream(db, "queries", "query", columns, part):
+        arrays.query_index[rows], arrays.query_value[rows] = encoded(encoding, shown, cells, encoding.scaled)
         arrays.history[rows], arrays.end[rows] = cells["history"].to_numpy(), cells["stop"].to_numpy()
         arrays.weight[rows] = cells["weight"].to_numpy(zero_copy_only=False)
         arrays.group[rows], arrays.entity[rows] = cells["rank_group"].to_numpy(), cells["entity"].to_numpy()
@@ -77,21 +96,11 @@ def _write_queries(db: Connection, encoding: Encoding, arrays: Arrays) -> None:
         arrays.label[rows] = label_numbers(cells["label"], encoding.classes)
 
 
-def _write_summaries(db: Connection, encoding: Encoding, arrays: Arrays) -> None:
-    """Write the summaries. Their tables are then dropped, so that no later queries get them."""
-    start = 0
-    for n, subject in enumerate(encoding.subjects):
-        centres, scales = np.concatenate([[summary.centres, summary.scales] for summary in subject], axis=1)
-        factors = np.divide(1, scales, where=scales > 0, out=np.zeros(len(scales)))
-        place = slice(start, start + len(scales))
-        for rows, cells in _stream(db, f"summary_{n}", "query", ["COLUMNS('^value_')"]):
-            arrays.summary[rows, place] = (np.column_stack(cells.columns[1:]) - centres) * factors
-        db.execute(f"DROP TABLE summary_{n}")
-        start = place.stop
-
-
-def _stream(db: Connection, table: str, number: str, columns: list[str]) -> Iterator[tuple[Indices, pa.RecordBatch]]:
+def _stream(
+    db: Connection, table: str, number: str, columns: list[str], part: slice
+) -> Iterator[tuple[Indices, pa.RecordBatch]]:
     """Yield batches of rows with their numbers. They are stored in about that order, so they are not sorted."""
-    query = f"SELECT {', '.join(dict.fromkeys([number, *columns]))} FROM {table}"
-    for cells in db.sql(query).to_arrow_reader(ROWS_AT_ONCE):
+    wanted = f"{number} >= {part.start} AND {number} < {part.stop}"
+    query = f"SELECT {', '.join(dict.fromkeys([number, *columns]))} FROM {table} WHERE {wanted}"
+    for cells in db.sql(query).to_arrow_reader(min(ROWS_AT_ONCE, _CELLS_AT_ONCE // len(columns))):
         yield cells[number].to_numpy(), cells

@@ -41,8 +41,9 @@ def readable_inputs(warehouse: Warehouse, encoding: Encoding, arrays: Arrays, ro
         db.register("wanted", pa.table({"query": rows}))
         columns = ", ".join(["epoch_us(cutoff) AS cutoff", *own])
         cells = db.sql(f"SELECT {columns} FROM queries SEMI JOIN wanted USING (query) ORDER BY query").to_arrow_table()
+    _, factors = arrays.query_fields(rows)
     found = [
-        _of_field(field, cells[column].combine_chunks(), arrays.query_value[rows, place.start])
+        _of_field(field, cells[column].combine_chunks(), factors[:, place.start])
         for column, (field, place) in own.items()
     ]
     for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):

@@ -10,18 +10,18 @@ from fmpipe.batches.arrays import Arrays
 from fmpipe.batches.encoding import Encoding, Rule
 from fmpipe.job.values import DAY
 from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.blocks import append, blocks
 from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse, as_user_error, identifier
 from fmpipe.warehouse.features.statistics import Cells, main_rows, raw_statistic
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.related_table import RelatedTable
-from fmpipe.warehouse.shards import run_by_key
-from fmpipe.warehouse.visible_rows import append, blocks
+from fmpipe.warehouse.shards import gather_by_key
 
 DAYS_SINCE_LAST = "days_since_last"
 
 
 def write_rules(db: Connection, warehouse: Warehouse, kind: QueryKind, encoding: Encoding, arrays: Arrays) -> None:
-    """Fill `arrays.rule` and `arrays.run_rate`. The queries and their summaries must be written."""
+    """Fill `arrays.rule` and `arrays.run_rate`. The queries must be written."""
     arrays.rule[:] = np.nan
     in_sql = [(n, rule) for n, rule in enumerate(encoding.rules) if rule.value]
     if in_sql:
@@ -35,13 +35,11 @@ def write_rules(db: Connection, warehouse: Warehouse, kind: QueryKind, encoding:
         with optional, as_user_error(f"rules.{first.name}"):
             _write_group(db, warehouse, kind, rules, arrays)
     for n, rule in enumerate(encoding.rules):
-        if rule.summary is not None:
-            arrays.rule[:, n] = arrays.summary[:, rule.summary]
-        elif rule.rates_of:
+        if rule.rates_of:
             # In a log's first days every active entity has just had an event, so short rates would be too high.
             known = ((arrays.day - rule.since) * float(DAY)).clip(encoding.rules[rule.rates_of[0]].seconds)
-            rates = [arrays.rule[:, m].clip(0) / known.clip(max=encoding.rules[m].seconds) for m in rule.rates_of]
-            arrays.rule[:, n] = arrays.run_rate[:] = np.mean(rates, axis=0) * rule.seconds
+            rates = [arrays.rule_values(m).clip(0) / known.clip(max=encoding.rules[m].seconds) for m in rule.rates_of]
+            arrays.rule_values(n)[:] = arrays.run_rate[:] = np.mean(rates, axis=0) * rule.seconds
 
 
 def create_rule_inputs(db: Connection, encoding: Encoding) -> None:
@@ -70,18 +68,18 @@ def _write_group(db: Connection, warehouse: Warehouse, kind: QueryKind, rules: d
                       FROM ({event_cells(db, table)})"""
         db.execute(f"DESCRIBE {offered}")  # so that a missing column fails here, and not on a worker
         views = {"asked": "SELECT query, entity AS key, cutoff FROM queries", "offered": offered}
-        run_by_key(db, warehouse, views, partial(_compute_terms, rules=rules), ["rule_terms"])
+        gather_by_key(db, warehouse, "rule_terms", views, partial(_compute_terms, rules=rules))
     for position, rule in rules.items():
         if rule.terms:
             terms = "".join(f', term_{position}_{n} AS "(term {n})"' for n in range(len(rule.terms)))
             rows = f'rule_inputs JOIN (SELECT query AS "(query)"{terms} FROM rule_terms) USING ("(query)")'
         for cells in db.sql(f'SELECT "(query)", ({rule.value})::FLOAT FROM {rows}').to_arrow_reader(ROWS_AT_ONCE):
-            arrays.rule[cells[0].to_numpy(), position] = cells[1].to_numpy(zero_copy_only=False)
+            arrays.rule_values(position)[cells[0].to_numpy()] = cells[1].to_numpy(zero_copy_only=False)
 
 
 def _compute_terms(db: Connection, rules: dict[int, Rule]) -> None:
     names = [f"term_{position}_{n}" for position, rule in rules.items() for n in range(len(rule.terms))]
-    db.execute(f"CREATE OR REPLACE TABLE rule_terms (query BIGINT, {' DOUBLE, '.join(names)} DOUBLE)")
+    db.execute(f"CREATE TABLE rule_terms (query BIGINT, {' DOUBLE, '.join(names)} DOUBLE)")
     for block in blocks(db, max(rule.seconds for rule in rules.values())):
         cells, values = Cells(block.rows), []
         for rule in rules.values():

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 
 from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.batches.encoding import Statistic, Statistics
+from fmpipe.warehouse.blocks import append, blocks
 from fmpipe.warehouse.database import Connection, Warehouse
 from fmpipe.warehouse.events.incremental.cached_rows import RECENT_REVISIONS, has_older_events
 from fmpipe.warehouse.queries.related_rows import with_attributes
 from fmpipe.warehouse.query_kind import QueryKind
-from fmpipe.warehouse.shards import run_by_key
-from fmpipe.warehouse.visible_rows import Block, Visible, append, blocks
+from fmpipe.warehouse.shards import gather_by_key
+from fmpipe.warehouse.visible_rows import Block, Visible
 
 _STEPS, _LARGEST = 2**24, 2**14
 """Numbers are summed as whole multiples of their magnitude / _STEPS, and capped at _LARGEST times that magnitude."""
@@ -23,34 +24,32 @@ _STEPS, _LARGEST = 2**24, 2**14
 def compute_statistics(
     db: Connection, warehouse: Warehouse, kind: QueryKind, subject: Sequence[Statistics], table: str
 ) -> None:
-    """Create `table` for the spans of one subject."""
+    """Create the view `table` for the spans of one subject, with the columns query, value_0, value_1, ..."""
     related = next((each for each in kind.related if each.name == subject[0].table), None)
     columns = dict.fromkeys(each.column for summary in subject for each in summary.statistics if each.column)
     rows = f"FROM {related.revisions}" if related else with_attributes(main_rows(db), kind.attribute_tables, "time")
     views = {
-        "asked": f"""SELECT query, split = 'train' AS learned, {related.key_sql if related else "entity"} AS key, cutoff
-                     FROM queries""",
+        "asked": f"SELECT query, {related.key_sql if related else 'entity'} AS key, cutoff FROM queries",
         "offered": f"SELECT {', '.join(['entity AS key', 'known', 'replaced', *columns])} FROM ({rows})",
     }
-    run_by_key(db, warehouse, views, partial(_compute, subject=subject, table=table), [table])
+    gather_by_key(db, warehouse, table, views, partial(_compute, subject=subject, table=table))
 
 
 def main_rows(db: Connection) -> str:
     """Return a SELECT of the revisions of the queries' entities, also those in an incremental run's cache."""
     if not has_older_events(db):
         return "FROM revisions"
-    cells = "COLUMNS('^(entity|time|known|cells|field_.*)$')"
+    cells = "COLUMNS('^(entity|time|known|label|cells|field_.*)$')"
     return f"SELECT {cells}, replaced FROM {RECENT_REVISIONS} UNION ALL SELECT {cells}, NULL FROM own_older_events"
 
 
 def _compute(db: Connection, subject: Sequence[Statistics], table: str) -> None:
     names = [f"value_{n}" for n in range(sum(summary.width for summary in subject))]
-    db.execute(f"CREATE OR REPLACE TABLE {table} (query BIGINT, learned BOOLEAN, {' FLOAT, '.join(names)} FLOAT)")
+    db.execute(f"CREATE TABLE {table} (query BIGINT, {' FLOAT, '.join(names)} FLOAT)")
     for block in blocks(db, max(summary.seconds for summary in subject)):
         cells = Cells(block.rows)
         values = (value[block.point_of_query] for summary in subject for value in _values(block, cells, summary))
-        own = {name: block.queries[name] for name in ("query", "learned")}
-        append(db, table, own | dict(zip(names, values, strict=True)))
+        append(db, table, {"query": block.queries["query"], **dict(zip(names, values, strict=True))})
 
 
 class Cells:

@@ -6,8 +6,9 @@ import numpy as np
 
 from fmpipe.batches.encoding import Categories, Field, Level, Statistic, Statistics, Summary
 from fmpipe.job.values import DAY, seconds
-from fmpipe.warehouse.database import Connection, only_row, run
+from fmpipe.warehouse.database import Connection, only_row
 from fmpipe.warehouse.features.averages_plan import SPANS, plan_averages
+from fmpipe.warehouse.features.distributions import typical_gap
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.related_table import RelatedEvents, RelatedTable
 
@@ -35,11 +36,11 @@ def _plan_table(
 ) -> list[Statistics]:
     """Plan the statistics of related events, or with None those of the entity's own events and their attributes."""
     rows, before = table.revisions if table else "revisions", "(SELECT max(cutoff) FROM training_queries)"
-    db.execute(f"CREATE OR REPLACE TEMP VIEW keyed AS SELECT entity AS key, known FROM {rows} WHERE known < {before}")
-    since, until = only_row(db.execute("SELECT epoch_us(min(known)), epoch_us(max(known)) FROM keyed"))
+    keyed = f"SELECT entity AS key, known FROM {rows} WHERE known < {before}"
+    since, until = only_row(db.execute(f"SELECT epoch_us(min(known)), epoch_us(max(known)) FROM ({keyed})"))
     if since is None:
         return []
-    spans = _spans(kind, only_row(run(db, "features/typical_gap"))[0] or 0, (until - since) / 1e6)
+    spans = _spans(kind, typical_gap(db, keyed, since, until) or 0, (until - since) / 1e6)
     described = [kind, *(each for each in kind.related if each.describes_events)]
     columns = {feature.column for each in ([table] if table else described) for feature in each.features}
     statistics = [Statistic(name=table.named("(count)"), function="count")] if table else []

@@ -1,6 +1,6 @@
-"""Building the tables `queries` and `history_events`.
+"""Building `queries` and `history_events`.
 
-Each query kind fills the table `new_queries` in its own way. Everything after that is the same for all kinds.
+Each query kind fills `new_queries` in its own way. Everything after that is the same for all kinds.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from datetime import date
 from fmpipe.batches.arrays import SPLITS
 from fmpipe.job import Split
 from fmpipe.results import Rows
-from fmpipe.warehouse.database import Connection, Warehouse, run
+from fmpipe.warehouse.database import Connection, Warehouse, literal, run
 from fmpipe.warehouse.queries import splits
 from fmpipe.warehouse.queries.histories import attach_histories
 from fmpipe.warehouse.queries.matches import measure_matches
@@ -58,6 +58,5 @@ def build_day_queries(warehouse: Warehouse, kind: QueryKind, days: list[date] | 
 
 def _build_labelled(db: Connection, warehouse: Warehouse, kind: QueryKind, names: tuple[str, ...]) -> list[str]:
     warnings = kind.create_labelled(db)
-    db.execute("DELETE FROM new_queries WHERE NOT coalesce(list_contains(?, split), false)", [list(names)])
-    attach_histories(db, warehouse, kind)
+    attach_histories(db, warehouse, kind, f"split IN ({', '.join(map(literal, names))})")
     return warnings

@@ -1,39 +1,115 @@
-"""From the table `new_queries` to `queries`, and the `history_events` of the histories that they may see."""
+"""From `new_queries` to the views `queries` and `history_events`, which are numbered in the order of their entities."""
 
 from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
-from fmpipe.warehouse.database import Connection, Warehouse, run
+import numpy as np
+import pyarrow as pa
+
+from fmpipe.batches.arrays import Floats, Indices
+from fmpipe.warehouse.blocks import append, read_block, stored_by_block
+from fmpipe.warehouse.database import Connection, Warehouse, drop, only_row, replace_rows, run
 from fmpipe.warehouse.queries.related_rows import attach_related
+from fmpipe.warehouse.queries.windows import Histories
 from fmpipe.warehouse.query_kind import QueryKind
-from fmpipe.warehouse.shards import run_in_shards
+from fmpipe.warehouse.shards import gather, run_by_key
+from fmpipe.warehouse.visible_rows import Block
 
 
-def attach_histories(db: Connection, warehouse: Warehouse, kind: QueryKind) -> None:
-    if warehouse.workers and kind.has_history:
-        tables = {"new_queries": "FROM new_queries", "revisions": "FROM revisions SEMI JOIN new_queries USING (entity)"}
-        work = partial(_attach, kind=kind)
-        with run_in_shards(db, warehouse, tables, "entity", work, ["histories", "history_events", "queries"]):
-            run(db, "queries/renumbered")
+class _Counts(NamedTuple):
+    queries: int = 0
+    events: int = 0
+    histories: int = 0
+
+    def plus(self, other: "_Counts") -> "_Counts":
+        return _Counts(*map(sum, zip(self, other, strict=True)))
+
+
+def attach_histories(db: Connection, warehouse: Warehouse, kind: QueryKind, wanted: str = "true") -> None:
+    """Create the views from the rows of `new_queries` that meet the SQL condition `wanted`."""
+    for name in ("queries", "history_events"):
+        drop(db, name)
+    if kind.has_history:
+        _attach_by_entity(db, warehouse, kind, wanted)
     else:
-        _attach(db, kind)
-    db.execute("DROP TABLE new_queries")
+        db.execute(f"CREATE OR REPLACE TEMP VIEW asked AS FROM new_queries WHERE {wanted}")
+        run(db, "queries/without_histories")
+    drop(db, "new_queries")
     attach_related(db, warehouse, kind)
 
 
-def _attach(db: Connection, kind: QueryKind) -> None:
-    run(db, "queries/histories")
-    kind.create_history_events(db)
-    run(db, "queries/queries")
+def _attach_by_entity(db: Connection, warehouse: Warehouse, kind: QueryKind, wanted: str) -> None:
+    cells = "revision, known, replaced, time, id, content, COLUMNS('^(label$|field_)')"
+    views = {
+        "asked": f"SELECT entity AS key, * FROM new_queries WHERE {wanted}",
+        "offered": f"SELECT entity AS key, {cells} FROM revisions",
+    }
+    counts = run_by_key(db, warehouse, "queries", views, partial(_attach, kind=kind))
+    queries, events = [], []
+    for shard, before in zip(counts, accumulate(counts.values(), _Counts.plus, initial=_Counts()), strict=False):
+        common = f"history + {before.histories} AS history, hour::VARCHAR AS hour, weekday::VARCHAR AS weekday"
+        numbers = f"query + {before.queries} AS query, stop + {before.events} AS stop"
+        queries.append(f"SELECT * REPLACE ({common}, {numbers}) FROM {shard.schema}.own_queries")
+        numbers = f"event_number + {before.events} AS event_number"
+        events.append(f"SELECT * REPLACE ({common}, {numbers}) FROM {shard.schema}.own_events")
+    gather(db, "queries", queries)
+    gather(db, "history_events", events)
+
+
+def _attach(db: Connection, kind: QueryKind) -> _Counts:
+    """Create `own_queries` and `own_events`, which are numbered from 0."""
+    done, when = _Counts(), "key_number, epoch_us(time) AS time"
+    ties = "time, length(id), id, content"
+    with stored_by_block(db, None, f"cutoff, {ties}, weight, rank_group", f"known, {ties}") as numbers:
+        run(db, "queries/found")
+        for number in numbers:
+            block = read_block(db, number, f"{when}, cutoff", f"{when}, known, replaced, revision, rowid AS position")
+            found = Histories.of(block, kind.window)
+            append(db, "found_queries", _query_columns(block, found, done))
+            append(db, "found_events", _event_columns(block, found, done))
+            done = done.plus(_Counts(len(block.queries), len(found.row), len(found.offsets) - 1))
+        run(db, "queries/queries")
+        run(db, "queries/history_events")
+    kind.merge_events(db)
     if not kind.is_event:
         _carry_last_event(db, kind)
+    return done._replace(events=only_row(db.execute("SELECT count(*) FROM own_events"))[0])
+
+
+def _query_columns(block: Block, found: Histories, done: _Counts) -> dict[str, object]:
+    sees_none = found.stop == found.offsets[found.history]
+    last = pa.array(np.append(found.row, 0)[found.stop - 1], mask=sees_none)
+    of_last = block.rows.select(["revision", "time", "known"]).take(last)
+    return {
+        "query": done.queries + np.arange(len(block.queries)),
+        "history": done.histories + found.history,
+        "stop": done.events + found.stop,
+        "last_revision": of_last["revision"],
+        "gap": _seconds(block.queries["time"]) - _seconds(of_last["time"]),
+        "since_last": _seconds(block.queries["cutoff"]) - _seconds(of_last["known"]),
+    }
+
+
+def _event_columns(block: Block, found: Histories, done: _Counts) -> dict[str, Indices | Floats]:
+    gap = np.diff(_seconds(block.rows["time"])[found.row], prepend=np.nan)
+    gap[np.diff(found.event_history, prepend=-1) != 0] = np.nan
+    return {
+        "position": block.rows["position"].to_numpy()[found.row],
+        "event_number": done.events + np.arange(len(found.row)),
+        "history": done.histories + found.event_history,
+        "gap": gap,
+    }
+
+
+def _seconds(microseconds: pa.ChunkedArray) -> Floats:
+    return microseconds.to_numpy() / 1e6
 
 
 def _carry_last_event(db: Connection, kind: QueryKind) -> None:
     """Fill the keys and fields that the queries lack from the last event that each one sees."""
-    own = {row[0] for row in db.execute("DESCRIBE queries").fetchall()}
+    own = {row[0] for row in db.execute("DESCRIBE own_queries").fetchall()}
     needed = ["keys", *(feature.column for feature in kind.columns)]
     carried = "".join(f", revisions.{column}" for column in needed if column not in own)
-    db.execute(f"""
-        CREATE OR REPLACE TABLE queries AS
-        SELECT queries.*{carried} FROM queries
-        LEFT JOIN revisions ON last_revision = revisions.revision ORDER BY query""")
+    rows = f"SELECT own.*{carried} FROM own_queries AS own LEFT JOIN revisions ON last_revision = revision"
+    replace_rows(db, "own_queries", f"{rows} ORDER BY query")

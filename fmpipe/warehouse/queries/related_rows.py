@@ -1,12 +1,14 @@
 """Adding related tables to `queries` and `history_events`: attributes, and the latest row of related events."""
 
+from functools import partial
+
 import numpy as np
 
-from fmpipe.warehouse.database import Connection, Warehouse
+from fmpipe.warehouse.blocks import append, blocks
+from fmpipe.warehouse.database import Connection, Warehouse, replace_rows
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.related_table import RelatedTable
-from fmpipe.warehouse.shards import run_by_key
-from fmpipe.warehouse.visible_rows import append, blocks
+from fmpipe.warehouse.shards import gather_by_key
 
 
 def attach_related(db: Connection, warehouse: Warehouse, kind: QueryKind) -> None:
@@ -24,7 +26,6 @@ def attach_related(db: Connection, warehouse: Warehouse, kind: QueryKind) -> Non
         latest = f"(FROM latest_{table.number} JOIN {table.revisions} USING (revision))"
         rows = f"SELECT own.*{_cells(table, 'cutoff')} FROM ({rows}) AS own LEFT JOIN {latest} AS found USING (query)"
     _replace(db, "queries", rows, "query")
-    db.execute("".join(f"DROP TABLE latest_{table.number};" for table in events))
 
 
 def with_attributes(rows: str, tables: list[RelatedTable], moment: str) -> str:
@@ -46,7 +47,7 @@ def _cells(table: RelatedTable, moment: str) -> str:
 
 
 def _replace(db: Connection, table: str, rows: str, number: str) -> None:
-    db.execute(f"CREATE OR REPLACE TABLE {table} AS FROM ({rows}) ORDER BY {number}")
+    replace_rows(db, table, f"FROM ({rows}) ORDER BY {number}")
 
 
 def _find_latest(db: Connection, warehouse: Warehouse, table: RelatedTable) -> None:
@@ -55,14 +56,14 @@ def _find_latest(db: Connection, warehouse: Warehouse, table: RelatedTable) -> N
         "asked": f"SELECT query, {table.key_sql} AS key, cutoff FROM queries",
         "offered": f"SELECT entity AS key, known, replaced, time, id, content, revision FROM {table.revisions}",
     }
-    run_by_key(db, warehouse, views, _latest_revisions, ["latest"])
-    db.execute(f"ALTER TABLE latest RENAME TO latest_{table.number}")
+    name = f"latest_{table.number}"
+    gather_by_key(db, warehouse, name, views, partial(_latest_revisions, table=name))
 
 
-def _latest_revisions(db: Connection) -> None:
-    db.execute("CREATE OR REPLACE TABLE latest (query BIGINT, revision BIGINT)")
+def _latest_revisions(db: Connection, table: str) -> None:
+    db.execute(f"CREATE TABLE {table} (query BIGINT, revision BIGINT)")
     for block in blocks(db, order="time, known, length(id), id, content"):
         position = block.visible().maximum(np.arange(len(block.rows), dtype=np.float64))[block.point_of_query]
         found = ~np.isnan(position)
         revisions = block.rows["revision"].to_numpy()[position[found].astype(np.int64)]
-        append(db, "latest", {"query": block.queries["query"].to_numpy()[found], "revision": revisions})
+        append(db, table, {"query": block.queries["query"].to_numpy()[found], "revision": revisions})

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from fmpipe.warehouse.database import Connection, Warehouse, run
+from fmpipe.warehouse.database import Connection, Warehouse, create_view
 from fmpipe.warehouse.query_kind import QueryKind
 
 
@@ -33,5 +33,5 @@ class EventQueries(QueryKind):
         return "SELECT time::DATE AS day, keys.*, label, weight, known IS NULL AS pending FROM query_events"
 
     def _create(self, db: Connection, first: date | None, last: date | None) -> None:
-        spec = self.spec
-        run(db, "queries/event_queries", first=first, last=last, as_of=spec.target.as_of, **spec.split.sql_parameters)
+        days = {"first": first, "last": last, "as_of": self.spec.target.as_of}
+        create_view(db, "new_queries", "queries/event_queries", **days, **self.spec.split.sql_parameters)

@@ -6,7 +6,7 @@ from datetime import date
 from fmpipe.job import Candidates
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
+from fmpipe.warehouse.database import Connection, Warehouse, only_row, replace_rows, run
 from fmpipe.warehouse.events.casting import Cast, RawColumns
 from fmpipe.warehouse.events.cell_formats import cast_all
 from fmpipe.warehouse.events.macros import create_macros
@@ -38,6 +38,10 @@ class RankingQueries(EntityQueries):
     @property
     def columns(self) -> list[Feature]:
         return [*super().columns, Feature(self.item, "field_item", "target.item")]
+
+    @property
+    def window(self) -> int:
+        return _WHOLE_HISTORY
 
     @property
     def own_keys(self) -> list[str]:
@@ -76,20 +80,20 @@ class RankingQueries(EntityQueries):
     def input_warnings(self, db: Connection) -> list[str]:
         return []
 
-    def create_history_events(self, db: Connection) -> None:
+    def merge_events(self, db: Connection) -> None:
         """Make each basket one event. It has the mean of its lines' numbers, and the other fields of its last line."""
-        run(db, "queries/history_events", window=_WHOLE_HISTORY, has_history=True)
         numbers = [feature.column for feature in self.features if feature.role == "numeric"]
         means = "".join(f", list_avg(list_sort(list({name}))) AS {name}" for name in numbers)  # sorted, to be exact
         taken = "".join(f", baskets.{name} AS {name}" for name in ["gap", *numbers])
         db.execute(f"""
-            CREATE OR REPLACE TABLE history_events AS
-            WITH baskets AS (
-                SELECT max(event_number) AS event_number, arg_min_null(gap, event_number) AS gap{means}
-                FROM history_events GROUP BY history, known, time
-            )
-            SELECT lines.* REPLACE (row_number() OVER (ORDER BY event_number) - 1 AS event_number{taken})
-            FROM history_events AS lines JOIN baskets USING (event_number)""")
+            CREATE TEMP TABLE baskets AS
+            SELECT max(event_number) AS event_number, row_number() OVER (ORDER BY max(event_number)) - 1 AS basket,
+                arg_min_null(gap, event_number) AS gap{means}
+            FROM own_events GROUP BY history, known, time""")
+        lines = "FROM own_events AS lines JOIN baskets USING (event_number) ORDER BY basket"
+        replace_rows(db, "own_events", f"SELECT lines.* REPLACE (basket AS event_number{taken}) {lines}")
+        queries = "FROM own_queries AS own LEFT JOIN baskets ON stop = event_number + 1 ORDER BY query"
+        replace_rows(db, "own_queries", f"SELECT own.* REPLACE (coalesce(basket + 1, 0) AS stop) {queries}")
 
     def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
         super().create_for_days(db, days, warehouse)
