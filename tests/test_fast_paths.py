@@ -9,25 +9,23 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 from fmpipe.batches import plans
 from fmpipe.batches.batch import SharedWindows, Tables
-from fmpipe.batches.feed import ahead, each
+from fmpipe.batches.encoding import PADDING
+from fmpipe.batches.feed import ahead
 from fmpipe.batches.layout import Layout, Shape
-from fmpipe.inference.devices import explain_out_of_memory
 from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
-from fmpipe.layers import llama
+from fmpipe.layers import llama, step_encoder
 from fmpipe.layers.dense import RMSNorm
 from fmpipe.layers.fm import FieldEmbedding, pair_interactions
 from fmpipe.layers.lookup import paired_products
 from fmpipe.layers.lstm import AttentionPool, Recurrence
-from fmpipe.layers.settings import LSTMSettings
-from fmpipe.models.catalog import CATALOG
+from fmpipe.layers.settings import LSTMSettings, StepEncoderSettings
 from fmpipe.objectives.catalog import fit_objective
-from fmpipe.runtime.errors import UserError
 from fmpipe.training import optimiser
-from fmpipe.training.dropout import FieldDropout
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import STARTS, WINDOW, gather, network_named, own, random_arrays, trained
 
@@ -52,10 +50,11 @@ def with_gradients(output, *inputs):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("features", "size", "rows"), [(30, 5, 7), (30, 1, 7), (2**20, 1, 700)])
 @pytest.mark.parametrize("slots", [(1, 1, 1), (1, 3, 1, 2, 2)])
-def test_one_lookup_equals_indexing(slots, sparse):
-    table = FieldEmbedding(features=30, size=5, deviation=1.0, slots=slots).double()
-    table.sparse, index = sparse, torch.randint(20, (4, 7, sum(slots)))
+def test_one_lookup_equals_indexing(slots, features, size, rows, sparse):
+    table = FieldEmbedding(features=features, size=size, deviation=1.0, slots=slots).double()
+    table.sparse, index = sparse, torch.randint(features - 10, (4, rows, sum(slots)))
     value = torch.rand(index.shape, dtype=torch.float64)
     assert_close(*(with_gradients(look(index, value), table.weight) for look in (table, table.plain)))
 
@@ -76,6 +75,38 @@ def test_tables_folded_into_the_first_layer_change_nothing(arrays):
         assert encoder.folded
         folded = encoder(batch.index, batch.value)
     assert_close(folded, encoder(batch.index, batch.value), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("slots", [(1, 1, 1, 2), (1, 1, 1, 1, 1)])
+def test_a_table_folded_in_training_gives_the_same_gradients(monkeypatch, slots):
+    blocks, settings = (4,) * len(slots), StepEncoderSettings(embedding_size=3)
+    encoder = step_encoder.StepEncoder(settings, features=1 + sum(blocks), slots=slots, deviation=1.0, blocks=blocks)
+    index = torch.randint(4, (200, 5)) + 1 + 4 * torch.arange(len(slots)).repeat_interleave(torch.tensor(slots))
+    index[::7, -1], encoder = PADDING, encoder.double().eval()
+    value = torch.rand(index.shape, dtype=torch.float64) * (index != PADDING)
+    found = []
+    for uses in (1, 10**9):
+        monkeypatch.setattr(step_encoder, "_USES_PER_ROW", uses)
+        with FlopCounterMode(display=False) as counter:
+            found.append((with_gradients(encoder(index, value), *encoder.parameters()), counter.get_total_flops()))
+    assert_close(found[0][0], found[1][0])
+    assert found[0][1] < found[1][1]
+
+
+def test_the_optimisers_steps_are_those_of_torchs_adamw():
+    ours, settings = nn.Linear(4, 3), Train()
+    theirs, own = copy.deepcopy(ours), optimiser.Optimiser(ours, settings)
+    groups = [{"params": [theirs.weight], "weight_decay": settings.decay}, {"params": [theirs.bias], "weight_decay": 0}]
+    plain = torch.optim.AdamW(groups, lr=0.1)
+    for x in torch.randn(5, 2, 4):
+        for layer in (ours, theirs):
+            layer.zero_grad()
+            layer(x).square().sum().backward()
+        own.begin(0.1)
+        own.step()
+        nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
+        plain.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @torch.no_grad()
@@ -170,22 +201,6 @@ def test_updates_by_row_learn_as_well_as_dense_ones(tmp_path, monkeypatch):
         losses.append(model.objective.metrics(model.predict(arrays, rows), arrays.truth(rows))["log_loss"])
     assert model.network.embed.table.sparse
     assert losses[1] < losses[0] + 0.02 < 0.48
-
-
-@pytest.mark.parametrize("name", CATALOG)
-def test_no_model_asks_the_device_for_a_value(arrays, name):
-    """A meta tensor has no values, so anything that would make the host wait for a GPU fails on it."""
-    network, meta = network_named(name).to("meta"), torch.device("meta")
-    layout = each(Layout.of(arrays, first_plan(arrays, WINDOW * network.reads_history)), lambda part: part.to(meta))
-    batch = each(Tables.of(arrays), lambda table: table.to(meta)).gather(layout)
-    raw = network(FieldDropout(arrays, arrays.rows("train"), 0.1, meta)(batch))
-    fit_objective("binary", arrays).losses(raw, batch.label).sum().backward()
-    assert all(weight.grad.is_meta for weight in network.parameters())
-
-
-def test_a_full_gpu_is_one_message():
-    with pytest.raises(UserError, match=r"ran out of memory\. Lower train\.batch_size"), explain_out_of_memory():
-        raise torch.OutOfMemoryError
 
 
 def test_paired_products_and_their_gradients_are_those_of_indexing():

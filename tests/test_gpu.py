@@ -15,7 +15,7 @@ from fmpipe.inference.top_k import best_products
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.objectives.catalog import fit_objective
-from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.errors import SlowerTraining, UserError
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import WINDOW, gather, network_named, own, random_arrays, trained, without_dropout
 
@@ -32,6 +32,7 @@ def arrays(tmp_path_factory):
 def stepper_of(name, arrays, **train):
     network = without_dropout(network_named(name)).to(GPU)
     model = ValuePredictor(network, fit_objective("binary", arrays), WINDOW * network.reads_history)
+    torch.manual_seed(0)
     return Stepper(model, arrays, Train(batch_size=128, field_dropout=0, **train))
 
 
@@ -47,14 +48,22 @@ def test_a_model_learns_on_the_gpu_and_scores_the_same_on_the_cpu(arrays, name):
 @pytest.mark.parametrize("share", [0.5, 0])
 def test_resident_and_prefetched_batches_are_the_cpus(arrays, monkeypatch, share):
     monkeypatch.setattr(feed, "RESIDENT_SHARE", share)
-    source = feed.Feed(arrays, GPU, reads=np.inf)
+    source = feed.Feed(replace(arrays), GPU, reads=np.inf)
     planned = list(plans.shared(arrays, arrays.rows("train"), window=WINDOW, size=128, random=np.random.default_rng(0)))
     assert source.resident == bool(share)
     for plan, batch in zip(planned, source.batches(planned), strict=True):
         torch.testing.assert_close(feed.tensors_of(batch), feed.tensors_of(gather(arrays, plan)), check_device=False)
 
 
-@pytest.mark.parametrize("name", ["fm_lstm", "fm_llama"])
+def test_training_goes_on_after_a_capture_that_fails(arrays):
+    stepper = stepper_of("fm_lstm", arrays)
+    stepper.model.network.register_forward_hook(lambda *given: given[-1] + 0 * torch.rand((), device=GPU).item())
+    with pytest.warns(SlowerTraining):
+        losses = torch.stack(list(stepper.run(stepper.epoch(0))))
+    assert (stepper.learn.replays, bool(losses[-5:].mean() < losses[:5].mean())) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["fm_lstm", "fm_llama", "flen", "finalmlp"])
 def test_graphs_and_half_precision_follow_the_plain_steps(arrays, name):
     def losses(graphs, halved):
         stepper = stepper_of(name, arrays, cuda_graphs=graphs, mixed_precision=halved)

@@ -38,7 +38,7 @@ class Truth:
         return Truth(self.label[rows], self.weight[rows], self.group[rows], self.entity[rows], wanted)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Arrays:
     """N events in H histories, and Q queries, of F slots each. A query also has M summaries, and R rules.
 

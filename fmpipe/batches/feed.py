@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import fields, replace
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -20,6 +21,8 @@ RESIDENT_SHARE = 0.5
 """The share of a GPU's free memory that the arrays may take."""
 
 _AHEAD = 4
+_COPIES = WeakKeyDictionary[Arrays, dict[torch.device, Tables]]()
+"""All feeds of the same arrays share one copy on a GPU, which is freed with the arrays."""
 
 
 class Feed:
@@ -32,10 +35,11 @@ class Feed:
 
     def __init__(self, arrays: Arrays, device: torch.device, *, reads: float = 0, steady: bool = False) -> None:
         self.arrays, self.device, self.steady = arrays, device, steady
-        self.tables, self._least = Tables.of(arrays), NO_PADDING
-        self.resident = device.type == "cuda" and reads >= len(arrays.event_index) + len(arrays.label) and self._fits()
-        if self.resident:
-            self.tables = each(self.tables, lambda table: table.to(device))
+        self.tables, self._least, copies = Tables.of(arrays), NO_PADDING, _COPIES.setdefault(arrays, {})
+        repays = device.type != "cpu" and reads >= len(arrays.event_index) + len(arrays.label)
+        if repays and device not in copies and self._fits():
+            copies[device] = each(self.tables, lambda table: table.to(device))
+        self.tables, self.resident = copies.get(device, self.tables), device in copies
 
     def batches(self, plans: Iterable[Plan]) -> Iterator[Batch]:
         if self.device.type == "cpu":
@@ -53,7 +57,8 @@ class Feed:
 
     def _sent(self, make: Callable[[Plan], Tensors], plans: Iterable[Plan]) -> Iterator[Tensors]:
         def pinned(plan: Plan) -> Tensors:
-            return each(make(plan), Tensor.pin_memory)
+            with torch.cuda.device(self.device):  # a new thread would take memory on the first GPU
+                return each(make(plan), Tensor.pin_memory)
 
         for made in ahead(pinned, plans):
             yield each(made, lambda tensor: tensor.to(self.device, non_blocking=True))

@@ -149,8 +149,10 @@ class Bundle:
         return folder
 
     @classmethod
-    def load(cls, folder: Path, device: str = "auto") -> Self:
+    def load(cls, folder: Path, device: str | None = None) -> Self:
+        """Load it onto `device`. By default that is a GPU if there is one, unless it was trained for the CPU."""
         manifest, network = read_manifest(folder), None
+        device = device or manifest.train.scoring_device
         if NETWORK in manifest.weights:
             with torch.random.fork_rng(devices=[]):
                 network = manifest.untrained(choose_device(device))

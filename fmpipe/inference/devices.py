@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import joblib
 import torch
@@ -44,6 +45,26 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Keep products in float32, whatever the caller has set. With TF32 or bf16, a score would depend on its batch.
+
+    It uses only `fp32_precision`, since torch refuses to read its older flags once a caller has set that.
+    """
+    backends: Any = torch.backends
+    kernels = (backends.cuda.matmul, backends.cudnn.rnn, backends.mkldnn.matmul, backends.mkldnn.rnn)
+    rounded = [(kernel, kernel.fp32_precision) for kernel in kernels if kernel.fp32_precision in ("tf32", "bf16")]
+    for kernel, _ in rounded:
+        kernel.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for kernel, precision in rounded:
+            kernel.fp32_precision = "none"  # so that one which followed a wider setting follows it again
+            if kernel.fp32_precision != precision:
+                kernel.fp32_precision = precision
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.feed import Feed
 from fmpipe.batches.ranking import RankingBatch, RankingFeed, Rivals, popularity
+from fmpipe.inference.devices import explain_out_of_memory, full_precision
 from fmpipe.inference.lists import Lists
 from fmpipe.inference.members import Withheld
 from fmpipe.inference.predictor import Predictor
@@ -54,7 +55,7 @@ class ListPredictor(Predictor):
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
         withheld = withheld or Withheld(arrays.unseen)
         parts = (rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
-        with torch.inference_mode():
+        with explain_out_of_memory(), full_precision(), torch.inference_mode():
             found = [self._lists(Lists(arrays, self.objective), part, withheld) for part in parts]
         return np.concatenate([np.empty((0, self.objective.outputs)), *found])
 

@@ -13,7 +13,7 @@ from fmpipe.batches import plans
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.feed import Feed
-from fmpipe.inference.devices import explain_out_of_memory, keep_freed_memory, limit_threads
+from fmpipe.inference.devices import explain_out_of_memory, full_precision, keep_freed_memory, limit_threads
 from fmpipe.inference.members import Withheld
 from fmpipe.job import Train
 from fmpipe.layers.step_encoder import StepEncoder
@@ -84,9 +84,7 @@ class Predictor(ABC):
     @contextmanager
     def _scoring(self) -> Iterator[None]:
         self.network.eval()
-        # cuDNN would run the LSTM in TF32, whose rounding makes a score depend on its batch.
-        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-        with explain_out_of_memory(), exact, torch.inference_mode(), ExitStack() as stack:
+        with explain_out_of_memory(), full_precision(), torch.inference_mode(), ExitStack() as stack:
             for module in self.network.modules():
                 if isinstance(module, StepEncoder):
                     stack.enter_context(module.folding())

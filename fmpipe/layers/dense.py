@@ -20,11 +20,13 @@ def xavier_linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
 class Dropout(nn.Dropout):
     """Dropout that reads one long mask from a random offset on the CPU, where drawing a mask is slow."""
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, overwrite: bool = False) -> Tensor:
+        """With `overwrite` it may change its input, as it can that of a norm, whose gradient does not need it."""
         if not self.training or not input.is_cpu or not 0 < self.p < 1:
             return super().forward(input)
         size, offset = input.numel(), int(torch.randint(_OFFSETS, ()))
-        return input * _long_mask(self.p, size.bit_length(), input.dtype)[offset : offset + size].view(input.shape)
+        mask = _long_mask(self.p, size.bit_length(), input.dtype)[offset : offset + size].view(input.shape)
+        return input.mul_(mask) if overwrite else input * mask
 
 
 @lru_cache(maxsize=32)

@@ -36,9 +36,9 @@ class Rotary(nn.Module):
 
 
 def rotate(x: Tensor, turn: Tensor) -> Tensor:
-    """(B, T, H * S) -> the same, with each pair (a, b) turned to (a cos - b sin, b cos + a sin)"""
+    """(B, T, H * S) -> the same, with each pair (a, b) turned to (a cos - b sin, b cos + a sin). It may change x."""
     pairs = torch.view_as_complex(x.to(turn.real.dtype).unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * turn).flatten(-2).type_as(x)
+    return torch.view_as_real(pairs * turn if pairs.requires_grad else pairs.mul_(turn)).flatten(-2).type_as(x)
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,10 @@ def _attend_apart(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Te
     past_query, own_query = query.split([query.shape[2] - queries, queries], dim=2)
     (past_key, own_key), (past_value, own_value) = (part.split([steps, queries], dim=2) for part in (key, value))
     own_query = own_query * own_query.shape[-1] ** -0.5
-    scores = torch.cat([own_query @ past_key.mT + mask, (own_query * own_key).sum(-1, keepdim=True)], dim=-1)
-    on_past, on_self = scores.softmax(dim=-1).split([steps, 1], dim=-1)
-    mixed = on_past @ past_value + on_self * own_value
+    # With the queries along the last axis, the softmax runs over many of them at once.
+    scores = [(past_key @ own_query.mT).add_(mask.mT), (own_query * own_key).sum(-1).unsqueeze(-2)]
+    on_past, on_self = torch.cat(scores, dim=-2).softmax(dim=-2).split([steps, 1], dim=-2)
+    mixed = torch.addcmul(on_past.mT @ past_value, on_self.mT, own_value)
     if not past_query.shape[2]:
         return mixed
     return torch.cat(
@@ -124,8 +125,13 @@ class Block(nn.Module):
             normed, x = replace(x, distinct=self.attention_norm(x.distinct)), x.whole()
         else:
             normed = self.attention_norm(x)
-        x = x[:, first:] + self.attention(normed, inputs, first)
-        return x + self.feed_forward(self.ffn_norm(x))
+        x = _add(self.attention(normed, inputs, first), x[:, first:])
+        return _add(self.feed_forward(self.ffn_norm(x)), x)
+
+
+def _add(change: Tensor, x: Tensor) -> Tensor:
+    """Add in place, unless mixed precision has made the change narrower."""
+    return change.add_(x) if change.dtype == x.dtype else x + change
 
 
 class Llama(nn.Module):

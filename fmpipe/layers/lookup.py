@@ -25,6 +25,8 @@ class Lookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, index: Tensor, value: Tensor, field: Tensor, sparse: bool) -> Tensor:
         ctx.uses, ctx.shape, ctx.sparse = (index, value, field), table.shape, sparse
+        if table.shape[1] == 1 and int(field[-1]) + 1 == len(field):  # bags of one number would be slow
+            return table.take(index).mul_(value).view(-1, 1)
         first = torch.searchsorted(field, torch.arange(int(field[-1]) + 1))
         starts = torch.arange(0, index.numel(), len(field)).unsqueeze(1) + first
         return weighted_sums(table, index.flatten(), value.flatten(), starts.flatten())
@@ -75,7 +77,11 @@ class _PairedProducts(torch.autograd.Function):
 def _by_row(index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The distinct rows, where each one's uses begin, and the uses in that order."""
     # numpy sorts numbers many times faster than it or torch sorts positions, so each position rides in its number.
-    packed = np.sort(index.numpy().ravel() << 32 | np.arange(index.numel()))
-    rows = packed >> 32
-    starts = np.flatnonzero(np.diff(rows, prepend=-1))
-    return torch.from_numpy(rows[starts]), torch.from_numpy(starts), torch.from_numpy(packed & 0xFFFFFFFF)
+    uses, bits = index.numpy().ravel(), index.numel().bit_length()
+    narrowest: Any = np.uint32 if int(uses.max()).bit_length() + bits <= 32 else np.uint64
+    packed = uses.astype(narrowest) << bits | np.arange(len(uses), dtype=narrowest)
+    packed.sort()
+    rows = packed >> bits
+    starts = np.flatnonzero(np.append(True, rows[1:] != rows[:-1]))
+    distinct, order = rows[starts].astype(np.int64), (packed & (2**bits - 1)).astype(np.int64)
+    return torch.from_numpy(distinct), torch.from_numpy(starts), torch.from_numpy(order)

@@ -31,9 +31,9 @@ class Recurrence(nn.Module):
     def forward(self, steps: Tensor) -> Tensor:
         """(B, T, C) -> (B, T, lstm_size)"""
         # Autocast would give cuDNN's LSTM float16, whose small gradients vanish.
-        with torch.autocast("cuda", enabled=False):
+        with torch.autocast("cpu" if steps.device.type == "cpu" else "cuda", enabled=False):
             states, _ = self.lstm(steps.type_as(self.lstm.all_weights[0][0]))
-        return self.dropout(self.norm(states))
+        return self.dropout(self.norm(states), overwrite=True)
 
     def read(self, shared_windows: SharedWindows) -> Tensor:
         """Run the LSTM over shared windows. In scoring, an event in many windows has its gate input computed once."""

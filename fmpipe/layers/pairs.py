@@ -41,6 +41,19 @@ def field_aware_products(v: Tensor) -> Tensor:
     return flat.index_select(-2, i * others + j - 1) * flat.index_select(-2, j * others + i)
 
 
+class FieldGroup(nn.Module):
+    """(..., F, D) -> the vectors of some fields. Indexing by a list would copy it from the host in every step."""
+
+    positions: Tensor
+
+    def __init__(self, positions: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("positions", torch.tensor(positions, dtype=torch.int64), persistent=False)
+
+    def forward(self, v: Tensor) -> Tensor:
+        return v.index_select(-2, self.positions)
+
+
 class SumOrProject(nn.Module):
     """(..., D) -> (..., outputs): a plain sum for one output, as in the papers; a learned sum for each of several."""
 
@@ -73,14 +86,14 @@ class FieldWiseInteraction(nn.Module):
 
     def __init__(self, groups: tuple[tuple[int, ...], ...], *, dice: float) -> None:
         super().__init__()
-        self.groups = [list(group) for group in groups]
+        self.groups = nn.ModuleList(map(FieldGroup, groups))
         self.between = nn.Parameter(torch.ones(pair_count(len(groups)), 1))
         self.within = nn.Parameter(torch.ones(len(groups), 1))
         self.dice = Dropout(dice)
 
     def forward(self, v: Tensor) -> tuple[Tensor, Tensor]:
         """(..., F, D) -> the interaction (..., D), and the groups' summed embeddings (..., G, D)"""
-        members = [v[..., group, :] for group in self.groups]
+        members = [group(v) for group in self.groups]
         sums = torch.stack([member.sum(-2) for member in members], dim=-2)
         mf = (self.dice(pair_products(sums)) * self.between).sum(-2)
         fm = (torch.stack([pair_interactions(member) for member in members], dim=-2) * self.within).sum(-2)

@@ -11,6 +11,9 @@ from fmpipe.layers.fm import FieldEmbedding, pair_interactions
 from fmpipe.layers.folded import MOST_FOLDED, Folded
 from fmpipe.layers.settings import StepEncoderSettings
 
+_USES_PER_ROW = 16
+"""If a training batch reads the table's rows this often on average, folding it anew for that batch saves time."""
+
 
 class StepEncoder(nn.Module):
     """First-order terms, second-order vector and an optional MLP, each normalised, then projected together.
@@ -54,33 +57,39 @@ class StepEncoder(nn.Module):
 
     def forward(self, index: Tensor, value: Tensor) -> Tensor:
         """(..., slots), (..., slots) -> (..., C)"""
-        if folded := self.folded:
+        if folded := self.folded or (
+            self._fold() if index.numel() >= _USES_PER_ROW * len(self.embeds.weight) else None
+        ):
             second, deep = folded(index, value)
         else:
             embeddings = self.embeds(index, value)
             second = pair_interactions(embeddings)
             deep = self.deep_layers[0](embeddings.flatten(-2)) if self.deep_layers else second
         parts = [
-            self.fm_first_dropout(self.fm_first_norm(self.bias(index, value).squeeze(-1))),
-            self.fm_second_dropout(self.fm_second_norm(second)),
+            self.fm_first_dropout(self.fm_first_norm(self.bias(index, value).squeeze(-1)), overwrite=True),
+            self.fm_second_dropout(self.fm_second_norm(second), overwrite=True),
             *([self._deep(deep)] if self.deep_layers else []),
         ]
-        return self.combination_dropout(self.combination_norm(self.combination(torch.cat(parts, dim=-1))))
+        combined = self.combination_norm(self.combination(torch.cat(parts, dim=-1)))
+        return self.combination_dropout(combined, overwrite=True)
 
     @contextmanager
     def folding(self) -> Iterator[None]:
-        """Use a premultiplied table inside the block, during which the weights must not change."""
-        table = self.embeds.weight
-        if self.blocks and self.deep_layers and table.is_cpu and isinstance(first := self.deep_layers[0], nn.Linear):
-            small = len(table) * first.out_features <= MOST_FOLDED
-            self.folded = Folded(self.embeds, first, self.blocks) if small else None
+        """Use one premultiplied table inside the block, during which the weights must not change."""
+        self.folded = self._fold()
         try:
             yield
         finally:
             self.folded = None
 
+    def _fold(self) -> Folded | None:
+        table, first = self.embeds.weight, next(iter(self.deep_layers), None)
+        if self.blocks and table.is_cpu and not self.embeds.sparse and isinstance(first, nn.Linear):
+            return Folded(self.embeds, first, self.blocks) if len(table) * first.out_features <= MOST_FOLDED else None
+        return None
+
     def _deep(self, x: Tensor) -> Tensor:
         """Run the rest of the MLP on the first layer's output."""
         for n, (norm, dropout) in enumerate(zip(self.deep_layer_norms, self.deep_layer_dropouts, strict=True)):
-            x = dropout(norm(self.deep_layers[n](x) if n else x).relu_())
+            x = dropout(norm(self.deep_layers[n](x) if n else x), overwrite=True).relu_()
         return x

@@ -1,14 +1,13 @@
 """The metrics that objectives report. Sample weights count in all but AUC, group AUC and NDCG.
 
-torchmetrics is imported on first use, since it takes seconds and scoring never needs it.
+They are computed here, since torchmetrics takes no weights, and takes seconds to import.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fmpipe.batches.arrays import Floats, Indices, Truth
 from fmpipe.results import Metrics
@@ -39,9 +38,7 @@ def range_metrics(quantiles: Floats, shares: list[float], names: list[str], trut
 
 
 def auc(scores: Floats, truth: Truth) -> float | None:
-    from torchmetrics.functional.classification import binary_auroc
-
-    return float(binary_auroc(torch.tensor(scores), torch.tensor(truth.label).long())) if np.ptp(truth.label) else None
+    return weighted_auc(scores, truth.label)(np.ones(len(scores))) if np.ptp(truth.label) else None
 
 
 def weighted_auc(scores: Floats, labels: Floats) -> Callable[[Floats], float]:
@@ -65,15 +62,11 @@ def calibration_error(predicted: Floats, actual: Floats, weight: Floats) -> floa
     return float(np.abs(np.bincount(bins, (predicted - actual) * weight)).sum() / weight.sum())
 
 
-def mae_and_r2(predicted: Floats, truth: Truth) -> tuple[Tensor, Tensor | None]:
-    """R² is None if the labels are all equal. torchmetrics takes no weights, so they scale its inputs."""
-    from torchmetrics.functional.regression import mean_absolute_error, mean_squared_error
-
-    weight = torch.tensor(truth.weight / truth.weight.mean())
-    scores, labels = torch.tensor(predicted), torch.tensor(truth.label)
-    variance = (weight * (labels - (labels * weight).mean()) ** 2).mean() * bool(np.ptp(truth.label))
-    r2 = 1 - mean_squared_error(scores * weight.sqrt(), labels * weight.sqrt()) / variance if variance else None
-    return mean_absolute_error(scores * weight, labels * weight), r2
+def mae_and_r2(predicted: Floats, truth: Truth) -> tuple[float, float | None]:
+    """R² is None if the labels are all equal."""
+    mean, errors = partial(np.average, weights=truth.weight), predicted - truth.label
+    variance = mean((truth.label - mean(truth.label)) ** 2) * bool(np.ptp(truth.label))
+    return float(mean(np.abs(errors))), float(1 - mean(errors**2) / variance) if variance else None
 
 
 def within_groups(

@@ -19,6 +19,7 @@ from fmpipe.pipeline.run_log import logged
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
 from fmpipe.results import Seconds, TrainResult
+from fmpipe.runtime.errors import SlowerTraining, collected
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
@@ -33,7 +34,7 @@ class Fitted:
     seconds: float
     points: list[ValidationPoint]
     checkpoints: Path
-    resumed: bool
+    warnings: list[str]
 
 
 def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Runner = PLAIN_RUNNER) -> TrainResult:
@@ -47,10 +48,7 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
             runner.log(f"Fitted {job.model.name} for {fitted.epochs:.3g} epochs in {fitted.seconds:.0f} s.")
             evaluation, version, report = evaluate_and_register(fitted, dataset, job.train.device, run, scratch, runner)
         cache.discard(fitted.checkpoints)
-    warnings += runner.warn(
-        ["Training resumed from the last checkpoint of a run that did not finish."] * fitted.resumed
-    )
-    warnings += runner.warn(model_warnings(dataset, evaluation))
+    warnings += runner.warn(fitted.warnings + model_warnings(dataset, evaluation))
     result = TrainResult(
         version=version,
         model=job.model.name,
@@ -91,11 +89,14 @@ def fit_model(job: Job, dataset: Dataset, run: Run, scratch: Path) -> Fitted:
         run.log_validation(point)
 
     checkpoints = dataset.checkpoints(job.model.name, job.model, job.train, choose_device(job.train.device))
-    resumed = any(checkpoints.glob("*.pt"))
-    bundle, epochs = fit(job, dataset, on_validation, checkpoints, run.registry.workspace.rendezvous(job.name))
+    resumed = ["Training resumed from the last checkpoint of a run that did not finish."] * any(
+        checkpoints.glob("*.pt")
+    )
+    with collected(SlowerTraining) as slower:
+        bundle, epochs = fit(job, dataset, on_validation, checkpoints, run.registry.workspace.rendezvous(job.name))
     run.log_metrics({"epochs": epochs})
     folder = bundle.save(scratch / job.model.name / "bundle")
-    return Fitted(folder, bundle.manifest, epochs, time.perf_counter() - began, points, checkpoints, resumed)
+    return Fitted(folder, bundle.manifest, epochs, time.perf_counter() - began, points, checkpoints, resumed + slower)
 
 
 def evaluate_and_register(

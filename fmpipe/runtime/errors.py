@@ -1,7 +1,10 @@
-"""The errors that are shown as one message, without a traceback."""
+"""The errors and warnings that are shown as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
 
 class UserError(ValueError):
@@ -36,6 +39,26 @@ class MissingColumn(UserError):
         self.column = column
         self.section = "events"
         """The section of the job that names its table."""
+
+
+class SlowerTraining(UserWarning):
+    """Training has given up a way to be faster. Its result is as good."""
+
+
+@contextmanager
+def collected(category: type[Warning]) -> Iterator[list[str]]:
+    """Yield a list that gets the distinct texts of the block's warnings of this category. Others are shown as usual."""
+    texts, show = list[str](), warnings.showwarning
+
+    def collect(message: Warning | str, own: type[Warning], *place: Any) -> None:
+        if not issubclass(own, category):
+            show(message, own, *place)
+        elif str(message) not in texts:
+            texts.append(str(message))
+
+    with warnings.catch_warnings(action="always", category=category):
+        warnings.showwarning = cast(Any, collect)
+        yield texts
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,10 +1,11 @@
 """AdamW with clipped gradients. On the CPU, a step touches only the used rows of a large embedding table."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from fmpipe.job import Train
 from fmpipe.layers.fm import FieldEmbedding
@@ -14,6 +15,8 @@ LARGE_TABLE = 2**20
 
 _LARGEST_GRADIENT = 1.0
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
+_ADAM: dict[str, Any] = {"beta1": _BETAS[0], "beta2": _BETAS[1], "eps": _EPSILON}
+_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,20 @@ class LargeTable:
         self.weight.index_copy_(0, rows, self.weight.index_select(0, rows).addcmul_(gradient, pace.unsqueeze(1)))
 
 
+class _Dense(NamedTuple):
+    """A weight with its state in Adam."""
+
+    weight: Tensor
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
+
+
 class Optimiser:
     """AdamW. The weight decay of large tables is deferred to `sweep`, since it touches every row.
 
-    With `embedding_l2`, all tables stay dense.
+    With `embedding_l2`, all tables stay dense. It calls torch's fused step itself, since torch's optimiser classes take
+    seconds to import its compiler.
     """
 
     def __init__(self, network: nn.Module, settings: Train, *, sparse: bool = True) -> None:
@@ -58,16 +71,12 @@ class Optimiser:
             large = table.weight.is_cpu and table.weight.numel() > LARGE_TABLE and not settings.embedding_l2
             table.sparse = large and sparse
             self.large += [LargeTable(table.weight, table.weight.new_zeros(len(table.weight)))] * large
-        self.dense = [weight for weight in network.parameters() if all(weight is not t.weight for t in self.large)]
-        groups = [
-            {"params": [weight for weight in self.dense if weight.ndim > 1], "weight_decay": self.decay},
-            {"params": [weight for weight in self.dense if weight.ndim <= 1], "weight_decay": 0.0},
+        dense = (weight for weight in network.parameters() if all(weight is not t.weight for t in self.large))
+        self._dense = [
+            _Dense(w, torch.zeros_like(w), torch.zeros_like(w), w.new_zeros((), dtype=torch.float32)) for w in dense
         ]
         device = next(network.parameters()).device
         self._device_rate = torch.zeros((), device=device)  # a graph would keep a plain number as it was captured
-        self._adam = torch.optim.AdamW(
-            groups, lr=self._device_rate, betas=_BETAS, eps=_EPSILON, fused=True, capturable=device.type == "cuda"
-        )
 
     @property
     def sweep_is_due(self) -> bool:
@@ -81,16 +90,21 @@ class Optimiser:
         self._device_rate.fill_(rate)
 
     def clear_gradients(self) -> None:
-        for weight in [*self.dense, *(table.weight for table in self.large)]:
+        for weight in [each.weight for each in self._dense] + [table.weight for table in self.large]:
             weight.grad = None
 
     @torch.no_grad()
     def step(self) -> None:
         used = [(table, *table.gradient()) for table in self.large if table.weight.grad is not None]
-        gradients = [weight.grad for weight in self.dense if weight.grad is not None] + [part for *_, part in used]
+        dense = [(each.weight.grad, *each) for each in self._dense if each.weight.grad is not None]
+        gradients = [gradient for gradient, *_ in dense] + [part for *_, part in used]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         torch._foreach_mul_(gradients, (_LARGEST_GRADIENT / (norm + 1e-6)).clamp_(max=1.0))
-        self._adam.step()
+        for has_decay in (True, False):
+            if group := [each for each in dense if (each[0].ndim > 1) == has_decay]:
+                own, weights, means, squares, steps = map(list, zip(*group, strict=True))
+                settings: dict[str, Any] = _ADAM | {"lr": self._device_rate, "weight_decay": self.decay * has_decay}
+                adamw(weights, own, means, squares, [], steps, **settings)
         for table, rows, gradient in used:
             table.move(rows, gradient, self._rate, self.steps)
 
@@ -104,13 +118,13 @@ class Optimiser:
 
     def state(self) -> dict[str, Any]:
         """Return the state to save. Call `sweep` first."""
-        moments = [table.moment for table in self.large]
-        return {"steps": self.steps, "adam": self._adam.state_dict()["state"], "moments": moments}
+        return {"steps": self.steps, "tensors": self._tensors}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.steps = self._swept = state["steps"]
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": state["adam"]})
-        for group in self._adam.param_groups:
-            group["lr"] = self._device_rate  # loading made a copy of it
-        for table, moment in zip(self.large, state["moments"], strict=True):
-            table.moment.copy_(moment)
+        for own, saved in zip(self._tensors, state["tensors"], strict=True):
+            own.copy_(saved)
+
+    @property
+    def _tensors(self) -> list[Tensor]:
+        return [*(tensor for each in self._dense for tensor in each[1:]), *(table.moment for table in self.large)]

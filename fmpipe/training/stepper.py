@@ -1,7 +1,6 @@
 """Taking optimiser steps on batches."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -12,15 +11,14 @@ from torch import Tensor
 
 from fmpipe.batches import plans
 from fmpipe.batches.arrays import Arrays
-from fmpipe.batches.batch import Batch
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
-from fmpipe.layers.fm import FieldEmbedding
 from fmpipe.training.averaging import Average
 from fmpipe.training.dropout import FieldDropout
-from fmpipe.training.graphs import Graphed
+from fmpipe.training.graphs import Graphed, Learn, Recorder
 from fmpipe.training.optimiser import Optimiser
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
+from fmpipe.training.step import Step
 
 _WARMUP_STEPS = 20
 _BATCH_NORM_BATCHES = 16
@@ -28,7 +26,7 @@ _BATCH_NORM_BATCHES = 16
 
 def default_batch_size(queries: int) -> int:
     """Return a size that gives about 100 steps per epoch on small data, and 2,000 or more on large data."""
-    return max(min(max(queries // 100, 32), 1_024), min(queries // 2_000, 8_192))
+    return max(min(max(queries // 100, 32), 2_048), min(queries // 2_000, 8_192))
 
 
 class Stepper:
@@ -40,17 +38,18 @@ class Stepper:
         self._optimiser = Optimiser(network, settings, sparse=process_group.size == 1)
         large = [table.weight for table in self._optimiser.large]
         self._average = Average(network, large) if settings.averaging else None
-        self.process_group, self._network = process_group, process_group.joined(network)
-        self._mean_weight = float(arrays.weight[self._rows].mean(dtype=np.float64))
-        self._withhold = FieldDropout(arrays, self._rows, settings.field_dropout, device)
-        self._tables = [module.weight for module in network.modules() if isinstance(module, FieldEmbedding)]
-        on_gpu = device.type == "cuda"
-        graphed = on_gpu and settings.cuda_graphs and process_group.size == 1
-        self._half_precision = (
-            on_gpu and settings.mixed_precision and torch.cuda.get_device_capability(device) >= (8, 0)
+        on_gpu, self.process_group = device.type == "cuda", process_group
+        step = Step(
+            process_group.joined(network),
+            model.objective,
+            self._optimiser,
+            FieldDropout(arrays, self._rows, settings.field_dropout, device),
+            mean_weight=float(arrays.weight[self._rows].mean(dtype=np.float64)),
+            embedding_l2=settings.embedding_l2,
+            half_precision=on_gpu and settings.mixed_precision and torch.cuda.get_device_capability(device) >= (8, 0),
         )
-        self.feed = model.training_feed(arrays, settings, graphed)
-        self.learn: Callable[[Batch], Tensor] = Graphed(self._learn, device) if self.feed.steady else self._learn
+        self.feed = model.training_feed(arrays, settings, on_gpu and settings.cuda_graphs and process_group.size == 1)
+        self.learn: Learn = Graphed(step, Recorder(device)) if self.feed.steady else step
         self._latest: list[plans.Plan] = []
 
     @property
@@ -107,24 +106,6 @@ class Stepper:
         torch.set_rng_state(state["random"])
         if state["device_random"] is not None:
             torch.cuda.set_rng_state(state["device_random"], self.model.device)
-
-    def _learn(self, batch: Batch) -> Tensor:
-        self._optimiser.clear_gradients()
-        with self._precision():
-            raw = self._network(self._withhold(batch))
-        objective = self.model.objective
-        losses = objective.losses(objective.from_run_rate(raw.float(), batch.run_rate), batch.label)
-        loss = (losses * batch.weight).sum() / self._mean_weight
-        (loss + self._penalty() if self.settings.embedding_l2 else loss).backward()
-        self._optimiser.step()
-        return loss.detach()
-
-    def _precision(self) -> AbstractContextManager[Any]:
-        # A graph must cast the weights anew in each step, so the casts are not cached.
-        return torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self._half_precision else nullcontext()
-
-    def _penalty(self) -> Tensor | float:
-        return self.settings.embedding_l2 / 2 * sum(table.square().sum() for table in self._tables)
 
     def _sweep(self) -> None:
         self._optimiser.sweep()
