@@ -10,6 +10,7 @@ from sklearn.metrics import mean_pinball_loss
 from fmpipe.evaluation.evaluate import evaluate
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import seal, verify
+from fmpipe.job import Train
 from fmpipe.models.catalog import with_model
 from fmpipe.objectives.catalog import fit_objective
 from fmpipe.pipeline.fit import refit
@@ -54,7 +55,7 @@ def test_amounts_with_a_refund_keep_tweedies_loss_add_up_and_scale_with_a_custom
     grown = log.assign(price=log["price"] * np.where(log["user"] == largest, 5, 1))
     before, after = (scores(bundle, job_over(tmp_path, rows, AMOUNTS), DAY).set_index("user") for rows in (log, grown))
     assert (after.loc[largest, ["score", "p90"]] / before.loc[largest, ["score", "p90"]]).between(3, 7).all()
-    assert fit_objective("regression", prepared.arrays, loss="squared").loss_name == "squared"
+    assert fit_objective("regression", prepared.arrays, Train(loss="squared")).loss_name == "squared"
 
 
 def test_quantiles_never_cross_and_hold_their_shares(amounts):

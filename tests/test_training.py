@@ -1,13 +1,22 @@
+import copy
+import tomllib
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
+from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.layers.dense import Dropout
 from fmpipe.models.catalog import CATALOG
+from fmpipe.objectives.catalog import fit_objective
 from fmpipe.runtime.errors import UserError
 from fmpipe.training.stepper import Stepper
-from tests.random_arrays import STARTS, network_named, own, random_arrays, trained
+from tests.random_arrays import STARTS, gather, network_named, own, random_arrays, trained
+
+BARS = Path(__file__).parents[1] / "examples/bars.toml"
 
 
 def quality(model, arrays, split="test"):
@@ -92,6 +101,25 @@ def test_embedding_l2_adds_half_its_strength_times_the_whole_tables_squares(tmp_
     before = table.detach().clone()
     next(stepper.run(stepper.epoch(0)))
     torch.testing.assert_close(table.grad[STARTS], 0.01 * before[STARTS])  # the null rows, which no query uses
+
+
+def test_the_bars_recipe_takes_the_steps_of_plain_adam_from_even_odds(tmp_path):
+    arrays = random_arrays(tmp_path, label=lambda _, random: random.random(400) < 0.1)
+    arrays.summary[:], recipe = 30 * arrays.summary, tomllib.loads(BARS.read_text())["train"]
+    settings, network = Train(**recipe | {"batch_size": 64}), network_named("fm", embedding_deviation=0.3).eval()
+    network.train = lambda mode=True: network  # without the noise on summaries
+    plain, model = copy.deepcopy(network), ValuePredictor(network, fit_objective("binary", arrays, settings), 0)
+    stepper, adam, norms = Stepper(model, arrays, settings), torch.optim.Adam(plain.parameters(), 1e-3), []
+    for plan in stepper.epoch(0):
+        batch, tables = gather(arrays, plan), (plain.embed.table.weight, plain.linear.table.weight)
+        loss = binary_cross_entropy_with_logits(plain(batch)[:, 0], batch.label.float())
+        adam.zero_grad()
+        (loss + 0.01 / 2 * sum(table.square().sum() for table in tables)).backward()
+        norms.append(torch.nn.utils.clip_grad_norm_(plain.parameters(), 10))
+        adam.step()
+        list(stepper.run([plan]))
+    assert max(norms) > 1
+    torch.testing.assert_close(network.state_dict(), plain.state_dict())
 
 
 def test_the_rate_is_cut_after_each_check_without_progress(tmp_path):

@@ -59,6 +59,9 @@ class Train(Section):
     hosts: int = Field(default=1, ge=1, le=1024)
     loss: Literal["auto", "squared", "tweedie"] = Field(default="auto", repr=False)  # stored studies hash the repr
     negatives: PositiveInt = Field(default=4_096, repr=False)
+    warmup_steps: PositiveInt = Field(default=20, repr=False)
+    max_gradient_norm: PositiveFloat = Field(default=1.0, repr=False)
+    start_at_base_rate: bool = Field(default=True, repr=False)
 
     @property
     def decay(self) -> float:

@@ -23,7 +23,7 @@ class Binary(ValueObjective):
     @classmethod
     def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         mean = float(np.average(labels, weights=weights))
-        return cls(kind="binary", constant=[mean], offset=[np.log(mean / (1 - mean))])
+        return cls(kind="binary", constant=[mean], offset=[np.log(mean / (1 - mean)) * setup.start_at_base_rate])
 
     def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(raw[:, 0] + self.offset[0], labels.float(), reduction="none")

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny
 
 from fmpipe.batches.arrays import SPLITS, Arrays
+from fmpipe.job import Train
 from fmpipe.job.values import Kind
 from fmpipe.objectives.binary import Binary
 from fmpipe.objectives.multiclass import Multiclass
@@ -17,10 +18,13 @@ _OF_VALUES: dict[Kind, type[ValueObjective]] = {"binary": Binary, "multiclass": 
 OBJECTIVES: dict[Kind, type[Objective]] = {**_OF_VALUES, "ranking": Ranking}
 
 
-def fit_objective(kind: Kind, arrays: Arrays, *, unit_range: bool = False, loss: str = "auto") -> ValueObjective:
+def fit_objective(
+    kind: Kind, arrays: Arrays, train: Train | None = None, *, unit_range: bool = False
+) -> ValueObjective:
     """Fit the objective of `kind` to the training labels that have weight."""
     learned = (arrays.split == SPLITS.index("train")) & (arrays.weight > 0)
-    setup = Setup(unit_range, loss, has_run_rate=bool(arrays.run_rate[learned].any()))
+    train = train or Train()
+    setup = Setup(unit_range, train.loss, bool(arrays.run_rate[learned].any()), train.start_at_base_rate)
     return _OF_VALUES[kind].fit(arrays.label[learned], arrays.weight[learned].astype(np.float64), setup)
 
 

@@ -26,7 +26,9 @@ class Multiclass(ValueObjective):
     @classmethod
     def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         shares = np.bincount(labels.astype(np.int64), weights) / weights.sum()
-        return cls(kind="multiclass", constant=shares.tolist(), offset=np.log(shares).tolist())
+        return cls(
+            kind="multiclass", constant=shares.tolist(), offset=(np.log(shares) * setup.start_at_base_rate).tolist()
+        )
 
     def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
         logits = raw + _on_device(tuple(self.offset), raw.device)

@@ -86,6 +86,8 @@ class Setup:
     """Whether the network's raw outputs lie between 0 and 1."""
     loss: str = "auto"
     has_run_rate: bool = False
+    start_at_base_rate: bool = True
+    """Whether an untrained network predicts the classes' shares, or the same for each."""
 
 
 class ValueObjective(Objective):

@@ -124,4 +124,4 @@ def _objective(model: str, train: Train, dataset: Dataset) -> Objective:
     if (target := dataset.spec.target).item:
         return Ranking(kind=target.kind, item=target.item, top_k=target.top_k, repeat=target.repeat)
     unit_range = model in CATALOG and CATALOG[model].network_class.unit_range
-    return fit_objective(target.kind, dataset.arrays, unit_range=unit_range, loss=train.loss)
+    return fit_objective(target.kind, dataset.arrays, train, unit_range=unit_range)

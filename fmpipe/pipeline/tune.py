@@ -92,6 +92,9 @@ def _study_name(job: Job, dataset: Dataset) -> str:
         job.train.loss != "auto" and job.train.loss,
         dataset.spec.target.of,
         job.target.item and (job.target.item, job.target.top_k, job.target.repeat, job.train.negatives),
+        job.train.model_dump(
+            include={"warmup_steps", "max_gradient_norm", "start_at_base_rate"}, exclude_defaults=True
+        ),
         [table.columns for table in kind_of(dataset.spec).related],
     ]
     same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train, *filter(None, later)]

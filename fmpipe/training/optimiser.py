@@ -13,7 +13,6 @@ from fmpipe.layers.fm import FieldEmbedding
 LARGE_TABLE = 2**20
 """A table with more numbers is updated row by row. Up to here, a dense step costs little beside the network."""
 
-_LARGEST_GRADIENT = 1.0
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 _ADAM: dict[str, Any] = {"beta1": _BETAS[0], "beta2": _BETAS[1], "eps": _EPSILON}
 _ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
@@ -64,7 +63,7 @@ class Optimiser:
 
     def __init__(self, network: nn.Module, settings: Train, *, sparse: bool = True) -> None:
         self.decay, self.steps, self._rate = settings.decay, 0, 0.0
-        self._swept, self._shrinkage = 0, 1.0
+        self._swept, self._shrinkage, self._largest_norm = 0, 1.0, settings.max_gradient_norm
         tables = [module for module in network.modules() if isinstance(module, FieldEmbedding)]
         self.large = []
         for table in tables:
@@ -99,7 +98,7 @@ class Optimiser:
         dense = [(each.weight.grad, *each) for each in self._dense if each.weight.grad is not None]
         gradients = [gradient for gradient, *_ in dense] + [part for *_, part in used]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        torch._foreach_mul_(gradients, (_LARGEST_GRADIENT / (norm + 1e-6)).clamp_(max=1.0))
+        torch._foreach_mul_(gradients, (self._largest_norm / (norm + 1e-6)).clamp_(max=1.0))
         for has_decay in (True, False):
             if group := [each for each in dense if (each[0].ndim > 1) == has_decay]:
                 own, weights, means, squares, steps = map(list, zip(*group, strict=True))

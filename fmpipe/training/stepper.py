@@ -20,7 +20,6 @@ from fmpipe.training.optimiser import Optimiser
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
 from fmpipe.training.step import Step
 
-_WARMUP_STEPS = 20
 _BATCH_NORM_BATCHES = 16
 
 
@@ -70,7 +69,7 @@ class Stepper:
         self.model.network.train()
         self.process_group.seed_dropout(self.settings.seed, self.steps)
         for batch in self.feed.batches(self.process_group.parts(planned)):
-            self._optimiser.begin(self.rate * min((self.steps + 1) / _WARMUP_STEPS, 1.0))
+            self._optimiser.begin(self.rate * min((self.steps + 1) / self.settings.warmup_steps, 1.0))
             loss = self.learn(batch)
             if self._average:
                 self._average.update(self.steps)
