@@ -31,9 +31,12 @@ postgresql:
 		|| micromamba create --quiet --yes --prefix "$(CURDIR)/build/postgresql" --channel conda-forge postgresql \
 		|| { echo "The tests need PostgreSQL's initdb and postgres on the PATH. Install them, or micromamba."; exit 1; }
 
+# ORIGINAL names a file with the two original models, and RIVAL a command to time beside `fmpipe train`.
 bench: $(INSTALLED) $(RIVALS)
-	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/speed.py
-	@$(BIN)/python benchmarks/whole.py
+	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/speed.py $(if $(ORIGINAL),--original $(ORIGINAL))
+	@$(BIN)/python benchmarks/whole.py $(if $(ORIGINAL),--original $(ORIGINAL)) $(if $(RIVAL),--rival '$(RIVAL)')
+	@$(BIN)/python benchmarks/features.py
+	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/recipe.py
 	@$(BIN)/python benchmarks/startup.py
 
 quality: $(INSTALLED)

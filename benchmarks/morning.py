@@ -16,7 +16,7 @@ from pathlib import Path
 
 import duckdb
 from scale import EVENT, JOB, measured
-from startup import install_both
+from startup import FIRST_RELEASE, install_both
 
 START, MORNINGS = date(2025, 1, 1), 3
 DAY = f"""
@@ -66,7 +66,7 @@ def mornings(folder: Path, site: Path, days: int, events: int) -> float:
 def main(parts: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        ours, release = install_both(folder, "1243013")
+        ours, release = install_both(folder, FIRST_RELEASE)
         trained = train(folder / "trained", release)
         print("| Behind | A morning | The first morning | Cache |\n|---|---|---|---|")
         if "growth" in parts:

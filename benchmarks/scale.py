@@ -1,10 +1,12 @@
 """Time and memory of one training epoch and one day's scoring, on generated logs. Linux only.
 
-    python benchmarks/scale.py [MILLIONS_OF_EVENTS ...]
+    python benchmarks/scale.py [MILLIONS_OF_EVENTS ...] [--against [COMMIT]]
 
+With `--against` it also times the features of an earlier commit, by default the first release.
 Memory is the most anonymous memory that the command and its children held together, so mapped files do not count.
 """
 
+import argparse
 import contextlib
 import json
 import os
@@ -19,6 +21,7 @@ from typing import Any
 
 import duckdb
 import psutil
+from startup import FIRST_RELEASE, install_both
 
 JOB = """
 name = "scale"
@@ -90,21 +93,47 @@ def stages(folder: Path, command: str) -> dict[str, float]:
     return {f"`{command}`: {name.rpartition('-')[0]}": seconds for name, seconds in found}
 
 
-def column(millions: float) -> dict[str, str]:
+def write_log(folder: Path, millions: float) -> None:
+    with duckdb.connect() as db:
+        db.execute(LOG, {"events": int(millions * 1e6), "file": str(folder / "events.parquet")})
+    (folder / "job.toml").write_text(JOB, encoding="utf-8")
+
+
+def feature_seconds(folder: Path, site: Path | None, *options: str) -> float:
+    """Return `seconds.features` of a training in a new workspace. The quickest model has the same features as any."""
+    shutil.rmtree(folder / "workspace", ignore_errors=True)
+    quickest = ["--set", "model.name=lr", "--set", "train.epochs=1", "--set", "train.batch_size=8192"]
+    if site:  # the first release does not know the key
+        job = folder / "job.toml"
+        job.write_text(job.read_text("utf-8").replace("blend = false\n", ""), "utf-8")
+    return measured(folder, "train", *options, *quickest, site=site)[0]["seconds"]["features"]
+
+
+def column(millions: float, commit: str | None) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as name:
         folder, seconds, cells = Path(name), dict[str, float](), {}
-        with duckdb.connect() as db:
-            db.execute(LOG, {"events": int(millions * 1e6), "file": str(folder / "events.parquet")})
-        (folder / "job.toml").write_text(JOB, encoding="utf-8")
+        write_log(folder, millions)
         for command, *options in (["train"], ["score", "--version", "1"]):
             result, total, memory, disk = measured(folder, command, *options)
             seconds |= stages(folder, command) | {f"`{command}`, whole": total}
+            seconds |= {"Features": result["seconds"]["features"]} if command == "train" else {}
             cells[f"`{command}`: memory, disk"] = f"{memory / 1e9:.1f} GB, {disk / 1e9:.1f} GB"
+        if commit:
+            old = feature_seconds(folder, install_both(folder, commit)[1])
+            cells[f"Features at {commit}, and the ratio"] = f"{old:,.0f} s, {seconds['Features'] / old:.2f}"
     return {name: f"{value:,.0f} s" for name, value in seconds.items()} | cells | {"Rows scored": f"{result['rows']:,}"}
 
 
-if __name__ == "__main__":
-    columns = {f"{size}M events": column(float(size)) for size in sys.argv[1:] or ["5", "50"]}
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("millions", nargs="*", default=["5", "50"])
+    parser.add_argument("--against", nargs="?", const=FIRST_RELEASE, metavar="COMMIT")
+    arguments = parser.parse_args()
+    columns = {f"{size}M events": column(float(size), arguments.against) for size in arguments.millions}
     print("| |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 1) + "|")
     for row in next(iter(columns.values())):
         print(f"| {row} |", " | ".join(cells.get(row, "") for cells in columns.values()), "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -23,7 +23,7 @@ from fmpipe.inference.devices import choose_device
 from fmpipe.job import Train
 from fmpipe.models.windowed import WindowedLlama, WindowedLSTM
 
-ROUNDS, CTR_BATCH = 7, 4_096
+ROUNDS, CTR_BATCH, CPU_BATCHES = 7, 4_096, (128, 512)
 REFERENCES = {"fm_lstm": WindowedLSTM.model_class, "fm_llama": WindowedLlama.model_class}
 RECIPES: dict[str, tuple[int, int, dict[str, Any], dict[str, Any]]] = {
     "24 fields, 2M values": (
@@ -45,7 +45,7 @@ Race = tuple[str, Work, dict[str, list[Work]]]
 
 
 def sequence_races(folder: Path, device: torch.device, original: dict[str, Any]) -> Iterator[Race]:
-    scale, batches = (1, (128, 512)) if device.type == "cpu" else (100, (1_024, 4_096, 16_384))
+    scale, batches = (1, CPU_BATCHES) if device.type == "cpu" else (100, (1_024, 4_096, 16_384))
     log = workloads.log(folder / "log", 1_000 * scale)
     latest = workloads.log(folder / "latest", min(4_000 * scale, 100_000), 1)
     offers = workloads.log(folder / "offers", 500 * scale, 100)
@@ -56,7 +56,7 @@ def sequence_races(folder: Path, device: torch.device, original: dict[str, Any])
             {rival: [workloads.reference(classes[rival], name, n, device, mode) for n in batches] for rival in classes}
             for mode in (True, False)
         )
-        yield f"Train `{name}`", workloads.training(model, log, Train(), 30), train
+        yield f"Train `{name}`", workloads.training(model, log, Train(), 16), train
         yield f"Score one query per entity, `{name}`", workloads.scoring(model, latest, 10**9), score
         yield f"Backfill every event, `{name}`", workloads.scoring(model, log, 8_000 * scale), score
         yield f"Score 100 candidates per entity, `{name}`", workloads.scoring(model, offers, 10**9), score

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT, FIRST_RELEASE = Path(__file__).parents[1], "1243013"
 COMMANDS, ROUNDS = ("status", "check", "score"), 5
 
 
@@ -45,7 +45,7 @@ def seconds(site: Path, command: str, job: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("commit", nargs="?", default="1243013", help="default: the first release")
+    parser.add_argument("commit", nargs="?", default=FIRST_RELEASE, help="default: the first release")
     commit = parser.parse_args().commit
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -39,10 +39,9 @@ def event_casts(cells: RawColumns, kind: LogKind) -> dict[str, Cast]:
 
 
 def content_sql(kind: LogKind) -> str:
-    """Return the SQL of `content`. Stored fingerprints, and the order of rows without an id, need a lasting hash."""
-    cells = "entity, epoch_us(time), label" + "".join(f", {feature.column}" for feature in kind.columns)
-    lasting = kind.spec.scoring or not kind.spec.events.id
-    return f"md5_number_lower(row({cells})::VARCHAR) AS content" if lasting else f"hash({cells}) AS content"
+    """Return the SQL of `content`. Stored fingerprints and the names of stored searches depend on it."""
+    fields = "".join(f", {feature.column}" for feature in kind.columns)
+    return f"md5_number_lower(row(entity, epoch_us(time), label{fields})::VARCHAR) AS content"
 
 
 def create_revisions(db: Connection, kind: LogKind, as_of: date | None, has_content: bool) -> None:
