@@ -25,8 +25,6 @@ for name in (
     "prefect.flow_engine",
     "prefect.task_engine",
     "pytest",
-    "torch._dynamo",
-    "torchmetrics",
 ):
     importlib.import_module(name)
 importlib.import_module("sqlalchemy.orm").configure_mappers()
