@@ -18,9 +18,10 @@ from typing import Any
 
 import fmpipe
 from fmpipe import demo
+from fmpipe.metric_order import best_of
 from fmpipe.models.catalog import with_model
 from fmpipe.objectives.catalog import OBJECTIVES
-from fmpipe.results import TrainResult, best_of
+from fmpipe.results import TrainResult
 from fmpipe.storage.workspace import Workspace
 
 SHOWN = ("auc", "log_loss", "rmse", "mae", "total_ratio", "pinball", "below_p90")

@@ -10,6 +10,7 @@ from prefect.artifacts import create_markdown_artifact, create_progress_artifact
 
 from fmpipe.registry.store import REPORT, Registry
 from fmpipe.reports import views
+from fmpipe.reports.parts import ReportPath, markdown
 from fmpipe.results import (
     CompareResult,
     DailyResult,
@@ -35,8 +36,8 @@ def summarise(registry: Registry, what: str, results: list[Result], worded: Call
     links = {name: url for result in results for name, url in _links(registry, result).items() if url}
     parts = [part for result in results for part in views.render(result)]
     parts += [f"Warning: {warning}" for result in results for warning in views.warnings(result)]
-    shown = (part for part in parts if not (links and isinstance(part, views.ReportPath)))
-    text = views.markdown(worded(part) if isinstance(part, str) else part for part in shown)
+    shown = (part for part in parts if not (links and isinstance(part, ReportPath)))
+    text = markdown(worded(part) if isinstance(part, str) else part for part in shown)
     header = " · ".join(f"[{name}]({url})" for name, url in links.items())
     show_markdown(f"{registry.name}-{what}", f"{header}\n\n{text}".strip(), "Summary")
     return links

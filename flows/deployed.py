@@ -36,9 +36,11 @@ Work = Callable[[Job, Workspace, Runner], Result | list[Result]]
 
 ModelName = StrEnum("ModelName", {name: name for name in MODELS})  # type: ignore[misc]
 
-JobFile = Annotated[str, Field(description="The job file, as the worker sees it.")]
-Folder = Annotated[str, Field(description="The workspace, as the worker sees it.")]
-Overrides = Annotated[tuple[str, ...], Field(description="Job keys for this run alone, such as train.epochs=3.")]
+JobFile = Annotated[str, Field(description="The job file's path on the machine that runs it. Leave it as it is.")]
+Folder = Annotated[str, Field(description="The folder of models and scores. Leave it as it is.")]
+Overrides = Annotated[
+    tuple[str, ...], Field(description="Keys of the job to change for this run, such as train.epochs=3.")
+]
 
 
 def _name() -> str:
@@ -88,10 +90,10 @@ def daily(
     workspace: Folder = "",
     full_read: bool = False,
 ) -> State[Any]:
-    """Score every missing day, then monitor.
+    """Score each day that has no scores yet, then measure drift and how right past scores were.
 
     Args:
-        day: The last day to score. Default: that of the run's scheduled time.
+        day: The last day to score. Default: the day for which the run was scheduled.
         full_read: Empty the cache, and read all events again.
     """
     from fmpipe.pipeline.daily import daily
@@ -108,7 +110,7 @@ def daily(
 
 @deployable
 def retrain(overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = "") -> State[Any]:
-    """Train a challenger, and promote it if the gate agrees."""
+    """Train a new model version. If it beats the champion, the version that scores, it takes its place."""
     from fmpipe.pipeline.promote import promote
     from fmpipe.pipeline.train import train
 
@@ -132,11 +134,11 @@ def train(
     job_file: JobFile = "",
     workspace: Folder = "",
 ) -> State[Any]:
-    """Train a model and register it as the challenger.
+    """Train a new model version, the challenger. It scores only once it is promoted.
 
     Args:
-        model: Default: the job's own.
-        as_of: Hide all that was unknown at this midnight.
+        model: The kind of model. Default: the job file's.
+        as_of: Replay a past morning: ignore all that became known from this day on.
     """
     from fmpipe.pipeline.train import train
 
@@ -150,10 +152,10 @@ def train(
 def compare(
     models: tuple[ModelName, ...] = (), overrides: Overrides = (), job_file: JobFile = "", workspace: Folder = ""
 ) -> State[Any]:
-    """Train several models, rank them, and register the best as the challenger.
+    """Train several kinds of model. The best becomes the challenger, which scores only once it is promoted.
 
     Args:
-        models: Default: all.
+        models: The kinds to train. Default: all.
     """
     from fmpipe.pipeline.compare import compare
 
@@ -197,11 +199,11 @@ def promote(
     job_file: JobFile = "",
     workspace: Folder = "",
 ) -> State[Any]:
-    """Make a version the champion if the gate agrees.
+    """Make a version the champion, which scores each day, if it does better on rows that are new to both.
 
     Args:
-        approve: In manual mode, accept a challenger that passes the gate.
-        force_because: A reason to skip the gate. It is recorded on the model version.
+        approve: Your approval, which is needed if the job's promotion.mode is manual.
+        force_because: To promote without comparing, say why. It is stored with the version.
         version: The model version. Default: the one that awaits approval, or else the challenger.
     """
     from fmpipe.pipeline.promote import promote
@@ -220,11 +222,11 @@ def rollback(
     job_file: JobFile = "",
     workspace: Folder = "",
 ) -> State[Any]:
-    """Make an earlier champion the champion again.
+    """Make an earlier champion the champion again. Stored scores stay as they are.
 
     Args:
         steps: How many champions to go back.
-        reason: Why. It is recorded on the model versions.
+        reason: Why. It is stored with the versions.
     """
     from fmpipe.pipeline.promote import rollback
 

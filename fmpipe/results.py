@@ -11,22 +11,6 @@ from fmpipe.storage.locations import Location
 
 Metrics = dict[str, float]
 
-_HIGHER_IS_BETTER = ("auc", "group_auc", "ndcg", "recall", "map", "coverage", "accuracy", "r2")
-
-
-def as_loss(metric: str, value: Any) -> Any:
-    """Return a metric's value, or an array of them, with the sign under which lower is better."""
-    return -value if metric in _HIGHER_IS_BETTER else value
-
-
-def gain(metric: str, ours: Any, theirs: Any) -> Any:
-    """Return by what share of the rival's value ours is better."""
-    return as_loss(metric, theirs - ours) / (abs(theirs) + 1e-12 * (theirs == 0))
-
-
-def best_of(metric: str, rivals: dict[str, Metrics]) -> str | None:
-    return min(rivals, key=lambda name: as_loss(metric, rivals[name][metric]), default=None)
-
 
 class Result(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)  # a command needs few of these classes

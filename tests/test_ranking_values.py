@@ -10,7 +10,7 @@ import torch
 from fmpipe.batches import plans
 from fmpipe.batches.items import COUNTS, RECENT
 from fmpipe.batches.own_items import OwnItems
-from fmpipe.batches.ranking import RankingFeed, Rivals, popularity
+from fmpipe.batches.ranking import Negatives, RankingFeed, popularity
 from fmpipe.evaluation.evaluate import evaluate
 from fmpipe.inference import top_k
 from fmpipe.job.days import every_day
@@ -98,8 +98,8 @@ def all_scores(case, row):
         torch.tensor(items.version_index[versions]).long(), torch.tensor(items.version_value[versions])
     )
     counts = torch.tensor(popularity(items, items.count_day[row], np.arange(len(versions))))
-    found = network.other_vectors(every, counts) @ query[0]
-    found[batch.pair_item] = network.own_scores(batch, query, vectors)
+    found = network.other_vectors(every, counts, network.chosen) @ query[0]
+    found[batch.pair_item] = network.own_scores(batch, query, vectors, network.chosen[None])[0]
     return pd.Series(found.detach().numpy(), case.keys), plan
 
 
@@ -120,7 +120,7 @@ def test_the_loss_is_the_softmax_over_all_items_and_a_sample_estimates_it(case):
     row, kept = arrays.rows("train")[-1], network.chosen.clone()
     user, cutoff, _ = case.queries.iloc[row]
     had = [] if target.repeat else seen_at(LOG, cutoff).query(f"user == {user}")["product"]
-    trained = case.keys[np.unique(arrays.ranked.version_item[Rivals(arrays, 999, 0).versions])]
+    trained = case.keys[np.unique(arrays.ranked.version_item[Negatives(arrays, 999, 0).versions])]
     assert set(trained) <= set(LOG["product"][LOG["known"] < ENDS["train"]].dropna()) < set(case.keys)
     label = list(label_of(target, user, cutoff, ENDS["train"]))
     always_scored = {*label, *seen_at(LOG, cutoff).query(f"user == {user}")["product"]}
@@ -133,18 +133,18 @@ def test_the_loss_is_the_softmax_over_all_items_and_a_sample_estimates_it(case):
         expected += np.log(terms.sum() + np.array([0, sampled])) - every[label].mean()
     network.chosen.copy_(kept)
 
-    def loss(rivals):
-        (batch,) = RankingFeed(arrays, CPU, repeat=target.repeat, rivals=rivals).batches([plan])
+    def loss(negatives):
+        (batch,) = RankingFeed(arrays, CPU, repeat=target.repeat, negatives=negatives).batches([plan])
         return network(batch).item()
 
-    whole, doubled = Rivals(arrays, 999, 0), Rivals(arrays, 999, 0)
+    whole, doubled = Negatives(arrays, 999, 0), Negatives(arrays, 999, 0)
     doubled.draw = lambda: (whole.versions, np.full(len(whole.versions), np.log(2)))  # as if each had the chance 1/2
     assert [loss(whole), loss(doubled)] == pytest.approx(expected, rel=1e-4)
     torch.manual_seed(0)
-    rivals = Rivals(arrays, 20, 0)
-    drawn = [rivals.draw() for _ in range(2_000)]
+    negatives = Negatives(arrays, 20, 0)
+    drawn = [negatives.draw() for _ in range(2_000)]
     assert np.mean([len(versions) for versions, _ in drawn]) == pytest.approx(20, abs=0.5)
-    assert np.mean([np.exp(offsets).sum() for _, offsets in drawn]) == pytest.approx(len(rivals.versions), rel=0.02)
+    assert np.mean([np.exp(offsets).sum() for _, offsets in drawn]) == pytest.approx(len(negatives.versions), rel=0.02)
 
 
 def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):

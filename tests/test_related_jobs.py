@@ -9,6 +9,7 @@ import pytest
 import fmpipe
 from fmpipe.pipeline.check import check, preflight
 from fmpipe.reports import views
+from fmpipe.reports.parts import plain_text
 from fmpipe.runtime.errors import UserError
 from tests.logs import DAY, PLAIN, shop
 from tests.related import SECTIONS, related_job, tables
@@ -95,7 +96,7 @@ def test_check_shows_each_table_and_warns_of_keys_in_another_form(tmp_path, spac
     (warning,) = (warning for warning in result.warnings if "find their key" in warning)
     assert re.match(r"related\.plans\.on: only 0\.0% .* '0', .* 'u0', ", warning)
     assert result.unchecked == ["items.weight"]
-    assert "changing attributes" in " ".join(map(views.plain_text, views.render(result)))
+    assert "changing attributes" in " ".join(map(plain_text, views.render(result)))
     assert json.loads(result.model_dump_json())["related"][0]["name"] == "tickets"
 
 

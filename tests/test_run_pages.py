@@ -20,6 +20,7 @@ from fmpipe.pipeline.status import status
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import tracked
 from fmpipe.reports import views
+from fmpipe.reports.parts import markdown
 from tests.logs import DAY, shop
 from tests.processes import Site, one_server
 
@@ -99,7 +100,7 @@ def test_alerts_stay_open_on_the_page_and_in_status_until_a_day_is_back_within_i
         assert re.search(rf"\| drift \| item \| [\d.]+ \| [\d.]+ \| {first} \|", night.summary)
     found = status(job, site.workspace)
     assert [(each.first_day, each.last_day) for each in found.open_alerts if each.column] == [(first, day)]
-    assert "item" in views.markdown(views.render(found))
+    assert "item" in markdown(views.render(found))
     Page(deployed.daily, site, day=DAY + timedelta(4))
     assert [each for each in status(job, site.workspace).open_alerts if each.column] == []
 

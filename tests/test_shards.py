@@ -53,12 +53,13 @@ def test_small_blocks_in_several_threads_change_no_array(tmp_path, monkeypatch, 
         "ranking": partial(ranking_job, tmp_path, purchases(), HORIZON),
     }[kind]()
     whole = prepare(job).dataset
-    for name, value in {"LEAST_ROWS": 20, "_USUAL_ROWS": 300, "PAGE": 16}.items():
+    for name, value in {"LEAST_ROWS": 20, "_USUAL_ROWS": 300, "SORTED_ROWS": 100, "PAGE": 16}.items():
         monkeypatch.setattr(shards, name, value)
     monkeypatch.setattr(blocks, "ROWS_PER_BLOCK", 150)
     monkeypatch.setattr(distributions, "_COLUMNS_AT_ONCE", 1)
     in_parts = prepare(job)
     assert len(in_parts.table("FROM duckdb_schemas() WHERE schema_name LIKE 'encoding_shard_%'")) > 1
+    assert in_parts.table("SELECT entity FROM unnumbered_revisions")["entity"].is_monotonic_increasing
     assert_same_dataset(in_parts.dataset, whole)
 
 

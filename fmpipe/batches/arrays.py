@@ -57,11 +57,11 @@ class Arrays:
     rule: NDArray[np.float32]  # (Q, any) of the rules that are no summary, before calibration; NaN if null
     rule_column: Indices  # (R,) each rule's column among those of `summary` and then `rule`
     run_rate: NDArray[np.float32]  # (Q,) the label if the entity goes on as it has; 0 if the job has no such rule
-    history: Indices  # (Q,)
+    history: NDArray[np.int32 | np.int64]  # (Q,)
     end: Indices  # (Q,)
     label: Floats  # (Q,) a number or a class's position; NaN if unknown
     weight: NDArray[np.float32]  # (Q,)
-    group: Indices  # (Q,) equal among the queries that are ranked together; -1 for none
+    group: Indices  # (Q,) equal among the queries that are ranked together; -1 for none. Empty if it is `entity`
     entity: Indices  # (Q,) equal among one entity's queries; in a plain table, different for each
     day: NDArray[np.int32]  # (Q,) as `date.toordinal` counts
     split: NDArray[np.int8]  # (Q,) a position in SPLITS; -1 for none
@@ -80,6 +80,7 @@ class Arrays:
         scaled: Sequence[int] = (),
         table_rows: int = 2**31,
         rules: Sequence[int | None] = (),
+        own_groups: bool = True,
     ) -> Self:
         """Create zeroed, writable arrays in `folder`. Each of `rules` is the position of a summary, or None."""
         new, index = partial(create_mapped, folder), np.int16 if table_rows < 2**15 else np.int32
@@ -96,11 +97,11 @@ class Arrays:
             rule=new("rule", np.float32, queries, rules.count(None)),
             rule_column=new("rule_column", np.int64, len(rules)),
             run_rate=new("run_rate", np.float32, queries),
-            history=new("history", np.int64, queries),
+            history=new("history", np.int32 if histories < 2**31 else np.int64, queries),
             end=new("end", np.int64, queries),
             label=new("label", np.float64, queries),
             weight=new("weight", np.float32, queries),
-            group=new("group", np.int64, queries),
+            group=new("group", np.int64, queries * own_groups),
             entity=new("entity", np.int64, queries),
             day=new("day", np.int32, queries),
             split=new("split", np.int8, queries),
@@ -131,7 +132,8 @@ class Arrays:
 
     def truth(self, rows: Indices) -> Truth:
         weight, wanted = self.weight[rows].astype(np.float64), self.items.wanted(rows) if self.items else None
-        return Truth(self.label[rows], weight, self.group[rows], self.entity[rows], wanted)
+        group = self.group if len(self.group) else self.entity
+        return Truth(self.label[rows], weight, group[rows], self.entity[rows], wanted)
 
     def query_fields(self, rows: Indices) -> EncodedFields:
         return self._with_factors(self.query_index[rows], self.query_value[rows])

@@ -1,7 +1,7 @@
 """Batches of a ranking. Besides its steps, one holds their items, and the items that are scored for its queries.
 
 Axes, besides those of `batch.py`: U distinct item versions, L lines, P pairs of a query and an item that its entity has
-had, W such pairs of the labels, and S rivals, which all queries share.
+had, W such pairs of the labels, and S negatives, which all queries share.
 """
 
 from collections.abc import Iterable, Iterator
@@ -38,11 +38,11 @@ class RankingBatch(Batch):
     pair_popularity: Tensor  # (P + W, POPULARITY_FEATURES)
     pair_share: Tensor  # (P + W,) its weight in its query's loss; 0 unless it is in the label
     own_features: Tensor  # (P, OWN_FEATURES)
-    rival_row: Tensor  # (S,) among the U
-    rival_offset: Tensor  # (S,) minus the log of its chance to be drawn
-    rival_popularity: Tensor  # (days, S, POPULARITY_FEATURES)
+    negative_row: Tensor  # (S,) among the U
+    negative_offset: Tensor  # (S,) minus the log of its chance to be drawn
+    negative_popularity: Tensor  # (days, S, POPULARITY_FEATURES)
     query_day: Tensor  # (Q,) among those days
-    no_rival: Tensor  # (any,) places in the flattened (Q, S) that do not count, such as those of the pairs
+    no_negative: Tensor  # (any,) places in the flattened (Q, S) that do not count, such as those of the pairs
 
 
 def popularity(items: Items, day: Indices | int, item: Indices) -> NDArray[np.float32]:
@@ -55,7 +55,7 @@ def popularity(items: Items, day: Indices | int, item: Indices) -> NDArray[np.fl
     return np.concatenate([logs, counts[..., WHOLE_LOG, None] == 0], axis=-1, dtype=np.float32)
 
 
-class Rivals:
+class Negatives:
     """Draws the items that a label competes with in training: all that training knows, or about `size` of them.
 
     An item's chance grows with the root of its count. Subtracting its log makes the softmax estimate that over all.
@@ -84,11 +84,13 @@ def _chances(weights: Floats, size: int) -> Floats:
 
 
 class RankingFeed(Feed):
-    """Builds batches on the host. Their shapes vary too much for a CUDA graph. Only training has `rivals`."""
+    """Builds batches on the host. Their shapes vary too much for a CUDA graph. Only training draws negatives."""
 
-    def __init__(self, arrays: Arrays, device: torch.device, *, repeat: bool, rivals: Rivals | None = None) -> None:
+    def __init__(
+        self, arrays: Arrays, device: torch.device, *, repeat: bool, negatives: Negatives | None = None
+    ) -> None:
         super().__init__(arrays, device)
-        self.repeat, self.rivals = repeat, rivals
+        self.repeat, self.negatives = repeat, negatives
 
     def batches(self, plans: Iterable[Plan]) -> Iterator[Batch]:
         return map(self._batch, plans) if self.device.type == "cpu" else self._sent(self._batch, plans)
@@ -97,8 +99,8 @@ class RankingFeed(Feed):
         arrays, items, layout = self.arrays, self.arrays.ranked, self._layout(plan)
         baskets = _baskets(arrays, plan.rows, layout.events.numpy())
         pairs = self._pairs(plan.rows)
-        parts = baskets | pairs | self._rivals(plan.rows, pairs)
-        names = ("line_row", "pair_row", "rival_row")
+        parts = baskets | pairs | self._negatives(plan.rows, pairs)
+        names = ("line_row", "pair_row", "negative_row")
         versions, rows = _distinct([parts[name] for name in names], len(items.version_item))
         parts |= dict(zip(names, rows, strict=True))
         parts |= {"item_index": self._item_index(versions), "item_value": items.version_value[versions]}
@@ -108,8 +110,8 @@ class RankingFeed(Feed):
     def _item_index(self, versions: Indices) -> Indices:
         """In training some items count as unseen, so that their attributes learn to stand in for a new one."""
         index = self.arrays.ranked.version_index[versions].astype(np.int64)
-        if self.rivals:
-            index[torch.rand(len(index)).numpy() < self.rivals.dropout, 0] = 1 + UNSEEN
+        if self.negatives:
+            index[torch.rand(len(index)).numpy() < self.negatives.dropout, 0] = 1 + UNSEEN
         return index
 
     def _pairs(self, rows: Indices) -> dict[str, NDArray[Any]]:
@@ -117,7 +119,7 @@ class RankingFeed(Feed):
         own = OwnItems.of(self.arrays, rows) if self.repeat else None
         pairs = own.query << 32 | own.item if own else nothing
         share = np.zeros(len(pairs), np.float32)
-        if self.rivals:
+        if self.negatives:
             wanted = items.wanted(rows)
             asked, weight = wanted.query << 32 | wanted.items, (1 / wanted.sizes[wanted.query]).astype(np.float32)
             place = np.searchsorted(pairs, asked)
@@ -134,11 +136,11 @@ class RankingFeed(Feed):
             "own_features": own.features if own else np.zeros((0, OWN_FEATURES), np.float32),
         }
 
-    def _rivals(self, rows: Indices, pairs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    def _negatives(self, rows: Indices, pairs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         items, cutoff = self.arrays.ranked, self.arrays.ranked.cutoff[rows]
-        versions, offset = self.rivals.draw() if self.rivals else (np.zeros(0, np.int64), np.zeros(0))
+        versions, offset = self.negatives.draw() if self.negatives else (np.zeros(0, np.int64), np.zeros(0))
         query, version = pairs["pair_query"], pairs["pair_row"]
-        if self.rivals and not self.repeat:
+        if self.negatives and not self.repeat:
             had, item = had_items(self.arrays, rows, MOST_LINES)
             query, version = np.append(query, had), np.append(version, items.version_at(item, cutoff[had]))
         column = np.full(len(items.version_item), -1)
@@ -147,11 +149,11 @@ class RankingFeed(Feed):
         paired = (query * len(versions) + column[version])[column[version] >= 0]
         late, columns = items.outside(items.version_since[versions], versions, cutoff)
         return {
-            "rival_row": versions,
-            "rival_offset": offset.astype(np.float32),
-            "rival_popularity": popularity(items, days[:, None], items.version_item[versions]),
+            "negative_row": versions,
+            "negative_offset": offset.astype(np.float32),
+            "negative_popularity": popularity(items, days[:, None], items.version_item[versions]),
             "query_day": query_day,
-            "no_rival": np.append(paired, late * len(versions) + columns),
+            "no_negative": np.append(paired, late * len(versions) + columns),
         }
 
 

@@ -8,7 +8,10 @@ from fmpipe.cli import start, unattended
 from fmpipe.cli.options import WORKSPACE, AsOf, Date, Folder, JobFile, Json, Overrides, Until, load, open_session
 
 app = typer.Typer(
-    help="From an event log to a prediction table every morning. Start with `fmpipe demo`.",
+    help="Turn an event log into a table of predictions every morning.\n\n"
+    "See it work with `fmpipe demo`. For your own data, the usual order is init, check, backtest, run, serve. "
+    "Each training makes a numbered model version. The newest is the challenger, and the one that scores is the "
+    "champion.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -16,9 +19,24 @@ app = typer.Typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        typer.echo(f"fmpipe {metadata.version('fmpipe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show fmpipe's version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def demo(workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Train, promote and score a week on real flight data."""
+    """Train a model on real flights, and score a week with it."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api, demo
         from fmpipe.cli import tour
@@ -33,7 +51,7 @@ app.command()(start.init)
 
 @app.command()
 def check(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Check the job and its data; show fields and split sizes."""
+    """Check the job and its data, and warn of likely leaks. Trains nothing."""
     with open_session(workspace, as_json) as session:
         loaded = load(job, overrides)
         from fmpipe.pipeline.check import check
@@ -45,7 +63,7 @@ def check(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = No
 def train(
     job: JobFile, as_of: AsOf = None, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
 ) -> None:
-    """Train a model and register it as @challenger."""
+    """Train a new model version, the challenger. It scores once it is promoted."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -55,16 +73,18 @@ def train(
 @app.command()
 def promote(
     job: JobFile,
-    force: Annotated[bool, typer.Option("--force", help="Skip the comparison. Needs --reason.")] = False,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why; recorded on the model version.")] = None,
-    approve: Annotated[bool, typer.Option("--approve", help="In manual mode, promote if the gate agrees.")] = False,
-    version: Annotated[int | None, typer.Option(metavar="N", help="Default: the challenger.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Promote without comparing. Needs --reason.")] = False,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is stored with the version.")] = None,
+    approve: Annotated[bool, typer.Option("--approve", help="Needed if promotion.mode is manual.")] = False,
+    version: Annotated[
+        int | None, typer.Option(metavar="N", help="The version to promote. Default: the challenger.")
+    ] = None,
     as_of: AsOf = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Make the challenger the @champion if it is better."""
+    """Make the challenger the champion, if it does better on rows that are new to both."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -83,7 +103,7 @@ def score(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Score a day or a range of days into Parquet."""
+    """Score a day or a range of days, replacing any scores that they have."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -100,7 +120,7 @@ def run(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Train, promote, then score."""
+    """Train a model, promote it if it is better, then score with the champion."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -119,7 +139,7 @@ def compare(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Train several models, rank them, and register the best as @challenger."""
+    """Train several kinds of model, and make the best one the challenger."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -130,16 +150,17 @@ def compare(
 @app.command()
 def backtest(
     job: JobFile,
-    folds: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many past cutoffs. Default: 4.")] = None,
+    folds: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many past periods. Default: 4.")] = None,
     against: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Someone else's `score`, by key and `score_date`.")
+        str | None,
+        typer.Option(metavar="FILE", help="Other scores to compare with: the key columns, score_date and score."),
     ] = None,
     top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Also report on the top N of each day.")] = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Retrain at past cutoffs, and compare the periods after them with simple rules."""
+    """Show how the model would have done in past periods, beside simple rules."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -170,6 +191,14 @@ def models(workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: 
         from fmpipe.models.catalog import describe
 
         session.show(describe())
+
+
+@app.command()
+def schema() -> None:
+    """Print the job file's JSON Schema, with which an editor completes and checks keys."""
+    from importlib import resources
+
+    typer.echo((resources.files("fmpipe") / "job" / "job.schema.json").read_bytes(), nl=False)
 
 
 app.add_typer(unattended.app)

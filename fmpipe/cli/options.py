@@ -18,7 +18,8 @@ Folder = Annotated[
     typer.Option("--workspace", metavar="DIR", envvar="FMPIPE_WORKSPACE", help="Where models and scores are kept."),
 ]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a key of the job. Repeatable.")
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a key of the job for this run. Repeatable."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and send all else to stderr.")]
 Date = Annotated[
@@ -26,7 +27,10 @@ Date = Annotated[
 ]
 Until = Annotated[str | None, typer.Option("--until", metavar="YYYY-MM-DD", help="Score up to this day, inclusive.")]
 AsOf = Annotated[
-    str | None, typer.Option("--as-of", metavar="YYYY-MM-DD", help="Hide all that was unknown at this midnight.")
+    str | None,
+    typer.Option(
+        "--as-of", metavar="YYYY-MM-DD", help="Replay a past morning: ignore all that became known from this day on."
+    ),
 ]
 
 WORKSPACE = Path("workspace")

@@ -19,6 +19,7 @@ from rich.table import Column, Table
 from fmpipe.cli.bars import progress_bars
 from fmpipe.flows.console import logs_requested
 from fmpipe.reports import views
+from fmpipe.reports.parts import Grid, Part
 from fmpipe.results import Result
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
@@ -33,9 +34,9 @@ class Session:
     as_json: bool
     out: TextIO
     result: Result | None = None
-    epilogue: list[views.Part] = field(default_factory=list)
+    epilogue: list[Part] = field(default_factory=list)
 
-    def show(self, result: Result, epilogue: list[views.Part] | None = None) -> None:
+    def show(self, result: Result, epilogue: list[Part] | None = None) -> None:
         """Keep the result to be printed once the progress bars are done."""
         self.result, self.epilogue = result, epilogue or []
 
@@ -70,7 +71,7 @@ def session(folder: Path, as_json: bool) -> Iterator[Session]:
         current.show_now(current.result)
 
 
-def _table(grid: views.Grid) -> Table:
+def _table(grid: Grid) -> Table:
     table = Table(*(Column(name, overflow="fold") for name in grid.header), box=box.SIMPLE_HEAD)
     for row in grid.rows:
         table.add_row(*row)

@@ -23,14 +23,18 @@ def init(
         str | None,
         typer.Option(metavar="NAME", help="The table of a database or catalog, or the main one in a folder."),
     ] = None,
-    entity: Annotated[list[str] | None, _column("Whose history counts. Repeatable; '' for a plain table.")] = None,
+    entity: Annotated[
+        list[str] | None, _column("Whom predictions are about, such as a customer. Repeatable; '' for none.")
+    ] = None,
     time: Annotated[str | None, _column("When an event happened; '' for none.")] = None,
     target: Annotated[str | None, _column("What to predict.")] = None,
     item: Annotated[str | None, _column("What to recommend, in place of a --target.")] = None,
     categorical: Annotated[list[str] | None, _column("A category. Repeatable, as are the next four.")] = None,
     numeric: Annotated[list[str] | None, _column("An amount.")] = None,
-    multi_valued: Annotated[list[str] | None, _column("A set of items.")] = None,
-    outcome: Annotated[list[str] | None, _column("A feature that is known only afterwards.")] = None,
+    multi_valued: Annotated[list[str] | None, _column("A list of categories, such as tags.")] = None,
+    outcome: Annotated[
+        list[str] | None, _column("A feature that is known only after its event, such as a delay.")
+    ] = None,
     ignore: Annotated[list[str] | None, _column("A column to leave out.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the job's name, with .toml.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
@@ -38,7 +42,7 @@ def init(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Profile your data and write a commented job file."""
+    """Look at your data, and write a first job file with a comment on each key."""
     with open_session(workspace, as_json) as session:
         from fmpipe.job.reading import parse_override
         from fmpipe.starter import command

@@ -22,7 +22,7 @@ def daily(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Score every missing day, then monitor. The schedule runs this."""
+    """Score each day that has no scores yet, then monitor. The schedule runs this."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -33,7 +33,7 @@ def daily(
 def monitor(
     job: JobFile, as_of: AsOf = None, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
 ) -> None:
-    """Measure drift and realised quality of the scored days."""
+    """Measure how far the data has drifted, and how right past scores turned out."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -44,12 +44,12 @@ def monitor(
 def rollback(
     job: JobFile,
     steps: Annotated[int, typer.Option(metavar="N", min=1, help="How many champions to go back.")] = 1,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why; recorded on the model versions.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is stored with the versions.")] = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Make an earlier champion the @champion again."""
+    """Make an earlier champion the champion again. Stored scores stay as they are."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -127,7 +127,7 @@ def serve(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Run Prefect, the MLflow UI and the jobs' schedules, until stopped."""
+    """Score and retrain on the jobs' schedules, with Prefect's and MLflow's UIs, until stopped."""
     with open_session(workspace, as_json) as session:
         loaded = [(path.absolute(), load(path, overrides)) for path in jobs]
         session.workspace.folder("prefect")  # PREFECT_HOME, whose parents Prefect does not create on import

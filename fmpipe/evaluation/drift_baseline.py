@@ -12,7 +12,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
-from fmpipe.results import SplitMetrics, as_loss
+from fmpipe.metric_order import as_loss
+from fmpipe.results import SplitMetrics
 
 LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""

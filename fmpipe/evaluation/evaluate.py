@@ -9,8 +9,9 @@ from fmpipe.evaluation import drift_baseline
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance
+from fmpipe.metric_order import as_loss, gain
 from fmpipe.objectives.metrics import range_metrics
-from fmpipe.results import Metrics, SplitMetrics, as_loss, gain
+from fmpipe.results import Metrics, SplitMetrics
 from fmpipe.runtime import progress
 
 

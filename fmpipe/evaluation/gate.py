@@ -12,8 +12,9 @@ from fmpipe.evaluation import bootstrap
 from fmpipe.evaluation.evaluate import rule_metrics
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Promotion, Split
+from fmpipe.metric_order import as_loss, best_of, gain
 from fmpipe.objectives.objective import Objective
-from fmpipe.results import Metrics, as_loss, best_of, gain
+from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError
 
 _ROUNDING = 1e-6

@@ -12,8 +12,9 @@ from fmpipe.evaluation import bootstrap
 from fmpipe.evaluation.evaluate import model_metrics, rule_metrics
 from fmpipe.evaluation.gate import ComparedModel, segments
 from fmpipe.inference.bundle import Bundle
+from fmpipe.metric_order import best_of, gain
 from fmpipe.objectives.objective import Objective
-from fmpipe.results import Fold, Metrics, Rival, best_of, gain
+from fmpipe.results import Fold, Metrics, Rival
 
 _LEAST_SEGMENT, _MOST_SEGMENT_VALUES, _MOST_SEGMENT_COLUMNS = 30, 12, 3
 

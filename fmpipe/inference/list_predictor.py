@@ -1,6 +1,7 @@
 """Predicting lists with a network."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.feed import Feed
-from fmpipe.batches.ranking import RankingBatch, RankingFeed, Rivals, popularity
+from fmpipe.batches.ranking import Negatives, RankingBatch, RankingFeed, popularity
 from fmpipe.inference.devices import explain_out_of_memory, full_precision
 from fmpipe.inference.lists import Lists
 from fmpipe.inference.members import Withheld
@@ -34,8 +35,8 @@ class ListPredictor(Predictor):
         return RankingFeed(arrays, self.device, repeat=self.objective.repeat)
 
     def training_feed(self, arrays: Arrays, settings: Train, graphed: bool) -> Feed:
-        rivals = Rivals(arrays, settings.negatives, settings.field_dropout)
-        return RankingFeed(arrays, self.device, repeat=self.objective.repeat, rivals=rivals)
+        negatives = Negatives(arrays, settings.negatives, settings.field_dropout)
+        return RankingFeed(arrays, self.device, repeat=self.objective.repeat, negatives=negatives)
 
     def choose(self, arrays: Arrays, rows: Indices) -> None:
         """Take the first weights that come within half a standard error of the best, since vectors go stale."""
@@ -43,55 +44,59 @@ class ListPredictor(Predictor):
         if not (member.counts.reads_popularity or self.objective.repeat):  # the vectors are all there is
             return
         rows = _of_few_days(arrays, rows)
-        choices = [pair for pair in _VECTOR_WEIGHTS if self.objective.repeat or not pair[1]]
-        truth, found = arrays.truth(rows), []
-        for pair in choices:
-            member.chosen.copy_(torch.tensor(pair))
-            found.append(self.objective.row_errors(self.predict(arrays, rows), truth))
+        choices = member.chosen.new_tensor([pair for pair in _VECTOR_WEIGHTS if self.objective.repeat or not pair[1]])
+        truth, lists = arrays.truth(rows), self._lists(arrays, rows, Withheld(arrays.unseen), choices[None])
+        found = [self.objective.row_errors(each, truth) for each in lists]
         behind = max(found, key=np.sum) - np.array(found)
         close = behind.sum(axis=1) <= behind.std(axis=1) * len(rows) ** 0.5 / 2
-        member.chosen.copy_(torch.tensor(choices[int(close.argmax())]))
+        member.chosen.copy_(choices[int(close.argmax())])
 
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
         withheld = withheld or Withheld(arrays.unseen)
+        weights = torch.stack([member.chosen[None] for member in self._members])
         parts = (rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
-        with explain_out_of_memory(), full_precision(), torch.inference_mode():
-            found = [self._lists(Lists(arrays, self.objective), part, withheld) for part in parts]
+        found = [self._lists(arrays, part, withheld, weights)[0] for part in parts]
         return np.concatenate([np.empty((0, self.objective.outputs)), *found])
 
     @property
     def _members(self) -> list[Ranker]:
         return [member for member in self.network.members() if isinstance(member, Ranker)]
 
-    def _lists(self, lists: Lists, rows: Indices, withheld: Withheld) -> Floats:
-        items, members = lists.arrays.ranked, self._members
+    @explain_out_of_memory()
+    @full_precision()
+    @torch.inference_mode()
+    def _lists(self, arrays: Arrays, rows: Indices, withheld: Withheld, weights: Tensor) -> list[Floats]:
+        """Return predictions for each of N choices of `weights` (members, N, 2), from one pass of the networks."""
+        lists, items, members = Lists(arrays, self.objective), arrays.ranked, self._members
 
         def queries_and_own(batch: Batch, own_rows: Indices) -> Tensor:
             batch = withheld.from_batch(batch)
             assert isinstance(batch, RankingBatch)
             batch, queries, scores = _without(batch, withheld), [], []
-            for member in members:
+            for member, choices in zip(members, weights, strict=True):
                 vectors = member.item_vectors(batch.item_index, batch.item_value)
                 queries.append(member.queries(batch, vectors))
-                scores.append(member.own_scores(batch, queries[-1], vectors))
-            own = lists.best_own(own_rows, batch.pair_query, batch.pair_item, torch.stack(scores).mean(0))
-            return torch.cat([own, *queries], dim=1)
+                scores.append(member.own_scores(batch, queries[-1], vectors, choices))
+            means = torch.stack(scores).mean(0)
+            own = [lists.best_own(own_rows, batch.pair_query, batch.pair_item, each) for each in means]
+            return torch.cat([*own, *queries], dim=1)
 
-        found = self._in_order(queries_and_own, lists.arrays, rows)
+        found = self._in_order(queries_and_own, arrays, rows)
         index, value = (torch.tensor(each, device=self.device) for each in (items.version_index, items.version_value))
         tables = [member.item_vectors(*withheld.from_items(index.long(), value)) for member in members]
 
-        def vectors(versions: Indices, day: int) -> Tensor:
+        def vectors(choice: int, versions: Indices, day: int) -> Tensor:
             counts = popularity(items, day, items.version_item[versions]) * (not withheld.item_counts)
             chosen, features = (torch.from_numpy(each).to(self.device) for each in (versions, counts))
             parts = [
-                member.other_vectors(own.index_select(0, chosen), features)
-                for member, own in zip(members, tables, strict=True)
+                member.other_vectors(own.index_select(0, chosen), features, choices[choice])
+                for member, own, choices in zip(members, tables, weights, strict=True)
             ]
             return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1).div_(len(parts))
 
-        own, queries = found[:, : self.objective.outputs], found[:, self.objective.outputs :].float()
-        return lists.best(rows, queries, vectors, own if self.objective.repeat and not withheld.own_items else None)
+        width, uses_own = weights.shape[1] * self.objective.outputs, self.objective.repeat and not withheld.own_items
+        owns, queries = found[:, :width].split(self.objective.outputs, dim=1), found[:, width:].float()
+        return [lists.best(rows, queries, partial(vectors, n), own if uses_own else None) for n, own in enumerate(owns)]
 
 
 def _of_few_days(arrays: Arrays, rows: Indices) -> Indices:

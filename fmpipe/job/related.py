@@ -38,7 +38,7 @@ class Related(TableKeys):
         roles = self.model_dump(include={"categorical", "numeric", "multi_valued", "separator"})
         return main.model_copy(update=roles | {"outcomes": [], "groups": {}, "crosses": []})
 
-    @field_validator("on", mode="before")
+    @field_validator("on", mode="before", json_schema_input_type=str | list[str] | dict[str, str | dict[str, str]])
     @classmethod
     def _as_pairs(cls, on: Any) -> Any:
         """Read a column, a list or pairs. TOML makes nested tables of `{ products.brand = "name" }`."""

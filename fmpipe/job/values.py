@@ -59,6 +59,10 @@ def _iso_date(value: Any) -> Any:
     return value
 
 
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _local(path: Path) -> Path:
     if is_url(str(path)):
         raise ValueError("it must be a local file. Keep it beside the job file")
@@ -75,9 +79,9 @@ def _known_zone(name: str) -> str:
 
 Zone = Annotated[str, AfterValidator(_known_zone)]
 Kind = Literal["binary", "multiclass", "regression", "ranking"]
-Columns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Columns = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 LocalPath = Annotated[Path, AfterValidator(_local)]
-Instant = Annotated[datetime, BeforeValidator(_iso_date)]
-Day = Annotated[date, BeforeValidator(_iso_date)]
+Instant = Annotated[datetime, BeforeValidator(_iso_date, json_schema_input_type=str)]
+Day = Annotated[date, BeforeValidator(_iso_date, json_schema_input_type=str)]
 Delay = Annotated[str, BeforeValidator(_duration)]
 Duration = Annotated[Delay, AfterValidator(_lasting)]

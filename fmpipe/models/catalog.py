@@ -58,7 +58,6 @@ CATALOG = {
 TREES = "lightgbm"
 MODELS: dict[str, type[Settings]] = {name: entry.settings_class for name, entry in CATALOG.items()}
 MODELS[TREES] = settings.TreeSettings
-_ABOUT_TREES = "LightGBM's boosted trees on the query's fields, its summaries and its last events."
 
 
 def settings_for(section: Model) -> Settings:
@@ -92,18 +91,10 @@ def with_model(job: Job, name: str, model: Mapping[str, Any] = {}, train: Mappin
 
 
 def describe() -> ModelsResult:
-    return ModelsResult(
-        models=[
-            ModelEntry(
-                name=name,
-                about=(CATALOG[name].network_class.__doc__ or "" if name in CATALOG else _ABOUT_TREES).partition("\n")[
-                    0
-                ],
-                settings=settings_class().model_dump(mode="json"),
-            )
-            for name, settings_class in MODELS.items()
-        ]
-    )
+    about = {name: (entry.network_class.__doc__ or "").partition("\n")[0] for name, entry in CATALOG.items()}
+    about[TREES] = "LightGBM's boosted trees on the query's fields, its summaries and its last events."
+    defaults = {name: settings_class().model_dump(mode="json") for name, settings_class in MODELS.items()}
+    return ModelsResult(models=[ModelEntry(name=name, about=about[name], settings=defaults[name]) for name in MODELS])
 
 
 def notices(section: Model) -> list[str]:

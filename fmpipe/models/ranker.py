@@ -57,13 +57,15 @@ class Ranker(Network):
         assert isinstance(batch, RankingBatch)
         items = self.item_vectors(batch.item_index, batch.item_value)
         queries, of_pairs = self.queries(batch, items), self.counts(batch)
-        of_rivals = (self.counts.of_items(batch.rival_popularity) + batch.rival_offset).index_select(0, batch.query_day)
+        of_negatives = (self.counts.of_items(batch.negative_popularity) + batch.negative_offset).index_select(
+            0, batch.query_day
+        )
         with torch.no_grad():  # the softmax gives these cells no gradient anyway
-            of_rivals.view(-1).index_fill_(0, batch.no_rival, _IMPOSSIBLE)
-        rivals = torch.addmm(of_rivals.detach(), queries, items.index_select(0, batch.rival_row).T)
-        losses = _softmax_losses(batch, rivals, of_pairs.detach() + _products(batch, queries, items))
+            of_negatives.view(-1).index_fill_(0, batch.no_negative, _IMPOSSIBLE)
+        negatives = torch.addmm(of_negatives.detach(), queries, items.index_select(0, batch.negative_row).T)
+        losses = _softmax_losses(batch, negatives, of_pairs.detach() + _products(batch, queries, items))
         if self.counts.reads_popularity or len(batch.own_features):
-            losses = losses + _softmax_losses(batch, of_rivals, of_pairs)
+            losses = losses + _softmax_losses(batch, of_negatives, of_pairs)
         return losses.unsqueeze(1)
 
     def item_vectors(self, index: Tensor, value: Tensor) -> Tensor:
@@ -83,13 +85,13 @@ class Ranker(Network):
         unit = functional.normalize(self.centre(mixed) if self.centre else mixed, dim=1)
         return functional.pad(unit * self.log_length.exp(), (0, 1), value=1.0)
 
-    def own_scores(self, batch: RankingBatch, queries: Tensor, items: Tensor) -> Tensor:
-        """(Q, C + 1), (U, C + 1) -> (P,), in scoring"""
-        return self.counts(batch) + _products(batch, queries, items) * self.vector_weights[1]
+    def own_scores(self, batch: RankingBatch, queries: Tensor, items: Tensor, weights: Tensor) -> Tensor:
+        """(Q, C + 1), (U, C + 1), with N choices of `vector_weights` (N, 2) -> (N, P), in scoring"""
+        return self.counts(batch) + _products(batch, queries, items) * weights[:, 1:]
 
-    def other_vectors(self, items: Tensor, popularity: Tensor) -> Tensor:
-        """(I, C + 1), (I, POPULARITY_FEATURES) -> (I, C + 1), whose products with queries are scores"""
-        weighted = items * self.vector_weights[0]
+    def other_vectors(self, items: Tensor, popularity: Tensor, weights: Tensor) -> Tensor:
+        """(I, C + 1), (I, POPULARITY_FEATURES), (2,) -> (I, C + 1), whose products with queries are scores"""
+        weighted = items * weights[0]
         weighted[:, -1] += self.counts.of_items(popularity)
         return weighted
 
@@ -118,9 +120,9 @@ def _products(batch: RankingBatch, queries: Tensor, items: Tensor) -> Tensor:
     return paired_products(queries, batch.pair_query, items, batch.pair_row).float()
 
 
-def _softmax_losses(batch: RankingBatch, rivals: Tensor, pairs: Tensor) -> Tensor:
+def _softmax_losses(batch: RankingBatch, negatives: Tensor, pairs: Tensor) -> Tensor:
     """(Q, S), (P + W,) -> (Q,), for a softmax over both"""
-    of_rivals, query = rivals.float().logsumexp(1).clamp(min=_IMPOSSIBLE), batch.pair_query
-    largest = of_rivals.detach().scatter_reduce(0, query, pairs.detach(), "amax")
-    total = (of_rivals - largest).exp().index_add(0, query, (pairs - largest[query]).exp())
+    of_negatives, query = negatives.float().logsumexp(1).clamp(min=_IMPOSSIBLE), batch.pair_query
+    largest = of_negatives.detach().scatter_reduce(0, query, pairs.detach(), "amax")
+    total = (of_negatives - largest).exp().index_add(0, query, (pairs - largest[query]).exp())
     return (largest + total.log()).index_add(0, query, -batch.pair_share * pairs)

@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from fmpipe.batches.arrays import Indices
 from fmpipe.batches.items import ItemSets
 from fmpipe.evaluation.drift_baseline import LEAST_ROWS, Measurement
+from fmpipe.metric_order import gain
 from fmpipe.objectives.ranking import Ranking, list_metrics
-from fmpipe.results import gain
 from fmpipe.scoring.rule_sample import METADATA_KEY, ListSample
 from fmpipe.scoring.score_table import read_metadata, read_rows
 from fmpipe.warehouse.database import Warehouse
@@ -20,13 +19,14 @@ from fmpipe.warehouse.queries.actual_items import ActualItems, actual_items
 from fmpipe.warehouse.query_kind import QueryKind
 
 
-def measure_lists(warehouse: Warehouse, kind: QueryKind, day_files: dict[date, Path]) -> dict[date, list[Measurement]]:
+def measure_lists(
+    warehouse: Warehouse, kind: QueryKind, day_files: dict[date, Path], columns: dict[date, list[str]]
+) -> dict[date, list[Measurement]]:
     """Measure the days of a ranking, or of `[candidates]`, over the entities that have both a list and an item."""
-    columns = {day: set(pq.read_schema(file).names) for day, file in day_files.items()}
     if not (days := [day for day in day_files if "rank" in columns[day]]):
         return {}
     with actual_items(warehouse, kind, days) as actual:
-        named = (day for day in actual.days if columns[day] >= {*kind.spec.events.entity, *actual.columns})
+        named = (day for day in actual.days if set(columns[day]) >= {*kind.spec.events.entity, *actual.columns})
         return {day: _measurements(actual, kind, day, day_files[day]) for day in named}
 
 

@@ -26,11 +26,12 @@ def measure_quality(
     warehouse: Warehouse, kind: QueryKind, objective: Objective, day_files: dict[date, Path]
 ) -> dict[date, list[Measurement]]:
     """Measure each day's published scores or lists against the labels that are known by now."""
-    found, key_columns = measure_lists(warehouse, kind, day_files), kind.key_columns
+    columns = {day: pq.read_schema(file).names for day, file in day_files.items()}
+    found, key_columns = measure_lists(warehouse, kind, day_files, columns), kind.key_columns
     keys = {
         day: read_rows(file, key_columns)
         for day, file in day_files.items()
-        if pq.read_schema(file).names[: len(key_columns) + 1] == [*key_columns, "score"]
+        if columns[day][: len(key_columns) + 1] == [*key_columns, "score"]
     }
     if not (keys and isinstance(objective, ValueObjective)):
         return found

@@ -18,8 +18,13 @@ from fmpipe.job import Job
 from fmpipe.notebook.tables import Frames
 from fmpipe.pipeline.questions import differences
 from fmpipe.registry.store import Registry
-from fmpipe.reports import views
 from fmpipe.reports.notebook import framed, parts_as_html
+from fmpipe.reports.parts import Part, plain_text
+from fmpipe.reports.shared_parts import (
+    member_line,
+    metric_grid,
+    rule_parts,
+)
 from fmpipe.results import Rows, SplitMetrics
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, stale_warnings
@@ -141,15 +146,15 @@ class FittedModel:
             return run.register(replace(self, _bundle=bundle).save(scratch / "bundle"), scratch)
 
     def __repr__(self) -> str:
-        return "\n".join([f"FittedModel({self._bundle.manifest.model})", *map(views.plain_text, self._parts())])
+        return "\n".join([f"FittedModel({self._bundle.manifest.model})", *map(plain_text, self._parts())])
 
     def _repr_html_(self) -> str:
         return framed(self._report) if self._report else parts_as_html(self._parts())
 
-    def _parts(self) -> list[views.Part]:
-        found, members = self._profile, views.member_line(self.blend, self._bundle.manifest.objective.loss_name)
-        metrics = [views.metric_grid(found.metrics, found.baseline)] if found.metrics and found.baseline else []
-        return [members, *metrics, *views.rule_parts(found.rules)]
+    def _parts(self) -> list[Part]:
+        found, members = self._profile, member_line(self.blend, self._bundle.manifest.objective.loss_name)
+        metrics = [metric_grid(found.metrics, found.baseline)] if found.metrics and found.baseline else []
+        return [members, *metrics, *rule_parts(found.rules)]
 
     def _table(
         self, parts: _Parts, when: Day, events: Frame, related: Mapping[str, Frame] | None, *others: Frame

@@ -15,7 +15,10 @@ from fmpipe.pipeline.prepare import Dataset, cached_dataset
 from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, training_run
 from fmpipe.registry.tracking import Run
-from fmpipe.reports import views
+from fmpipe.reports.parts import markdown
+from fmpipe.reports.shared_parts import (
+    leaderboard,
+)
 from fmpipe.results import CompareResult, LeaderboardRow, SplitMetrics
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
@@ -57,7 +60,7 @@ def compare(
             parent.log_json("leaderboard.json", {row.model: row.model_dump() for row in rows})
         for each in fitted.values():
             cache.discard(each.checkpoints)
-    runner.show_markdown(f"{job.name}-leaderboard", views.markdown([views.leaderboard(rows)]))
+    runner.show_markdown(f"{job.name}-leaderboard", markdown([leaderboard(rows)]))
     result = CompareResult(
         winner=rows[0].model,
         version=version,

@@ -5,8 +5,10 @@ from fmpipe.inference.bundle import Manifest
 from fmpipe.objectives.catalog import OBJECTIVES
 from fmpipe.pipeline.prepare import Dataset
 from fmpipe.pipeline.unchecked import importance_warnings
-from fmpipe.reports import views
 from fmpipe.reports.model import model_report, split_grid
+from fmpipe.reports.shared_parts import (
+    unchecked_lines,
+)
 from fmpipe.training.loop import ValidationPoint
 from fmpipe.warehouse.queries.kinds import kind_of
 
@@ -21,6 +23,6 @@ def training_report(
     title: str, manifest: Manifest, points: list[ValidationPoint], evaluation: Evaluation, dataset: Dataset
 ) -> str:
     arrays, warnings = dataset.arrays, dataset.warnings + model_warnings(dataset, evaluation)
-    notes = [*views.unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
+    notes = [*unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
     splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
     return model_report(title, manifest, points, evaluation, arrays.truth(arrays.rows("test")), [splits, *notes])

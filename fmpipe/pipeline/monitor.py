@@ -19,8 +19,10 @@ from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import log_monitoring
-from fmpipe.reports import views
 from fmpipe.reports.monitoring import monitoring_report
+from fmpipe.reports.shared_parts import (
+    open_alert_line,
+)
 from fmpipe.results import MonitorResult
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage.workspace import Workspace
@@ -40,7 +42,7 @@ def monitor(job: Job, workspace: Workspace, as_of: date | None = None, runner: R
         report.write_text(html, encoding="utf-8")
         run_id, still_open = log_monitoring(registry, entries, changed, html), open_alerts(entries)
         for each in still_open:
-            runner.flag(views.open_alert_line(each))
+            runner.flag(open_alert_line(each))
         if alerts:
             alert(job, workspace, runner, f"{len(alerts)} new alerts", list(map(str, alerts)))
         else:

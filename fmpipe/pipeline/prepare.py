@@ -18,7 +18,9 @@ from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.unchecked import unchecked_features, unchecked_warnings
-from fmpipe.reports import views
+from fmpipe.reports.shared_parts import (
+    row_counts,
+)
 from fmpipe.results import Rows
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
@@ -107,7 +109,7 @@ def prepare(
     if not (folder / _RECORD).exists():
         _build(warehouse, kind, refit, folder, runner)
     record = _Record.model_validate_json((folder / _RECORD).read_bytes())
-    runner.log(f"{views.row_counts(record.splits.rows)} Each has {len(record.encoding.fields)} fields.")
+    runner.log(f"{row_counts(record.splits.rows)} Each has {len(record.encoding.fields)} fields.")
     warnings = _spec_warnings(kind) + log.warnings + gap_warnings(log.rows_by_day, spec.events)
     warnings += record.splits.warnings + record.leaks + unchecked_warnings(kind, log)
     return Dataset(

@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 from fmpipe.reports import views
+from fmpipe.reports.parts import plain_text
 from fmpipe.results import Result
 from fmpipe.runtime.runner import Runner
 
@@ -11,5 +12,5 @@ R = TypeVar("R", bound=Result)
 
 def logged(runner: Runner, result: R) -> R:
     """Log a result as the terminal shows it, and return it."""
-    runner.log("\n".join(map(views.plain_text, views.render(result))))
+    runner.log("\n".join(map(plain_text, views.render(result))))
     return result

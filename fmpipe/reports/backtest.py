@@ -9,11 +9,16 @@ from matplotlib.axes import Axes
 
 from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.evaluation.periods import Period
+from fmpipe.metric_order import as_loss, best_of, gain
 from fmpipe.objectives.ranking import Ranking
 from fmpipe.reports.model import draw_calibration, rank_chart
 from fmpipe.reports.page import Chart, page
-from fmpipe.reports.views import Grid, Part, fold_grid, grid, rival_parts
-from fmpipe.results import BacktestResult, as_loss, best_of, gain
+from fmpipe.reports.parts import Grid, Part, grid
+from fmpipe.reports.shared_parts import (
+    fold_grid,
+    rival_parts,
+)
+from fmpipe.results import BacktestResult
 
 _STALE = 0.01
 """A model is stale once its criterion is this much worse than that of a new one."""

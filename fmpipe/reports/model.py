@@ -13,11 +13,17 @@ from fmpipe.batches.arrays import Floats, Truth
 from fmpipe.evaluation.evaluate import Evaluation
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.metric_order import best_of, gain
 from fmpipe.objectives.objective import Objective, ValueObjective
 from fmpipe.objectives.ranking import Ranking
 from fmpipe.reports.page import Bars, Chart, page
-from fmpipe.reports.views import Grid, Part, grid, member_line, metric_grid, rule_parts
-from fmpipe.results import Rows, best_of, gain
+from fmpipe.reports.parts import Grid, Part, grid
+from fmpipe.reports.shared_parts import (
+    member_line,
+    metric_grid,
+    rule_parts,
+)
+from fmpipe.results import Rows
 from fmpipe.training.loop import ValidationPoint
 
 _GUIDE = {"color": "grey", "linestyle": ":"}

@@ -11,7 +11,9 @@ from matplotlib.axes import Axes
 from fmpipe.job.days import listed
 from fmpipe.monitoring.monitoring_table import Entry, open_alerts
 from fmpipe.reports.page import COLOURS, Chart, page
-from fmpipe.reports.views import open_alert_parts
+from fmpipe.reports.shared_parts import (
+    open_alert_parts,
+)
 
 _MOST_LINES = 6
 _MEASURES = {

@@ -3,6 +3,7 @@
 from html import escape
 
 from fmpipe.reports import views
+from fmpipe.reports.parts import Part, grid
 from fmpipe.results import BacktestResult, Result, SplitMetrics
 
 
@@ -12,17 +13,17 @@ def as_html(result: Result) -> str | None:
         return framed(result.report.read_text(encoding="utf-8"))
     if isinstance(result, SplitMetrics):
         rows = ([name, value, result.test.get(name, "")] for name, value in result.valid.items())
-        return parts_as_html([views.grid(["metric", "valid", "test"], rows)])
+        return parts_as_html([grid(["metric", "valid", "test"], rows)])
     if views.render.dispatch(type(result)) is views.render.dispatch(Result):
         return None
     return parts_as_html([*views.render(result), *(f"Warning: {text}" for text in views.warnings(result))])
 
 
-def parts_as_html(parts: list[views.Part]) -> str:
+def parts_as_html(parts: list[Part]) -> str:
     def line(cells: list[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    def block(part: views.Part) -> str:
+    def block(part: Part) -> str:
         if isinstance(part, str):
             return f"<p>{escape(part)}</p>"
         return f"<table>{line(part.header, 'th')}{''.join(line(row, 'td') for row in part.rows)}</table>"

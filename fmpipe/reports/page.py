@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from fmpipe.reports.views import Part
+from fmpipe.reports.parts import Part
 
 _STYLE = {
     "svg.fonttype": "none",

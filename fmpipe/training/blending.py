@@ -10,9 +10,9 @@ from fmpipe.inference.list_rules import ListRule, list_rules
 from fmpipe.inference.members import RULE
 from fmpipe.inference.rules import CalibratedRule
 from fmpipe.job.values import DAY
+from fmpipe.metric_order import as_loss
 from fmpipe.objectives.objective import Objective, ValueObjective
 from fmpipe.objectives.ranking import Ranking
-from fmpipe.results import as_loss
 
 _MOST_ROWS = 500_000
 _LEAST_COVERED = 0.1

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import resources
@@ -184,6 +184,11 @@ def only_row(result: Connection) -> tuple[Any, ...]:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def joined_key(parts: Iterable[str]) -> str:
+    """Return SQL that joins texts into one key. Each follows its length, so that no two keys give the same text."""
+    return " || ".join(f"length({part}) || ':' || {part}" for part in parts) or "''"
 
 
 def literal(text: str) -> str:

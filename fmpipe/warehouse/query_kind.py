@@ -120,9 +120,12 @@ class QueryKind(LogKind, ABC):
     def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
         """Create `new_queries` for the span of `days`, labelled or not. None means the whole table."""
 
-    @abstractmethod
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
-        """Return a SELECT of these days' labels, with the columns day, key_0, key_1..., label, weight and pending."""
+        """Return a SELECT of these days' labels, with the columns day, key_0, key_1..., label, weight and pending.
+
+        A kind whose scores are values has this method, and one whose scores are lists has `create_actual_items`.
+        """
+        raise NotImplementedError
 
     def create_actual_items(self, db: Connection, first: date, last: date) -> list[str]:
         """Create `actual_items`, with the `day`, `entity` and item `name` of all that a list of these days should hold.

@@ -16,7 +16,7 @@ from fmpipe.job.question import LABEL_FILE_KEYS
 from fmpipe.job.related import LABELS, TableKind, in_hop_order, links_of
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import MissingColumn, UserError
-from fmpipe.warehouse.database import literal
+from fmpipe.warehouse.database import joined_key, literal
 from fmpipe.warehouse.log_kind import Feature, LogKind, all_links
 
 _JOB_KEY = re.compile(rf"(?<![\w/.'])(?:events|features)\.(entity|{'|'.join(Related.model_fields)})\b")
@@ -62,7 +62,7 @@ class RelatedTable(LogKind):
     @property
     def key_sql(self) -> str:
         """The SQL of a query's key, in the form that `entity` has."""
-        return " || ".join(f"length({link.column}) || ':' || {link.column}" for link in self.key)
+        return joined_key(link.column for link in self.key)
 
     @property
     def features(self) -> list[Feature]:

@@ -23,6 +23,8 @@ LEAST_ROWS = 100_000
 """Fewer rows do not repay a thread."""
 _USUAL_ROWS, _MOST_SHARDS = 2_500_000, 16
 """Shards of this size sort in memory. But each scans the whole table for its rows, so there must be few."""
+SORTED_ROWS = 4 * _USUAL_ROWS
+"""Above this many rows, sorting a table by its key costs less than those scans, which then skip the other keys."""
 _MOST_THREADS, _BYTES_PER_THREAD = 8, 700_000_000
 
 

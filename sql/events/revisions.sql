@@ -1,5 +1,4 @@
 -- One row per distinct revision of an event that could be read, as a snapshot at $as_of would have it.
-CREATE TABLE unnumbered_revisions AS
 -- `is_query` marks the revision that an event's query takes its own fields from.
 -- At midnight the coming day's rows are there, pending; later days are not.
 WITH snapshot AS NOT MATERIALIZED (
@@ -29,4 +28,4 @@ ordered AS (
         oldest_first AS (PARTITION BY id ORDER BY reported NULLS FIRST, content)
 )
 
-SELECT * EXCLUDE (hidden) REPLACE (if(hidden, NULL, label) AS label) FROM ordered;
+SELECT * EXCLUDE (hidden) REPLACE (if(hidden, NULL, label) AS label, if(hidden, reported, NULL) AS reported) FROM ordered;

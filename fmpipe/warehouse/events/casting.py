@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import MissingColumn, UserError, suggest
-from fmpipe.warehouse.database import Connection, identifier, is_number, literal
+from fmpipe.warehouse.database import Connection, identifier, is_number, joined_key, literal
 from fmpipe.warehouse.log_kind import Feature
 from fmpipe.warehouse.sources.source import RawRows
 
@@ -76,7 +76,7 @@ class RawColumns:
         Each part follows its length, so that ('a', 'bc') differs from ('ab', 'c').
         """
         parts = tuple(self.text(name, key) for name in names)
-        return Cast(" || ".join(f"length({part.sql}) || ':' || {part.sql}" for part in parts) or "''", parts=parts)
+        return Cast(joined_key(part.sql for part in parts), parts=parts)
 
     def feature(self, feature: Feature) -> Cast:
         cast = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}.get(feature.role)

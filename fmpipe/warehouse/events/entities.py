@@ -4,7 +4,7 @@ from datetime import date
 
 import pyarrow as pa
 
-from fmpipe.warehouse.database import Connection, Warehouse, only_row
+from fmpipe.warehouse.database import Connection, Warehouse, joined_key, only_row
 
 
 def is_entity(db: Connection, columns: pa.Table, key: list[str]) -> pa.ChunkedArray:
@@ -27,6 +27,6 @@ def readable_key(joined: str) -> str:
 
 def first_day_of(warehouse: Warehouse, key: list[str]) -> date | None:
     """Return the day of the entity's first loaded event, or None if it has none."""
-    joined = " || ".join(f"length(canonical(${n})) || ':' || canonical(${n})" for n in range(1, len(key) + 1))
+    joined = joined_key(f"canonical(${n})" for n in range(1, len(key) + 1))
     with warehouse.connect() as db:
         return only_row(db.execute(f"SELECT min(time)::DATE FROM revisions WHERE entity = {joined}", key))[0]

@@ -7,6 +7,7 @@ from functools import partial
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold
+from fmpipe.warehouse import shards
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.activity import DAYS_COMPARED, Activity, measure_activity
 from fmpipe.warehouse.events.checking import CheckedRows, check_header, check_source
@@ -85,7 +86,7 @@ def load_log(
         if in_shards and not needed:
             order_on_workers(db, warehouse, kind, as_of, without_strays)
         else:
-            _create_revisions(db, kind, cached, needed, as_of)
+            _create_revisions(db, kind, cached, needed, as_of, sum(rows_by_day.values()))
         run(db, "events/events")
         refuse_conflicts(db, spec.events, raw.place)
         counts_known = spec.scoring and kind.has_days and isinstance(kind, RelatedTable)
@@ -118,7 +119,7 @@ def _possible_rows(
 
 
 def _create_revisions(
-    db: Connection, kind: LogKind, cached: RowCache | None, needed: NeededRows | None, as_of: date | None
+    db: Connection, kind: LogKind, cached: RowCache | None, needed: NeededRows | None, as_of: date | None, rows: int
 ) -> None:
     if needed and needed.known_from:
         run(db, "events/recent_and_latest_rows", known_from=needed.known_from)
@@ -126,7 +127,8 @@ def _create_revisions(
         cached_rows.create_needed_rows(db, kind, needed, as_of)
     else:
         create_needed_rows(db, kind, needed, as_of)
-    create_revisions(db, kind, as_of, has_content=bool(cached))
+    by_entity = bool(kind.spec.events.entity) and not needed and rows > shards.SORTED_ROWS
+    create_revisions(db, kind, as_of, has_content=bool(cached), by_entity=by_entity)
 
 
 def _recent_activity(

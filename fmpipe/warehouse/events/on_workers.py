@@ -14,7 +14,7 @@ from fmpipe.warehouse.database import Connection, Warehouse
 from fmpipe.warehouse.events.checking import CheckedRows, Findings, check_source
 from fmpipe.warehouse.events.incremental.eligibility import why_checked_whole
 from fmpipe.warehouse.events.macros import create_macros
-from fmpipe.warehouse.events.typed import create_revisions
+from fmpipe.warehouse.events.typed import create_revisions, numbered
 from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.shards import Shard, gather, run_by_key, run_shards
 from fmpipe.warehouse.sources.job_source import JobSource
@@ -52,8 +52,7 @@ def order_on_workers(
     """Create `revisions` after `check_on_workers`. In each shard, `choose_rows` creates `checked_events`."""
     views = {"own_rows": "SELECT *, coalesce(id, entity) AS key FROM checked_rows"}
     shards = run_by_key(db, warehouse, "revisions", views, partial(_order, kind, as_of, choose_rows))
-    numbered = "SELECT *, rowid + {} AS revision FROM {}.unnumbered_revisions"
-    gather(db, "revisions", [numbered.format(shard.number << 40, shard.schema) for shard in shards])
+    gather(db, "revisions", [numbered(f"{shard.schema}.unnumbered_revisions", shard.number << 40) for shard in shards])
 
 
 def _check_files(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import date
 
 from fmpipe.job.values import fold
-from fmpipe.warehouse.database import Connection, identifier, run
+from fmpipe.warehouse.database import Connection, identifier, subquery
 from fmpipe.warehouse.events.casting import Cast, RawColumns, packed
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.log_kind import LogKind
@@ -44,15 +44,23 @@ def content_sql(kind: LogKind) -> str:
     return f"md5_number_lower(row(entity, epoch_us(time), label{fields})::VARCHAR) AS content"
 
 
-def create_revisions(db: Connection, kind: LogKind, as_of: date | None, has_content: bool) -> None:
+def create_revisions(
+    db: Connection, kind: LogKind, as_of: date | None, has_content: bool, by_entity: bool = False
+) -> None:
     """Create `revisions` from `needed_rows`, with any random split, and each row's content hash unless they have it."""
     split, rows = kind.spec.split, "needed_rows" if has_content else f"(SELECT *, {content_sql(kind)} FROM needed_rows)"
     # Equal rows without an id are numbered, so that each is drawn on its own and the order of rows does not matter.
     drawn = "coalesce(id, content || ' ' || row_number() OVER (PARTITION BY content ORDER BY weight))"
     marked = f"random_split({drawn}, {split.valid_share}, {split.test_share})" if split.at_random else "given_split"
     db.execute(f"CREATE TEMP VIEW typed AS SELECT * EXCLUDE (flag) REPLACE ({marked} AS given_split) FROM {rows}")
-    run(db, "events/revisions", as_of=as_of, first_revision=kind.spec.first_revision)
-    db.execute("CREATE VIEW revisions AS SELECT *, rowid AS revision FROM unnumbered_revisions")
+    create = f"CREATE TABLE unnumbered_revisions AS FROM {subquery('events/revisions')}{' ORDER BY entity' * by_entity}"
+    db.execute(create, {"as_of": as_of, "first_revision": kind.spec.first_revision})
+    db.execute(f"CREATE VIEW revisions AS {numbered('unnumbered_revisions')}")
+
+
+def numbered(table: str, first: int = 0) -> str:
+    """Return a SELECT of a table of revisions with their numbers. `reported` is stored only where `known` is hidden."""
+    return f"SELECT * REPLACE (coalesce(known, reported) AS reported), rowid + {first} AS revision FROM {table}"
 
 
 def _for_training(cells: RawColumns) -> dict[str, Cast]:

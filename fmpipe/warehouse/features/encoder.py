@@ -35,6 +35,7 @@ def _write(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Pa
     with warehouse.connect() as db:
         counts = "SELECT (SELECT count(*) FROM history_events), coalesce(max(history) + 1, 0), count(*) FROM queries"
         events, histories, queries = only_row(db.execute(counts))
+        (own_groups,) = only_row(db.execute("SELECT EXISTS (FROM queries WHERE rank_group IS DISTINCT FROM entity)"))
         sources = SummarySources.prepare(db, warehouse, kind, encoding)
         Arrays.create(
             folder,
@@ -46,6 +47,7 @@ def _write(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Pa
             scaled=encoding.scaled,
             table_rows=encoding.starts[-1],
             rules=[rule.summary for rule in encoding.rules],
+            own_groups=own_groups,
         ).unseen[:] = encoding.unseen
         work = partial(_write_shard, folder, encoding, sources, fits_scales)
         lengths, moments = zip(*run_shards(db, warehouse, "encoding", max(queries, events), work).values(), strict=True)
@@ -90,7 +92,9 @@ def _write_queries(db: Connection, encoding: Encoding, arrays: Arrays, part: sli
         arrays.query_index[rows], arrays.query_value[rows] = encoded(encoding, shown, cells, encoding.scaled)
         arrays.history[rows], arrays.end[rows] = cells["history"].to_numpy(), cells["stop"].to_numpy()
         arrays.weight[rows] = cells["weight"].to_numpy(zero_copy_only=False)
-        arrays.group[rows], arrays.entity[rows] = cells["rank_group"].to_numpy(), cells["entity"].to_numpy()
+        arrays.entity[rows] = cells["entity"].to_numpy()
+        if len(arrays.group):
+            arrays.group[rows] = cells["rank_group"].to_numpy()
         arrays.day[rows] = cells["ordinal"].to_numpy()
         arrays.split[rows] = positions(cells["split"], list(SPLITS), -1)
         arrays.label[rows] = label_numbers(cells["label"], encoding.classes)

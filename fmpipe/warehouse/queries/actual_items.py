@@ -7,7 +7,7 @@ from datetime import date
 
 import pyarrow as pa
 
-from fmpipe.warehouse.database import Connection, Warehouse, script
+from fmpipe.warehouse.database import Connection, Warehouse, joined_key, script
 from fmpipe.warehouse.query_kind import QueryKind
 
 
@@ -23,7 +23,7 @@ class ActualItems:
         """Return `position` in `entities`, item `name` and `choices` for all that these entities had, by position."""
         names = [f"key_{n}" for n in range(entities.num_columns)]
         self._db.register("entities", entities.rename_columns(names).append_column("position", [range(len(entities))]))
-        joined = " || ".join(f"length(canonical({name})) || ':' || canonical({name})" for name in names)
+        joined = joined_key(f"canonical({name})" for name in names)
         self._db.execute(f"CREATE OR REPLACE TEMP VIEW listed AS SELECT position, {joined} AS entity FROM entities")
         return self._db.sql(script("queries/items_of_listed"), params={"day": day}).to_arrow_table()
 

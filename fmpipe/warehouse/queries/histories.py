@@ -66,7 +66,8 @@ def _attach(db: Connection, kind: QueryKind) -> _Counts:
         for number in numbers:
             block = read_block(db, number, f"{when}, cutoff", f"{when}, known, replaced, revision, rowid AS position")
             found = Histories.of(block, kind.window)
-            append(db, "found_queries", _query_columns(block, found, done))
+            unused = {"last_revision": pa.nulls(len(block.queries), pa.int64())} if kind.is_event else {}
+            append(db, "found_queries", _query_columns(block, found, done) | unused)
             append(db, "found_events", _event_columns(block, found, done))
             done = done.plus(_Counts(len(block.queries), len(found.row), len(found.offsets) - 1))
         run(db, "queries/queries")

@@ -74,9 +74,6 @@ class RankingQueries(EntityQueries):
             with warehouse.connect() as db, self._open_candidates(db, warehouse, rows=False) as raw:
                 self._candidate_name(RawColumns(db, self.spec, raw))
 
-    def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
-        raise AssertionError("a list is measured by `create_actual_items`")
-
     def input_warnings(self, db: Connection) -> list[str]:
         return []
 

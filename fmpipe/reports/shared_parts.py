@@ -1,0 +1,110 @@
+"""The grids and sentences that more than one view, report or log shows."""
+
+from fmpipe.metric_order import as_loss, best_of
+from fmpipe.reports.parts import Grid, Part, grid
+from fmpipe.results import BacktestResult, LeaderboardRow, OpenAlert, Rows, SplitMetrics
+
+_SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall"}
+"""By criterion, the metric that is shown beside it."""
+
+_ALERT_ADVICE = (
+    "The scores were published. Open the monitoring report. If the source is wrong, mend it and replace those days "
+    "with `fmpipe score JOB`. If the world has changed, retrain."
+)
+
+
+def row_counts(rows: Rows) -> str:
+    return f"Queries: {rows.train:,} train, {rows.valid:,} valid, {rows.test:,} test."
+
+
+def metric_grid(metrics: SplitMetrics, baseline: SplitMetrics) -> Grid:
+    columns = [metrics.valid, baseline.valid, metrics.test, baseline.test]
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = ([name, *(column.get(name, "") for column in columns)] for name in names)
+    return grid(["metric", "valid", "constant", "test", "constant"], rows)
+
+
+def rule_parts(rules: dict[str, SplitMetrics], most: int = 3) -> list[Part]:
+    """Return a grid of the rules that do best on the valid split."""
+    if not rules:
+        return []
+    shown = [
+        name
+        for name in ("log_loss", "rmse", "auc", "mae", "ndcg", "recall")
+        if name in next(iter(rules.values())).valid
+    ]
+    best = sorted(rules, key=lambda name: as_loss(shown[0], rules[name].valid[shown[0]]))[:most]
+    columns = [(split, name) for split in ("valid", "test") for name in shown]
+    rows = ([rule, *(getattr(rules[rule], split).get(name, "") for split, name in columns)] for rule in best)
+    return [grid(["one-line rule", *map(" ".join, columns)], rows)]
+
+
+def member_line(weights: dict[str, float], loss: str) -> str:
+    members = ", ".join(f"{weight:.0%} {name}" for name, weight in weights.items())
+    return f"The prediction is {members}. The loss was {loss}."
+
+
+def fold_grid(result: BacktestResult) -> Grid:
+    """Return a line per period, with half the width of the model's interval."""
+    name, lines = result.criterion, []
+    second = _SECOND_METRIC[name]
+    for fold in result.folds:
+        low, high = fold.intervals[name]
+        rule = best_of(name, fold.rules)
+        ours = [
+            f"{fold.metrics[name]:.4f} ±{(high - low) / 2:.4f}",
+            fold.metrics.get(second, ""),
+        ]
+        lines.append(
+            [
+                f"{fold.first_day} to {fold.last_day}",
+                f"{fold.rows:,}",
+                *ours,
+                rule or "",
+                fold.rules[rule][name] if rule else "",
+            ]
+        )
+    return grid(["period", "rows", name, second, "best rule", f"its {name}"], lines)
+
+
+def rival_parts(result: BacktestResult) -> list[Part]:
+    rivals = {fold.first_day: fold.against for fold in result.folds if fold.against}
+    names = [
+        n
+        for n in (result.criterion, _SECOND_METRIC[result.criterion])
+        if any(n in rival.metrics for rival in rivals.values())
+    ]
+    rows = (
+        [day, f"{rival.rows:,}", *(own.get(name, "") for name in names for own in (rival.model, rival.metrics))]
+        for day, rival in rivals.items()
+    )
+    header = ["from", "rows in both", *(f"{whose} {name}" for name in names for whose in ("model's", "their"))]
+    return [grid(header, rows)] if rivals else []
+
+
+def leaderboard(standings: list[LeaderboardRow]) -> Grid:
+    """Return the leaderboard, with half the width of its interval beside each metric."""
+    columns = [(split, metric) for split, metrics in standings[0].intervals.items() for metric in metrics]
+
+    def line(standing: LeaderboardRow) -> list[str]:
+        values = standing.metrics.model_dump()
+        ranges = [(values[split][metric], *standing.intervals[split][metric]) for split, metric in columns]
+        costs = [f"{standing.parameters:,}", f"{standing.fit_seconds:.0f}", f"{standing.rows_per_second:,.0f}"]
+        return [standing.model, *(f"{value:.4f} ±{(high - low) / 2:.4f}" for value, low, high in ranges), *costs]
+
+    return grid(["model", *map(" ".join, columns), "parameters", "training s", "scored/s"], map(line, standings))
+
+
+def open_alert_parts(alerts: list[OpenAlert]) -> list[Part]:
+    rows = ([each.measure, each.column, each.value, each.limit, each.first_day] for each in alerts)
+    return [grid(["open alert", "column", "value", "limit", "first day"], rows), _ALERT_ADVICE] if alerts else []
+
+
+def open_alert_line(alert: OpenAlert) -> str:
+    subject = f"{alert.measure} of '{alert.column}'" if alert.column else alert.measure
+    side = "above" if alert.value > alert.limit else "below"
+    return f"Open since {alert.first_day}: {subject} is {alert.value:.3g}, {side} its limit of {alert.limit:.3g}."
+
+
+def unchecked_lines(features: list[str]) -> list[str]:
+    return [f"Not checked for leaks, since their times are unknown: {', '.join(features)}."] * bool(features)
