@@ -2,8 +2,8 @@
 
     python -m tests.store_release FOLDER tests/data/release-VERSION.tar.xz
 
-Run it once per release, with that release first on PYTHONPATH, and never replace an archive. FOLDER must not exist, and
-its path is recorded in the archive. Only the command line is used, so this works with any release.
+Run it once per release, with that release first on PYTHONPATH, and never replace an archive. An archive has the jobs
+that `RELEASES` lists for it, which use what that release added. FOLDER must not exist, and its path is recorded.
 """
 
 import json
@@ -20,6 +20,8 @@ from typer.testing import CliRunner
 
 from fmpipe.cli.app import app
 from tests.logs import ITEMS, START, shop
+from tests.purchases import PRODUCTS, purchases
+from tests.related import tables
 
 SHARED = """
 split = { valid_from = "2024-04-01", test_from = "2024-04-10" }
@@ -76,6 +78,50 @@ target = {{ kind = "regression", column = "dwell" }}
 {(SHARED % (1, "finalmlp")).replace(SHARED.splitlines()[1], "")}
 """,
 }
+TABLES = """
+[related.tickets]
+path = "tickets.parquet"
+on = { user = "client" }
+time = "opened"
+known_at = "logged"
+id = "ticket"
+categorical = ["topic"]
+numeric = ["minutes"]
+
+[related.plans]
+path = "plans.parquet"
+on = "user"
+since = "since"
+categorical = ["plan"]
+"""
+JOBS |= {
+    "amounts": f"""
+events = {{ {LOG} }}
+features = {{ {FEATURES} }}
+target = {{ kind = "regression", aggregate = "sum(price)", horizon = "2 days", quantiles = [0.1, 0.9] }}
+rules = {{ lately = {{ value = "avg(price)", over = "10 days" }} }}
+output = {{ reasons = 1, publish = "bi.duckdb" }}
+{(SHARED % (1, "fm_lstm")).replace("epochs = 2", 'epochs = 2, loss = "tweedie"')}{SEQUENCE}lstm_size = 8
+trees = 20
+{TABLES}""",
+    "cases": f"""
+events = {{ {LOG} }}
+features = {{ {FEATURES} }}
+target = {{ kind = "binary", path = "labels.parquet", time = "cutoff", column = "lapsed", horizon = "2 days" }}
+{SHARED % (1, "lightgbm")}trees = 20
+""",
+    "lists": f"""
+events = {{ path = "purchases.parquet", entity = "user", time = "at", id = "id", known_at = "known" }}
+features = {{ numeric = ["units"] }}
+target = {{ kind = "ranking", item = "product", top_k = 3, horizon = "1 day" }}
+related.products = {{ path = "products.parquet", on = "product", categorical = ["aisle"] }}
+{SHARED % (1, "fm_llama")}{SEQUENCE}
+""",
+}
+RELEASES = {
+    "0.1.0": ["clicks", "moods", "spend", "offers", "dated", "plain"],
+    "0.2.0": ["amounts", "cases", "lists"],
+}
 TIERS = """
 SELECT source.*, tier FROM source ASOF LEFT JOIN tiers ON source.user = tiers.user AND source."at" > tiers.since
 """
@@ -87,7 +133,7 @@ def fmpipe(*arguments):
     return json.loads(done.stdout)
 
 
-def write_inputs():
+def write_inputs(jobs):
     random, table = np.random.default_rng(0), shop(users=70, rows=3_000, messy=False).drop(columns="tags")
     shop(users=70, rows=3_000).to_parquet("log.parquet")
     table.to_csv("table.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
@@ -96,40 +142,45 @@ def write_inputs():
     pd.DataFrame(tiers).to_parquet("tiers.parquet")
     ITEMS.to_parquet("items.parquet")
     Path("tiers.sql").write_text(TIERS)
-    for name, text in JOBS.items():
-        Path(f"{name}.toml").write_text(f'name = "{name}"{text}')
+    for name, frame in (tables(users=70) | {"purchases": purchases(), "products": PRODUCTS}).items():
+        if any(f'"{name}.parquet"' in JOBS[job] for job in jobs) and not Path(f"{name}.parquet").exists():
+            frame.to_parquet(f"{name}.parquet")
+    for name in jobs:
+        Path(f"{name}.toml").write_text(f'name = "{name}"{JOBS[name]}')
 
 
-def deploy():
+def deploy(job):
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "fmpipe", "serve", "clicks.toml"], stdout=subprocess.PIPE
+        [sys.executable, "-P", "-m", "fmpipe", "serve", f"{job}.toml"], stdout=subprocess.PIPE
     ) as serve:
         assert any(line.startswith(b"Serving") for line in serve.stdout)
         serve.terminate()
 
 
-def use_workspace():
+def use_workspace(jobs):
     """Returns each command's JSON, by job."""
     results = {}
-    for name in JOBS:
+    for name in jobs:
         job, days = f"{name}.toml", ["--date", "2024-04-14", "--until", "2024-04-15"] * (name != "plain")
         results[name] = {"train": fmpipe("train", job), "promote": fmpipe("promote", job, "--force", "--reason", "v1")}
         results[name]["score"] = fmpipe("score", job, *days)
         if days:
             results[name]["monitor"] = fmpipe("monitor", job)
         results[name] |= {"status": fmpipe("status", job), "check": fmpipe("check", job)}
-    results["plain"]["tune"] = fmpipe("tune", "plain.toml", "--trials", "2")
-    fmpipe("train", "plain.toml", "--set", "train.seed=1")
-    fmpipe("promote", "plain.toml", "--force", "--reason", "v2")
-    fmpipe("rollback", "plain.toml")
+    last = f"{jobs[-1]}.toml"
+    results[jobs[-1]]["tune"] = fmpipe("tune", last, "--trials", "2")
+    fmpipe("train", last, "--set", "train.seed=1")
+    fmpipe("promote", last, "--force", "--reason", "v2")
+    fmpipe("rollback", last)
     return results
 
 
-def record_next_days():
+def record_next_days(jobs):
     """Keep what two more mornings write, which every later release must write too."""
     shutil.copytree("workspace", "continued", ignore=shutil.ignore_patterns("prefect"))
-    for name in JOBS:
-        fmpipe("daily", f"{name}.toml", "--date", "2024-04-17", "--workspace", "continued")
+    for name in jobs:
+        apart = ["--set", "output.publish=continued/bi.duckdb"] * ("publish" in JOBS[name])
+        fmpipe("daily", f"{name}.toml", "--date", "2024-04-17", "--workspace", "continued", *apart)
     for part in ("scores", "monitoring"):
         shutil.copytree(f"continued/{part}", f"expected/{part}")
 
@@ -137,11 +188,12 @@ def record_next_days():
 def main(folder, archive):
     folder.mkdir()
     os.chdir(folder)
-    write_inputs()
-    deploy()
-    Path("results.json").write_text(json.dumps(use_workspace()))
-    record_next_days()
-    left_out = ("./continued", "./workspace/prefect/ui", "./workspace/logs")
+    jobs = RELEASES[archive.name.removeprefix("release-").removesuffix(".tar.xz")]
+    write_inputs(jobs)
+    deploy(jobs[0])
+    Path("results.json").write_text(json.dumps(use_workspace(jobs)))
+    record_next_days(jobs)
+    left_out = ("./continued", "./workspace/prefect/ui", "./workspace/logs", "./workspace/cache")
     with tarfile.open(archive, "x:xz", preset=9) as tar:
         tar.add(".", filter=lambda entry: None if entry.name in left_out or "__pycache__" in entry.name else entry)
 

@@ -10,6 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 from fmpipe.cli.app import app
+from fmpipe.runtime.errors import UserError
+from fmpipe.starter.command import init
 from tests.exports import LOG, csv, dated
 from tests.logs import shop
 from tests.related import tables
@@ -154,3 +156,9 @@ def test_a_table_named_as_labels_becomes_the_target_and_never_a_feature(folder):
         "kind": "binary",
         "horizon": "1 days",
     }
+
+
+def test_a_file_that_is_read_as_one_column_is_refused_with_the_likely_cause(tmp_path, space):
+    (tmp_path / "sales.txt").write_text(" id  date value\n 01 19970101  11.77\n 02 19970112 112.00\n")
+    with pytest.raises(UserError, match=r"read as one column.*lined up with spaces"):
+        init(str(tmp_path / "sales.txt"), tmp_path / "job.toml", False, {}, {}, space)

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from itertools import groupby
 from pathlib import Path
 
 import jsonschema
@@ -106,18 +107,21 @@ def shell(command, folder):
 
 
 def follow(page, folder):
-    """Do what the page says. What it shows as printed must have been printed, apart from digits and spacing."""
+    """Do what the page says, but install nothing. What it shows as printed must be, apart from digits and spacing."""
 
     def shape(text):
         return re.sub(r"\d[\d,.]*", "0", " ".join(text.split()))
 
-    printed, code = "", ""
-    for language, text in blocks(page):
+    printed, steps = "", []
+    for language, run in groupby(blocks(page), key=lambda block: block[0]):
+        texts = [text for _, text in run]
+        steps += [(language, text) for text in (["".join(texts)] if language == "python" else texts)]
+    for language, text in steps:
         if language == "sh":
             commands = [line for line in text.splitlines() if not re.match(r"python3? -m venv|source |pip |cd ", line)]
             printed = "".join(shell(command, folder) for command in commands)
         elif language == "python":
-            (folder / "page.py").write_text(code := code + text)
+            (folder / "page.py").write_text(text)
             printed = shell("python page.py", folder)
         elif language == "toml" and (name := re.match(r"# (Add to )?(\w+\.toml)\n", text)):
             with (folder / name[2]).open("a" if name[1] else "w") as file:

@@ -17,11 +17,12 @@ import pyarrow.parquet as pq
 import pytest
 from prefect.flows import load_flow_from_entrypoint
 
-from tests.store_release import JOBS, fmpipe
+from tests.store_release import JOBS, RELEASES, fmpipe
 
-ARCHIVES = sorted((Path(__file__).parent / "data").glob("release-*.tar.xz"))
 DATED_JOBS = [name for name in JOBS if name != "plain"]
 DAY = "2024-04-14"
+OF_QUANTILES = ("pinball", "coverage", "below_p10", "below_p90")
+"""The gate does not judge these."""
 
 
 class Site:
@@ -36,12 +37,20 @@ class Site:
             return fmpipe(verb, f"{job}.toml", *options, "--workspace", workspace)
 
 
-@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda archive: archive.name)
-def site(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(request.param) as archive:
-        archive.extractall(folder, filter="data")
-    return Site(folder)
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    sites = {}
+    for version in RELEASES:
+        folder = tmp_path_factory.mktemp("release")
+        with tarfile.open(Path(__file__).parent / f"data/release-{version}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+        sites[version] = Site(folder)
+    return sites
+
+
+@pytest.fixture
+def site(unpacked, job):
+    return next(site for site in unpacked.values() if job in site.results)
 
 
 def score_file(root, job, day=DAY):
@@ -93,6 +102,9 @@ def test_the_champion_loads_through_pyfunc_and_gives_the_stored_scores(site, job
         events = db.sql(Path("tiers.sql").read_text() if job == "clicks" else "FROM source").df()
         if job in ("dated", "plain"):
             events = pd.read_csv("table.csv", sep=";", dtype=str)
+        if others := [name for name in ("tickets", "plans", "labels", "products") if f"{name}.parquet" in JOBS[job]]:
+            events = pd.read_parquet("purchases.parquet") if job == "lists" else events
+            events = {"events": events} | {name: pd.read_parquet(f"{name}.parquet") for name in others}
     params = {"date": DAY} if job in DATED_JOBS else {}
     params |= {"candidates": str(site.folder / "items.parquet")} if job == "offers" else {}
     found = mlflow.pyfunc.load_model(f"models:/{job}@champion").predict(events, params=params)
@@ -114,37 +126,40 @@ def test_daily_goes_on_as_the_release_would_and_a_stored_day_scores_the_same(sit
     assert_same_frame(stored[key].merge(found, "left", key)[list(stored)], stored)
 
 
-def test_a_plain_table_scores_the_same(site):
-    site.run("score", "plain")
-    assert_same_file(score_file(site.folder / "workspace", "plain"), score_file(site.original, "plain"))
+@pytest.mark.parametrize("job", ["plain"])
+def test_a_plain_table_scores_the_same(site, job):
+    site.run("score", job)
+    assert_same_file(score_file(site.folder / "workspace", job), score_file(site.original, job))
+
+
+@pytest.mark.parametrize("job", ["amounts"])
+def test_the_published_table_goes_on(site, job):
+    site.run("daily", job, "--date", "2024-04-17")
+    with duckdb.connect(site.folder / "bi.duckdb") as db:
+        found = db.sql(f"SELECT day(score_date), count(*) FROM {job} GROUP BY 1 ORDER BY 1").fetchall()
+    files = {day: score_file(site.folder / "expected", job, f"2024-04-{day}") for day in range(14, 18)}
+    assert found == [(day, pq.read_metadata(file).num_rows) for day, file in files.items()]
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, job):
-    trained = site.run(
-        "train",
-        job,
-        "--set",
-        "train.epochs=1",
-        "--set",
-        "train.ensemble=1",
-        "--set",
-        "model.name=lr",
-        "--set",
-        "features.summaries=false",
-    )
+    quick = ["train.epochs=1", "train.ensemble=1", *["model.name=lr", "features.summaries=false"] * (job != "lists")]
+    trained = site.run("train", job, *(part for key in quick for part in ("--set", key)))
     decision, stored = site.run("promote", job, "--set", "promotion.margin=0.99"), site.results[job]["train"]
     assert (decision["challenger"], decision["champion"]) == (trained["version"], 1)
     assert (decision["evidence"]["against_version"], decision["rows"]) == (1, stored["rows"]["test"])
-    found = {name: decision["metrics"]["champion"][name] for name in stored["metrics"]["test"]}
-    assert found == pytest.approx(stored["metrics"]["test"], abs=1e-3)
+    expected = {name: value for name, value in stored["metrics"]["test"].items() if name not in OF_QUANTILES}
+    found = {name: decision["metrics"]["champion"][name] for name in expected}
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_stored_search_goes_on(site):
-    result = site.run("tune", "plain", "--trials", "1")
-    assert result["completed"] + result["pruned"] == site.results["plain"]["tune"]["completed"] + 1
+@pytest.mark.parametrize("job", [jobs[-1] for jobs in RELEASES.values()])
+def test_a_stored_search_goes_on(site, job):
+    result = site.run("tune", job, "--trials", "1")
+    assert result["completed"] + result["pruned"] == site.results[job]["tune"]["completed"] + 1
 
 
+@pytest.mark.parametrize("job", [jobs[0] for jobs in RELEASES.values()])
 def test_stored_deployments_find_their_flows_and_parameters(site):
     with closing(sqlite3.connect(site.original / "prefect" / "prefect.db")) as db:
         stored = db.execute("SELECT entrypoint, parameter_openapi_schema FROM deployment").fetchall()

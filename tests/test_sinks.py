@@ -121,6 +121,14 @@ def test_a_table_of_another_shape_is_refused_and_left_alone(target):
     assert (target.days(), len(target.sql("SELECT * FROM {}")[0])) == ([(DAY, 1, 3)], 4)
 
 
+def test_earlier_days_are_published_after_a_job_has_gained_or_lost_a_column(target):
+    target.score(DAY, rows=1, p90=[2.0])
+    target.score(NEXT, rows=1, reasons=[[{"field": "item", "effect": 0.5}]])
+    assert target.publish() == [NEXT, DAY]
+    assert target.sql("SELECT reasons IS NULL FROM {} ORDER BY score_date") == [(True,), (False,)]
+    assert len(target.sql("SELECT * FROM {}")[0]) == 5
+
+
 def test_a_folder_or_table_that_holds_other_data_is_refused(tmp_path):
     (target := Target("delta", tmp_path, None)).score(DAY)
     target.path.mkdir()

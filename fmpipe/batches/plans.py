@@ -94,7 +94,7 @@ def shared(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.
 
     def leads_from(first: int) -> Indices:
         part = rows[first : first + ROWS_AT_ONCE]
-        history = arrays.history[part]
+        history = arrays.history[part].astype(np.int64)
         cuts = _changes(history) | _changes((arrays.end[part] + phase[history]) // window)
         return first + _leads(cuts, most=min(size, MOST_READERS))
 

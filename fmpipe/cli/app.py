@@ -84,7 +84,7 @@ def promote(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Make the challenger the champion, if it does better on rows that are new to both."""
+    """Make the challenger the champion, if it is better."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -103,7 +103,7 @@ def score(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Score a day or a range of days, replacing any scores that they have."""
+    """Score a day or a range, replacing any scores that it has."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -120,7 +120,7 @@ def run(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Train a model, promote it if it is better, then score with the champion."""
+    """Train a model, promote it if it is better, then score."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -139,7 +139,7 @@ def compare(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Train several kinds of model, and make the best one the challenger."""
+    """Train several kinds of model. The best becomes the challenger."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -160,7 +160,7 @@ def backtest(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Show how the model would have done in past periods, beside simple rules."""
+    """Compare the model with simple rules on past periods."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -195,7 +195,7 @@ def models(workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: 
 
 @app.command()
 def schema() -> None:
-    """Print the job file's JSON Schema, with which an editor completes and checks keys."""
+    """Print the job file's JSON Schema, for editors."""
     from importlib import resources
 
     typer.echo((resources.files("fmpipe") / "job" / "job.schema.json").read_bytes(), nl=False)

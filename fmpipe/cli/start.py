@@ -42,7 +42,7 @@ def init(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Look at your data, and write a first job file with a comment on each key."""
+    """Look at your data, and write a first, commented job file."""
     with open_session(workspace, as_json) as session:
         from fmpipe.job.reading import parse_override
         from fmpipe.starter import command

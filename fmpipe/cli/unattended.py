@@ -33,7 +33,7 @@ def daily(
 def monitor(
     job: JobFile, as_of: AsOf = None, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
 ) -> None:
-    """Measure how far the data has drifted, and how right past scores turned out."""
+    """Measure drift, and how right past scores turned out."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -64,7 +64,7 @@ def status(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Show the champion, the last scored day, any gaps and open alerts."""
+    """Show the champion, the last scored day, gaps and open alerts."""
     with open_session(workspace, as_json) as session:
         loaded = load(job, overrides)
         from fmpipe.pipeline.status import status
@@ -82,7 +82,7 @@ def clean(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Remove the scores, versions, runs and logs that [retention] does not keep."""
+    """Remove what the job's [retention] does not keep."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
@@ -107,7 +107,7 @@ def forget(
 
 @app.command()
 def join(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None) -> None:
-    """Add this host to the next training of a job with train.hosts above 1."""
+    """Add this host to the next training. Needs train.hosts above 1."""
     with open_session(workspace, as_json=False) as session:
         from fmpipe import api
 
@@ -127,7 +127,7 @@ def serve(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Score and retrain on the jobs' schedules, with Prefect's and MLflow's UIs, until stopped."""
+    """Run the jobs' schedules, and Prefect's and MLflow's UIs. Stop it with Ctrl-C."""
     with open_session(workspace, as_json) as session:
         loaded = [(path.absolute(), load(path, overrides)) for path in jobs]
         session.workspace.folder("prefect")  # PREFECT_HOME, whose parents Prefect does not create on import

@@ -1,5 +1,7 @@
 """The `reasons` column of a score table."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
@@ -57,7 +59,8 @@ def _in_words(names: list[str], chosen: Indices, inputs: list[Input]) -> tuple[p
 
 
 def _sentence(seen: Input, value: str | None, typical: str | None) -> str:
-    fact = f"{value} {seen.name}" if seen.counted and value else f"{seen.name} is {value or 'missing'}"
+    unit = re.sub(r"^(event|row|day|distinct value)s\b", r"\1", seen.name) if value == "1" else seen.name
+    fact = f"{value} {unit}" if seen.counted and value else f"{seen.name} is {value or 'missing'}"
     return f"{fact}; typical is {typical}" if typical else fact
 
 

@@ -87,6 +87,12 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
             main = _choose_main(draft, tables)
         else:
             main = Profiled("", "", stack.enter_context(table_stats(warehouse, events, sql)))
+        if len(columns := main.stats.columns) == 1:
+            raise UserError(
+                f"{main.path or events.place} was read as one column, {quoted(columns[0].name)}, and a job needs "
+                "more. If another character stands between its cells, give it as --set events.delimiter=CHARACTER. If "
+                "its columns are lined up with spaces, save it as CSV first."
+            )
         others = [table for table in tables if table is not main]
         shared = Counter(fold(column.name) for table in others for column in table.stats.columns)
         proposer = Proposer(main.stats, draft, roles, shared)
