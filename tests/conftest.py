@@ -1,6 +1,7 @@
 import json
 import os
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -9,6 +10,23 @@ from fmpipe.runtime.garbage import collect_less_often
 from fmpipe.storage.workspace import Workspace
 
 collect_less_often()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("drill_after"):
+            seen[item.function] += 1
+            if seen[item.function] > mark.args[0]:
+                item.add_marker("drill")
+
+
+@pytest.fixture(autouse=True)
+def _charts(request, monkeypatch):
+    """Every chart is built. Rendering one takes a quarter of a second, so only tests that are marked `charts` do."""
+    if not (request.node.get_closest_marker("charts") or request.node.get_closest_marker("drill")):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, text, **options: text.write("<svg></svg>"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,7 +66,7 @@ def hook():
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
         server.status = 200
         server.messages, server.url = [], f"http://127.0.0.1:{server.server_port}/secret"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 

@@ -1,6 +1,6 @@
 """The capabilities together: each query kind with related tables and a blend, through sources, workers and commands.
 
-`make test` takes two pairs of a kind and a source, which a seed chooses. The drill takes every pair, and Dask workers.
+`make test` takes one pair of a kind and a source, which a seed chooses. The drill takes every pair, and Dask workers.
 """
 
 from datetime import timedelta
@@ -159,7 +159,7 @@ RANDOM = np.random.default_rng(0)
 PAIRS = list(zip(RANDOM.permutation(list(KINDS)).tolist(), cycle(RANDOM.permutation(list(SOURCES)).tolist())))
 
 
-@pytest.mark.parametrize(("kind", "source"), PAIRS[:2])
+@pytest.mark.parametrize(("kind", "source"), PAIRS[:1])
 def test_a_kind_works_with_all_else(kind, source, tmp_path, postgres, space):
     story = Story(kind, f"one-{kind}", tmp_path, postgres, space)
     story.train_and_judge(source)

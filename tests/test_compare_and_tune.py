@@ -33,6 +33,7 @@ def test_compare_ranks_by_validation_survives_a_failure_and_registers_the_winner
     assert fmpipe.score(job, DAY, version=result.version, workspace=workspace).rows > 0
 
 
+@pytest.mark.drill
 def test_tune_resumes_prunes_and_prints_settings_that_repeat_its_result(space, tmp_path):
     changes = {"name": "tuned", "model.name": "deepfm", "train.epochs": 2, "train.learning_rate": 1e-5}
     job = job_over(tmp_path, shop(), changes | {"features.summaries": False})

@@ -44,7 +44,8 @@ def scored(job, workspace):
     return pd.read_parquet(day_file(fmpipe.score(job, DAY, version=1, workspace=workspace).path, DAY))
 
 
-@pytest.mark.parametrize("kind", ["events", "forecast", pytest.param("ranking", marks=pytest.mark.drill)])
+@pytest.mark.parametrize("kind", ["events", "forecast", "ranking"])
+@pytest.mark.drill_after(1)
 def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, monkeypatch, kind):
     monkeypatch.setattr(sharded, "LEAST_ROWS", 1)
     (tmp_path / "parts").mkdir()

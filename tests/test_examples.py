@@ -30,6 +30,7 @@ def examples(tmp_path_factory):
         ("top_k", ["customer", "offer", "rank", "score"], "topic"),
     ],
 )
+@pytest.mark.drill_after(1)
 def test_an_example_learns_and_writes_its_table(examples, space, name, columns, decisive):
     result = run(
         fmpipe.load_job(examples / f"{name}.toml", {"train.ensemble": 1, "train.epochs": 2, "model.window": 8}), space
@@ -40,6 +41,7 @@ def test_an_example_learns_and_writes_its_table(examples, space, name, columns, 
     assert list(pd.read_parquet(result.score.path)) == [*columns, "model_version", "score_date"]
 
 
+@pytest.mark.drill
 def test_the_ranking_example_beats_its_rules(examples, space):
     result = run(fmpipe.load_job(examples / "recommend.toml", {"train.ensemble": 1, "train.epochs": 3}), space)
     assert result.train.metrics.test["ndcg"] > max(rule.test["ndcg"] for rule in result.train.rules.values())
@@ -53,6 +55,7 @@ def test_the_bars_recipe_learns_a_plain_table(examples, space):
     assert list(pd.read_parquet(result.score.path)) == ["row_number", "score", "model_version"]
 
 
+@pytest.mark.drill
 def test_the_notebook_goes_from_a_frame_to_a_backtest_and_a_registered_model(examples, workspace, monkeypatch):
     monkeypatch.syspath_prepend(examples)
     monkeypatch.setenv("FMPIPE_WORKSPACE", str(workspace))

@@ -223,6 +223,7 @@ def test_a_write_that_fails_is_one_message(victim, tmp_path, command):
     assert (status, len(output.splitlines()), "ulimit -f" in output) == (1, 1, True), output
 
 
+@pytest.mark.drill
 def test_scoring_goes_on_with_a_damaged_prefect_database_and_behind_a_proxy(victim, tmp_path):
     site = Site(shutil.copytree(victim.site.folder, tmp_path / "site"), None)
     (site.workspace.folder("prefect") / "prefect.db").write_bytes(b"x" * 5_000)

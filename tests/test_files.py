@@ -97,7 +97,7 @@ def test_a_fraction_text_or_quote_after_many_whole_numbers_is_read_or_refused(tm
         ("2.csv", csv(B).replace(",True", ',"True', 1), "cannot be split.*quote that is not closed"),
         ("2.csv", csv(B, header=False), "does not begin with the header"),
         ("2.csv", csv(B.assign(Price=1)), "has more than one column named"),
-        ("2.csv.gz", gzip.compress(csv(B).encode())[:-200], "is cut off"),
+        ("2.csv.gz", gzip.compress(csv(B).encode(), mtime=0)[:-200], "is cut off"),
         ("2.parquet", B.to_parquet()[:-200], "cannot be read as Parquet"),
         ("2.parquet", b"", "cannot be read as Parquet"),
         ("2.jsonl", JSON[:-30], ".*cut off"),

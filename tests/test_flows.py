@@ -126,6 +126,7 @@ os._exit(0)  # a plain exit takes seconds
 """
 
 
+@pytest.mark.drill
 def test_the_pyfunc_model_in_a_fresh_process_gives_the_batch_scores(space, tmp_path):
     kinds = {
         "classes": ({"target.kind": "multiclass", "target.column": "mood", "model.name": "fm_llama"}, str(DAY)),

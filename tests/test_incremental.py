@@ -195,6 +195,7 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
         (4, "duckdb", "event"),
     ],
 )
+@pytest.mark.drill_after(2)
 def test_after_random_changes_and_kills_each_day_is_as_from_nothing(tmp_path, bundles, postgres, seed, source, kind):
     shares = live_through(3, seed, source, kind, bundles(kind), tmp_path, postgres)
     assert shares[-1] < 0.7
@@ -223,6 +224,7 @@ def test_only_new_files_are_read_and_a_damaged_cache_is_rebuilt(tmp_path, bundle
     assert_same(incremental(bundle, job, tmp_path).scores, found.scores)
 
 
+@pytest.mark.drill
 def test_an_old_row_updated_in_place_is_seen_by_a_full_read_on_demand_and_on_schedule(tmp_path, bundles, monkeypatch):
     bundle, old = bundles("day"), LOG["known"].between("2024-03-25", "2024-04-05")
     job = job_over(tmp_path, None, in_duckdb(tmp_path, LOG))

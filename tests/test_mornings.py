@@ -33,6 +33,7 @@ class Recording(Runner):
         self.lines.append(text)
 
 
+@pytest.mark.drill
 def test_monitoring_late_data_and_a_rollback_are_as_without_the_cache(operated):
     (folder := operated.folder / "log").mkdir()
     job, space, days = operated.job({"events.path": folder}), operated.space, LOG["at"].dt.date

@@ -1,6 +1,7 @@
 """`fmpipe.fit`, its model, and backtests."""
 
 import json
+import re
 from datetime import timedelta
 from pathlib import Path
 
@@ -84,6 +85,8 @@ def test_features_and_reasons_tell_the_numbers_of_the_log(model):
     reasons = model.predict(LOG, DAY).explode("reasons")
     for user, reason in zip(reasons["user"], reasons["reasons"], strict=True):
         fact, value = reason["text"].partition(";")[0], reason["value"]
+        assert not re.match(r"1 (event|row|day|distinct value)s", fact)
+        fact = re.sub(r"^1 (event|row|day|distinct value)", r"\g<0>s", fact)
         if value and (name := fact.removeprefix(f"{value} ").removesuffix(f" is {value}")) in found:
             cell = found.loc[user, name]
             assert value == cell if isinstance(cell, str) else float(value) == pytest.approx(cell, rel=0.01)

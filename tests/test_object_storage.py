@@ -104,6 +104,7 @@ def test_daily_runs_find_markers_gaps_late_data_and_quality_in_s3(site, folder):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, None])
+@pytest.mark.drill_after(1)
 def test_an_interrupted_upload_leaves_the_old_day_or_none(site, server, folder, ending):
     old = put(folder, {} if ending == signal.SIGTERM else {f"shop/score_date={DAY}/scores.parquet": ITEMS})
     before = {name: store().cat_file(name) for name in store().find(old)}

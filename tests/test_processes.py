@@ -58,6 +58,7 @@ def test_two_processes_take_the_steps_of_one(tmp_path):
     assert_same_training(outcome(prepared, tmp_path / "meetings", processes=2), outcome(prepared, None))
 
 
+@pytest.mark.drill
 def test_a_second_host_joins_and_a_table_that_is_updated_by_row_stays_correct(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     prepared, rendezvous = prepare(job_over(tmp_path, LOG, LARGE_TABLE)), tmp_path / "meetings"
@@ -75,6 +76,7 @@ def test_two_processes_learn_a_ranking(tmp_path):
     assert found.metrics.test["ndcg"] > 2 * found.baseline.test["ndcg"]
 
 
+@pytest.mark.drill
 def test_the_model_of_two_processes_is_registered_once_and_scores(space, tmp_path):
     job = job_over(tmp_path, LOG, {"name": "team", "train.processes": 2, "train.device": "cpu"})
     assert train(job, space).version == 1

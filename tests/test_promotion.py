@@ -99,6 +99,7 @@ def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_
     assert [key for key in sorted(registry.tags(2)) if "decision" in key] == ["decision.1", "decision.2", "decision.3"]
 
 
+@pytest.mark.drill
 def test_manual_mode_waits_and_a_refit_is_later_judged_through_its_original(space, tmp_path):
     changes = FORECAST | GOOD | {"name": "refit", "promotion": {"mode": "manual", "refit": True, "min_rows": 20}}
     changes["target.aggregate"], log = "count(*) > 1", shop(users=200, rows=4_000, messy=False)  # clearly learnable

@@ -130,6 +130,7 @@ def test_an_item_that_nobody_has_had_is_recommended_by_its_attributes(trained, s
             scores(bundle, job, DAY)
 
 
+@pytest.mark.drill
 def test_next_baskets_are_compared_refitted_and_monitored(tmp_path, space):
     job = ranking_job(tmp_path, LOG, NEXT, {"name": "next", "train.ensemble": 2, "promotion.refit": True})
     result = compare(job, space)
@@ -144,6 +145,7 @@ def test_next_baskets_are_compared_refitted_and_monitored(tmp_path, space):
     assert measured(space, "next", DAY)["recall"].value == pytest.approx(expected["recall"])
 
 
+@pytest.mark.drill
 def test_a_backtest_has_the_lists_of_a_training_as_of_its_cutoff_and_judges_someone_elses(tmp_path, space):
     job = ranking_job(tmp_path, LOG, HORIZON, {"name": "folds", "split": {}})
     days = pd.DataFrame({"score_date": pd.date_range("2024-04-01", "2024-04-20")})

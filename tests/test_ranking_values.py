@@ -164,6 +164,7 @@ def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):
 
 
 @pytest.mark.parametrize("repeat", [True, False])
+@pytest.mark.drill_after(1)
 def test_reported_metrics_equal_those_of_the_published_lists(tmp_path, repeat):
     prepared = prepare(ranking_job(tmp_path, LOG, HORIZON | {"repeat": repeat}))
     bundle, lists, wanted = prepared.train(), {}, {}

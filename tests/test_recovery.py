@@ -87,6 +87,7 @@ def test_an_alert_that_could_not_be_sent_is_sent_once_by_a_later_run(operated, h
     assert ["drift of 'item'" in message["text"] for message in hook.messages] == [True]
 
 
+@pytest.mark.drill
 def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
     def failing(*arguments):
         raise OSError("passing")
@@ -147,6 +148,7 @@ def revision(file):
         return db.execute("SELECT version_num FROM alembic_version").fetchone()[0]
 
 
+@pytest.mark.drill
 def test_a_store_of_an_older_mlflow_is_backed_up_and_migrated_and_one_of_a_newer_refused(operated):
     file, config = (
         operated.space.root / "mlflow.db",
@@ -168,6 +170,7 @@ def test_a_store_of_an_older_mlflow_is_backed_up_and_migrated_and_one_of_a_newer
 @pytest.mark.parametrize(
     "damage", [lambda old: b"x" * 999, lambda old: b"", lambda old: old[: len(old) // 2]], ids=range(3)
 )
+@pytest.mark.drill_after(1)
 def test_a_damaged_registry_is_one_message_and_its_backup_restores_it(operated, damage):
     job, file = operated.job(), operated.space.root / "mlflow.db"
     file.write_bytes(damage(file.read_bytes()))

@@ -49,6 +49,7 @@ def test_importance_names_the_columns_by_their_table(site):
     assert {"tickets.minutes", "tickets.(count)", "tickets.(age)", "plans.plan"} <= site.trained.importance.keys()
 
 
+@pytest.mark.drill
 def test_mornings_from_a_database_equal_a_whole_read_and_notice_late_and_stale_rows(site):
     def job(frames):
         with duckdb.connect(site.folder / "shop.duckdb") as db:

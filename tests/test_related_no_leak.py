@@ -26,7 +26,10 @@ class Case:
         return found[found["at"] <= self.moment] if self.kind == "event" else found
 
 
-@pytest.fixture(scope="module", params=["event", "forecast", "candidates", "labels"])
+DRILLS = [pytest.param(kind, marks=pytest.mark.drill) for kind in ("candidates", "labels")]
+
+
+@pytest.fixture(scope="module", params=["event", "forecast", *DRILLS])
 def case(request, tmp_path_factory):
     return Case(request.param, tmp_path_factory.mktemp(request.param))
 
@@ -72,6 +75,7 @@ def test_changing_what_is_known_before_the_cutoff_moves_scores(case, name):
     assert np.abs(case.scores(frames | {name: altered})["score"] - case.expected["score"]).max() > 1e-4
 
 
+@pytest.mark.drill_after(1)
 def test_row_order_the_other_days_of_a_run_and_a_replay_change_nothing(case):
     shuffled = {name: rows.sample(frac=1, random_state=0) for name, rows in tables().items()}
     assert_same(case.scores(shuffled, within=(DAY - timedelta(5), DAY + timedelta(1))), case.expected)

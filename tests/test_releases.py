@@ -78,8 +78,10 @@ def assert_same_file(found, stored):
     assert_same_frame(read_scores(found), read_scores(stored))
     ours, theirs = (pq.read_metadata(file).metadata for file in (found, stored))
     assert ours.keys() >= theirs.keys()
-    for key in (b"fmpipe.model", b"fmpipe.target", b"fmpipe.error", b"fmpipe.error_limit"):
+    for key in (b"fmpipe.model", b"fmpipe.error", b"fmpipe.error_limit"):
         assert ours[key] == theirs[key]
+    target, stored_target = (json.loads(each[b"fmpipe.target"]) | {"path": "has moved"} for each in (ours, theirs))
+    assert target == stored_target
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -90,6 +92,9 @@ def test_status_and_check_say_what_the_release_said(site, job):
     checked = site.run("check", job, workspace="original")
     assert len(checked["warnings"]) >= len(stored["check"]["warnings"])  # a later release may warn of more
     assert checked["summaries"] >= stored["check"]["summaries"]  # and give a new model more
+    for field in (*checked["fields"], *stored["check"]["fields"]):
+        if field["name"] == "(gap)":  # its bins are fitted on the stored histories, which a later release may shorten
+            del field["size"]
     assert checked.items() >= (stored["check"] | {key: checked[key] for key in ("warnings", "summaries")}).items()
 
 
@@ -142,6 +147,7 @@ def test_the_published_table_goes_on(site, job):
 
 
 @pytest.mark.parametrize("job", JOBS)
+@pytest.mark.drill_after(2)
 def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, job):
     quick = ["train.epochs=1", "train.ensemble=1", *["model.name=lr", "features.summaries=false"] * (job != "lists")]
     trained = site.run("train", job, *(part for key in quick for part in ("--set", key)))
@@ -154,6 +160,7 @@ def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, jo
 
 
 @pytest.mark.parametrize("job", [jobs[-1] for jobs in RELEASES.values()])
+@pytest.mark.drill_after(1)
 def test_a_stored_search_goes_on(site, job):
     result = site.run("tune", job, "--trials", "1")
     assert result["completed"] + result["pruned"] == site.results[job]["tune"]["completed"] + 1

@@ -4,6 +4,8 @@ import html
 import re
 from datetime import timedelta
 
+import pytest
+
 from fmpipe.monitoring.monitoring_table import Entry
 from fmpipe.pipeline.train import train
 from fmpipe.reports.monitoring import monitoring_report
@@ -12,6 +14,7 @@ from tests.logs import DAY, job_over, shop
 NAMES = [f"前回の購入から今回の購入までに閲覧した商品のカテゴリーと価格帯の組み合わせ<{n}>" for n in range(3)]
 
 
+@pytest.mark.charts
 def test_a_training_report_opens_with_a_verdict_gives_its_splits_and_explains_its_columns(space, tmp_path):
     changes = {"name": "reported", "features.categorical": NAMES[0], "train.epochs": 4}
     result = train(job_over(tmp_path, shop().rename(columns={"item": NAMES[0]}), changes), space)
@@ -23,6 +26,7 @@ def test_a_training_report_opens_with_a_verdict_gives_its_splits_and_explains_it
         assert words in text
 
 
+@pytest.mark.charts
 def test_a_column_has_its_whole_name_and_one_colour_in_every_chart_and_its_limit_is_drawn():
     def report(limit):
         entries = [

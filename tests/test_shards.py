@@ -84,6 +84,7 @@ def in_files(folder, log, change=lambda part, last: part):
     ],
     ids=["alike", "a new column", "a format that only some cells prove"],
 )
+@pytest.mark.drill_after(1)
 def test_workers_read_files_that_pass_alone_and_leave_the_rest_to_the_flow(tmp_path, monkeypatch, change, by_workers):
     monkeypatch.setattr(shards, "PAGE", 16)
     job = in_files(tmp_path, LOG, change)

@@ -61,6 +61,7 @@ def test_status_check_init_and_refusals_import_no_torch_and_no_server_library(si
     assert not {"torch", "mlflow", "prefect"} & set(modules)
 
 
+@pytest.mark.drill
 def test_scoring_starts_its_server_first_imports_only_what_it_needs_and_logs_only_when_asked(site):
     (before_server, modules), printed = python(site, SCORE_TWICE)
     assert ("fmpipe.api" in before_server, {"torch", "prefect"} & set(before_server)) == (True, set())

@@ -122,7 +122,7 @@ def _column(name: str, kind: str, is_array: bool, precision: int | None, scale: 
 
 def _as_json(column: pa.ChunkedArray) -> pa.Array:
     cells = column.to_pylist(maps_as_pydicts="strict")
-    return pa.array([json.dumps(cell, ensure_ascii=False) for cell in cells], pa.string())
+    return pa.array([None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in cells], pa.string())
 
 
 def _exact(kind: pa.DataType) -> str:
