@@ -22,7 +22,7 @@ lint: $(INSTALLED)
 	cd $(STAGE) && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 drills: $(INSTALLED) postgresql
-	$(BIN)/pytest -m drill
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m drill
 
 # The tests start their own server. This installs its programs, unless they are there.
 postgresql:
@@ -54,5 +54,7 @@ $(RIVALS): | $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[dev]'
+	@# Unlike pip, this uses every core, and skips the libraries' own tests. Some packages hold files that do not compile.
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/site-packages/.*/tests?/' .venv/lib || true
 	touch $@

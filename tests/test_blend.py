@@ -94,6 +94,7 @@ def test_a_blend_is_stored_as_text_and_tensors_with_checksums_and_can_be_refitte
 
 
 @pytest.mark.parametrize("label", ["clicked", "mood"])
+@pytest.mark.drill_after(1)
 def test_trees_learn_alone_and_a_network_that_has_learned_nothing_is_not_stored(tmp_path, label):
     changes = {"target.column": label, "target.kind": "binary" if label == "clicked" else "multiclass"}
     changes |= {"train.learning_rate": 1e-9, "model.blend": True, "features.summaries": False}

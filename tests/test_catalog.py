@@ -46,7 +46,7 @@ def prepared(request, tmp_path_factory):
 
 
 @every_model
-@pytest.mark.drill_after(6)
+@pytest.mark.drill_after(2)
 def test_a_pure_pairwise_interaction_defeats_only_lr(pairwise, name):
     model, rows = trained(name, pairwise, epochs=8, batch_size=64, learning_rate=0.005), pairwise.rows("test")
     auc = model.objective.metrics(model.predict(pairwise, rows), pairwise.truth(rows))["auc"]

@@ -45,7 +45,7 @@ def scored(job, workspace):
 
 
 @pytest.mark.parametrize("kind", ["events", "forecast", "ranking"])
-@pytest.mark.drill_after(1)
+@pytest.mark.drill
 def test_workers_make_the_arrays_and_scores_of_one_process(workspace, tmp_path, scheduler, monkeypatch, kind):
     monkeypatch.setattr(sharded, "LEAST_ROWS", 1)
     (tmp_path / "parts").mkdir()

@@ -53,6 +53,7 @@ def test_a_cron_line_is_accepted_and_read_as_prefects_scheduler_does(tmp_path, s
     assert 20 < compared < 60
 
 
+@pytest.mark.drill
 def test_versions_go_to_the_registry_uri_and_a_database_elsewhere_warns_of_local_artifacts(operated, monkeypatch):
     other = Workspace(operated.folder).sqlite("registry.db")
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", other)

@@ -110,6 +110,7 @@ def test_a_first_model_must_beat_the_constant(space, tmp_path):
     assert Registry(space, "turned").aliases() == {"challenger": 1}
 
 
+@pytest.mark.drill
 def test_as_of_replays_a_past_day(workspace, tmp_path):
     job = job_over(tmp_path, LOG, {"name": "replay", "split": {}} | GOOD)
     assert fmpipe.run(job, as_of="2024-04-08", workspace=workspace).score.dates == [DAY - timedelta(7)]

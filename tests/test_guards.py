@@ -111,6 +111,7 @@ def test_daily_holds_a_bad_morning_and_sends_its_cause_once(site, hook, morning)
     assert sum(str(raised.value) in message["text"] for message in hook.messages) == 1
 
 
+@pytest.mark.drill_after(1)
 def test_a_held_day_is_published_once_its_file_is_mended(site, hook):
     with pytest.raises(UserError):
         site.daily(MORNINGS["cents"][0])
@@ -138,6 +139,7 @@ def test_the_days_after_a_change_of_ids_are_held_too(site):
     assert site.published == [-1]
 
 
+@pytest.mark.drill_after(1)
 def test_a_marker_publishes_a_thin_day_with_an_alert_but_not_a_doubled_one(site, hook, tmp_path):
     (tmp_path / f"{BAD}.done").touch()
     with pytest.raises(UserError, match="far more events"):

@@ -195,7 +195,7 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
         (4, "duckdb", "event"),
     ],
 )
-@pytest.mark.drill_after(2)
+@pytest.mark.drill_after(1)
 def test_after_random_changes_and_kills_each_day_is_as_from_nothing(tmp_path, bundles, postgres, seed, source, kind):
     shares = live_through(3, seed, source, kind, bundles(kind), tmp_path, postgres)
     assert shares[-1] < 0.7

@@ -23,6 +23,7 @@ def long_log(seed):
 
 
 @pytest.mark.parametrize("kind", [{}, FORECAST], ids=["events", "forecast"])
+@pytest.mark.drill_after(1)
 def test_a_day_needs_a_part_of_a_long_log_and_scores_as_from_all_of_it(tmp_path, kind):
     bundle = prepare(job_over(tmp_path, shop(), kind | {"model.window": 20})).train()
     for seed in (1, 2):

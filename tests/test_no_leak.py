@@ -85,6 +85,7 @@ def test_changing_what_a_query_may_see_changes_its_score(case):
     assert np.abs(case.scores(changed)["score"] - case.scores(log)["score"]).median() > 1e-4
 
 
+@pytest.mark.drill_after(2)
 def test_shuffling_rows_and_splitting_files_changes_nothing(case, tmp_path):
     log = shop(3)
     shuffled = log.sample(frac=1, random_state=0)
@@ -93,11 +94,13 @@ def test_shuffling_rows_and_splitting_files_changes_nothing(case, tmp_path):
     assert_same(scores(case.bundle, case.job(None, **{"events.path": tmp_path}), DAY), case.scores(log))
 
 
+@pytest.mark.drill_after(2)
 def test_a_day_alone_equals_that_day_in_a_range(case):
     log = shop(4)
     assert_same(case.scores(log, within=(DAY - timedelta(9), DAY + timedelta(3))), case.scores(log))
 
 
+@pytest.mark.drill_after(2)
 def test_a_midnight_snapshot_scores_as_the_backfill_does(case):
     log = shop(5)
     unknown = ~(log["known"] < MIDNIGHT)

@@ -74,6 +74,7 @@ def site(server, workspace, tmp_path_factory):
         yield site
 
 
+@pytest.mark.drill
 def test_a_job_runs_from_s3_to_s3_as_it_does_on_disk_and_keeps_no_credential(site, server):
     assert not site.workspace.scores("shop").exists()
     on_disk = {"events.path": site.folder / "log.parquet", "output.path": site.folder / "elsewhere"}
@@ -84,6 +85,7 @@ def test_a_job_runs_from_s3_to_s3_as_it_does_on_disk_and_keeps_no_credential(sit
     assert (KEY.encode() in written, SECRET.encode() in written) == (False, False)
 
 
+@pytest.mark.drill
 def test_daily_runs_find_markers_gaps_late_data_and_quality_in_s3(site, folder):
     log, space, last = pd.read_parquet(site.folder / "log.parquet"), site.workspace, DAY + timedelta(2)
     keys = {"events.path": folder / "log", "output.path": folder / "out", "schedule.marker": folder / "{date}.done"}
@@ -104,7 +106,7 @@ def test_daily_runs_find_markers_gaps_late_data_and_quality_in_s3(site, folder):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, None])
-@pytest.mark.drill_after(1)
+@pytest.mark.drill
 def test_an_interrupted_upload_leaves_the_old_day_or_none(site, server, folder, ending):
     old = put(folder, {} if ending == signal.SIGTERM else {f"shop/score_date={DAY}/scores.parquet": ITEMS})
     before = {name: store().cat_file(name) for name in store().find(old)}
@@ -232,12 +234,14 @@ def test_without_the_extra_it_is_named(folder, monkeypatch):
         ("events.sql", "s3://bucket/events.sql", "must be a local file"),
     ],
 )
+@pytest.mark.drill
 def test_a_url_that_cannot_be_used_is_refused_and_not_repeated(site, key, value, message):
     with pytest.raises(UserError, match=f"{key}: .*{message}") as raised:
         fmpipe.load_job(site.job, {key: value})
     assert value not in str(raised.value)
 
 
+@pytest.mark.drill
 def test_scores_go_neither_among_the_events_nor_to_a_workspace_in_s3(site, server):
     with pytest.raises(UserError, match=r"lies in events\.path"):
         fmpipe.score(fmpipe.load_job(site.job, {"output.path": server[1] / "log"}), workspace=site.workspace.root)

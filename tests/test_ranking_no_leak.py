@@ -59,7 +59,7 @@ def test_what_was_known_just_before_the_cutoff_moves_it(case):
     assert not np.allclose(case.lists(log, other_prices)["score"], expected["score"], atol=1e-4)
 
 
-@pytest.mark.drill_after(1)
+@pytest.mark.drill
 def test_the_items_of_the_test_split_do_not_move_the_model(case):
     def model_with(items):
         log, price_rows = with_another_future(purchases(), prices(), start := pd.Timestamp("2024-04-10"))

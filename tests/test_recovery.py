@@ -101,6 +101,7 @@ def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
     assert operated.registry.challenger() == 4
 
 
+@pytest.mark.drill
 def test_an_approval_is_for_the_version_that_was_held_or_named(operated):
     job, space = operated.job({"promotion.mode": "manual"}), operated.space
     train(job, space)

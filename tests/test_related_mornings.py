@@ -94,6 +94,7 @@ def test_the_pyfunc_model_takes_related_tables_from_their_paths_from_frames_or_f
         model.predict({"events": LOG, "new": FRAMES["news"]}, params)
 
 
+@pytest.mark.drill
 def test_the_gate_compares_models_whose_labels_have_moved_and_refits_the_winner(site, tmp_path):
     job = related_job(tmp_path, "labels", FRAMES, LOG, KEYS | {"promotion.refit": True}, names=["plans"])
     train(job, site.space)

@@ -46,6 +46,7 @@ def test_daily_removes_old_days_and_does_not_fill_them_again(operated):
     assert (status(job, operated.space).gaps, daily(job, operated.space, NEXT).dates) == ([], [])
 
 
+@pytest.mark.drill
 def test_what_the_champion_the_challenger_an_approval_or_a_rollback_needs_stays(operated):
     job, space = operated.job({"promotion.refit": True}), operated.space
     assert promote(job, space, version=train(job, space).version).champion == 5

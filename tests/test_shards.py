@@ -44,6 +44,7 @@ def assert_same_dataset(ours, theirs):
 
 
 @pytest.mark.parametrize("kind", ["day", "event", "plain", "related", "ranking"])
+@pytest.mark.drill_after(3)
 def test_small_blocks_in_several_threads_change_no_array(tmp_path, monkeypatch, kind):
     job = {
         "day": partial(job_over, tmp_path, LOG),

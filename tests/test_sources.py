@@ -226,6 +226,7 @@ def test_iceberg_gives_the_current_snapshot_of_a_catalog_under_its_current_names
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.drill_after(1)
 def test_init_drafts_a_job_that_check_accepts(tmp_path, store, space, source):
     keys = store(source, TYPED)
     data = str(keys.pop("events.path"))

@@ -31,6 +31,7 @@ def last_event(arrays, _random):
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOG if CATALOG[name].network_class.reads_history])
+@pytest.mark.drill_after(2)
 def test_a_sequence_model_learns_from_the_history(tmp_path, name):
     arrays = random_arrays(tmp_path, queries=3_000, label=last_event)
     assert quality(trained(name, arrays, epochs=6), arrays)["auc"] > 0.95
