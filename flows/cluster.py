@@ -1,24 +1,27 @@
 """`resources.dask`: a run's shards as Prefect tasks on Dask workers."""
 
+import asyncio
 import importlib.util
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.events.worker import EventsWorker
 
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.runtime.worker_pool import R, WorkerPool
 
 if TYPE_CHECKING:
+    from distributed import Client
     from prefect_dask.task_runners import DaskTaskRunner
 
-_SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER = 10, 300
+_SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER, _SECONDS_TO_REPORT = 10, 300, 5
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -67,7 +70,23 @@ class DaskWorkerPool(WorkerPool):
             self.stack.enter_context(runner).client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
         except OSError as error:
             raise Fault(f"resources.dask: {self.dask} does not answer, or has no worker. ({error})") from None
+        _reset_reporting(runner.client)  # an earlier run may have been killed
+        self.stack.callback(_reset_reporting, runner.client)
         return runner
+
+
+def _reset_reporting(client: "Client") -> None:
+    """Make the workers send their pending task states, and forget the Prefect server.
+
+    Prefect keeps a process's first server for good, but each embedded server has another port.
+    """
+
+    async def drain() -> None:
+        await asyncio.to_thread(EventsWorker.drain_all, _SECONDS_TO_REPORT)
+
+    with suppress(OSError):  # a lost cluster is reported by the shard that needs it
+        if client.status == "running":
+            client.run(drain, on_error="ignore")
 
 
 def local_cluster(workers: int, folder: Path) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -83,6 +85,16 @@ def test_local_workers_stay_on_loopback_and_the_death_of_one_changes_no_score(wo
     monkeypatch.setattr(DaskWorkerPool, "map", deadly_map)
     assert_same(scored(spread, workspace), expected)
     assert (len(list(tmp_path.glob("*-shard"))), addresses) == (2, {"127.0.0.1"})
+
+
+@pytest.mark.drill
+def test_standing_workers_report_to_the_server_of_each_run(tmp_path, scheduler):
+    job = job_over(tmp_path, LOG, {"name": "dask-twice", "resources.dask": scheduler})
+    for workspace in (tmp_path / "first", tmp_path / "second"):
+        fmpipe.train(job, workspace=workspace)
+        with closing(sqlite3.connect(workspace / "prefect/prefect.db")) as db:
+            states = db.execute("SELECT DISTINCT state_type FROM task_run WHERE name LIKE '%-shard-%'").fetchall()
+        assert states == [("COMPLETED",)]
 
 
 def test_a_scheduler_that_does_not_answer_is_one_message(workspace, tmp_path, monkeypatch):
