@@ -31,11 +31,11 @@ postgresql:
 		|| micromamba create --quiet --yes --prefix "$(CURDIR)/build/postgresql" --channel conda-forge postgresql \
 		|| { echo "The tests need PostgreSQL's initdb and postgres on the PATH. Install them, or micromamba."; exit 1; }
 
-# ORIGINAL names a file with the two original models, and RIVAL a command to time beside `fmpipe train`.
+# ORIGINAL names a file with the two original models, JOB the job to train, and RIVAL a command to time beside it.
 bench: $(INSTALLED) $(RIVALS)
 	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/speed.py $(if $(ORIGINAL),--original $(ORIGINAL))
-	@$(BIN)/python benchmarks/whole.py $(if $(ORIGINAL),--original $(ORIGINAL)) $(if $(RIVAL),--rival '$(RIVAL)')
-	@$(BIN)/python benchmarks/features.py
+	@$(BIN)/python benchmarks/whole.py $(JOB) $(if $(ORIGINAL),--original $(ORIGINAL)) $(if $(RIVAL),--rival '$(RIVAL)')
+	@$(BIN)/python benchmarks/features.py $(JOB)
 	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/recipe.py
 	@$(BIN)/python benchmarks/startup.py
 

@@ -1,8 +1,8 @@
-"""The time of features: on `flights_late` beside the first release, of wide tables, and under a small memory limit."""
+"""The time of features: of one job beside the first release, of wide tables, and under a small memory limit."""
 
+import argparse
 import json
 import resource
-import shutil
 import statistics
 import tempfile
 from pathlib import Path
@@ -18,13 +18,12 @@ from fmpipe.storage.workspace import Workspace
 ROUNDS, WIDTHS, ROWS = 3, (100, 400, 1_000), 2_000
 
 
-def flights(folder: Path) -> None:
-    job = demo.write_files(Workspace.at(folder / "flights"))
-    shutil.copy(job, job.with_name("job.toml"))
+def beside_first_release(folder: Path, given: Path | None) -> None:
+    job, options = (given.resolve(), []) if given else (demo.write_files(Workspace.at(folder)), AS_FLIGHTS_LATE)
     sites = install_both(folder, FIRST_RELEASE)
-    rounds = [[feature_seconds(job.parent, site, *AS_FLIGHTS_LATE) for site in sites] for _ in range(ROUNDS)]
+    rounds = [[feature_seconds(folder, site, *options, job=job) for site in sites] for _ in range(ROUNDS)]
     new, old = (statistics.median(own) for own in zip(*rounds, strict=True))
-    print(f"| Features of `flights_late` | {new:.1f} s | {FIRST_RELEASE}: {old:.1f} s | {new / old:.2f} |", flush=True)
+    print(f"| Features of `{job.stem}` | {new:.1f} s | {FIRST_RELEASE}: {old:.1f} s | {new / old:.2f} |", flush=True)
 
 
 def check_seconds(folder: Path, features: int) -> float:
@@ -43,8 +42,11 @@ def check_seconds(folder: Path, features: int) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", nargs="?", type=Path, help="by default flights_late, from the demo's CSV file")
+    job = parser.parse_args().job
     with tempfile.TemporaryDirectory() as name:
-        flights(folder := Path(name))
+        beside_first_release(folder := Path(name), job)
         seconds = ", ".join(f"{check_seconds(folder, features):.0f}" for features in WIDTHS)
         print(f"| `check` on {ROWS:,} rows with {', '.join(map(str, WIDTHS))} features | {seconds} CPU s | | |")
         write_log(folder, 2)

@@ -12,7 +12,6 @@ import json
 import os
 import shutil
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
@@ -68,22 +67,28 @@ def anonymous_memory(process: psutil.Process) -> int:
     return total
 
 
-def measured(folder: Path, *arguments: str, site: Path | None = None) -> tuple[dict[str, Any], float, int, int]:
+def measured(
+    folder: Path, *arguments: str, site: Path | None = None, job: Path = Path("job.toml")
+) -> tuple[dict[str, Any], float, int, int]:
     """A command's result, its seconds, its peak memory, and the most that it added to the disk.
 
     `site` is a folder with another copy of fmpipe to run.
     """
     variables = os.environ | ({"PYTHONPATH": str(site)} if site else {})
-    command = [sys.executable, "-m", "fmpipe", arguments[0], "job.toml", "--json", *arguments[1:]]
+    command = [sys.executable, "-m", "fmpipe", arguments[0], job, "--json", "--workspace", "workspace", *arguments[1:]]
     began, peak, disk = time.perf_counter(), 0, [shutil.disk_usage(folder).used]
-    with psutil.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE) as process:
+    with (
+        tempfile.TemporaryFile() as output,  # a pipe would fill up, since nothing reads it meanwhile
+        psutil.Popen(command, cwd=folder, env=variables, stdout=output) as process,
+    ):
         while process.poll() is None:
             peak = max(peak, anonymous_memory(process))
             disk.append(shutil.disk_usage(folder).used)
             time.sleep(0.2)
         if process.returncode:
             sys.exit(f"fmpipe {arguments[0]} failed")
-        return json.load(process.stdout), time.perf_counter() - began, peak, max(disk) - disk[0]
+        output.seek(0)
+        return json.load(output), time.perf_counter() - began, peak, max(disk) - disk[0]
 
 
 def stages(folder: Path, command: str) -> dict[str, float]:
@@ -99,14 +104,11 @@ def write_log(folder: Path, millions: float) -> None:
     (folder / "job.toml").write_text(JOB, encoding="utf-8")
 
 
-def feature_seconds(folder: Path, site: Path | None, *options: str) -> float:
+def feature_seconds(folder: Path, site: Path | None, *options: str, job: Path = Path("job.toml")) -> float:
     """Return `seconds.features` of a training in a new workspace. The quickest model has the same features as any."""
     shutil.rmtree(folder / "workspace", ignore_errors=True)
     quickest = ["--set", "model.name=lr", "--set", "train.epochs=1", "--set", "train.batch_size=8192"]
-    if site:  # the first release does not know the key
-        job = folder / "job.toml"
-        job.write_text(job.read_text("utf-8").replace("blend = false\n", ""), "utf-8")
-    return measured(folder, "train", *options, *quickest, site=site)[0]["seconds"]["features"]
+    return measured(folder, "train", *options, *quickest, site=site, job=job)[0]["seconds"]["features"]
 
 
 def column(millions: float, commit: str | None) -> dict[str, str]:
@@ -119,6 +121,7 @@ def column(millions: float, commit: str | None) -> dict[str, str]:
             seconds |= {"Features": result["seconds"]["features"]} if command == "train" else {}
             cells[f"`{command}`: memory, disk"] = f"{memory / 1e9:.1f} GB, {disk / 1e9:.1f} GB"
         if commit:
+            (folder / "job.toml").write_text(JOB.replace("blend = false\n", ""), "utf-8")  # not in the first release
             old = feature_seconds(folder, install_both(folder, commit)[1])
             cells[f"Features at {commit}, and the ratio"] = f"{old:,.0f} s, {seconds['Features'] / old:.2f}"
     return {name: f"{value:,.0f} s" for name, value in seconds.items()} | cells | {"Rows scored": f"{result['rows']:,}"}
