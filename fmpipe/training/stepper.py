@@ -25,18 +25,15 @@ _BATCH_NORM_BATCHES = 16
 
 def default_batch_size(queries: int) -> int:
     """Return a size that gives about 100 steps per epoch on small data, and 2,000 or more on large data."""
-    return max(min(max(queries // 100, 32), 2_048), min(queries // 2_000, 8_192))
+    return max(min(max(queries // 100, 32), 1_024), min(queries // 2_000, 8_192))
 
 
 class Stepper:
     def __init__(
         self, model: Predictor, arrays: Arrays, settings: Train, process_group: ProcessGroup = SINGLE_PROCESS
     ) -> None:
-        self.model, self.arrays, self.settings = model, arrays, settings
+        self.model, self.arrays, self.settings, self.rate = model, arrays, settings, settings.learning_rate
         network, device, self._rows = model.network, model.device, arrays.rows("train")
-        self._size = settings.batch_size or default_batch_size(len(self._rows))
-        # On large data the default batch grows, for speed. Its fewer steps learn as much if each is longer.
-        self.rate = settings.learning_rate * (1 if settings.batch_size else min(max(self._size / 1_024, 1), 2) ** 0.5)
         self._optimiser = Optimiser(network, settings, sparse=process_group.size == 1)
         large = [table.weight for table in self._optimiser.large]
         self._average = Average(network, large) if settings.averaging else None
@@ -60,9 +57,10 @@ class Stepper:
 
     def epoch(self, number: int) -> plans.Epoch:
         """Plan shuffled batches that hold each training query once."""
+        size = self.settings.batch_size or default_batch_size(len(self._rows))
         shares = self.model.network.shares_history and self.model.window and len(self.arrays.event_index)
         plan, random = plans.shared if shares else plans.alone, np.random.default_rng([self.settings.seed, number])
-        epoch = plan(self.arrays, self._rows, window=self.model.window, size=self._size, random=random)
+        epoch = plan(self.arrays, self._rows, window=self.model.window, size=size, random=random)
         self._latest = list(islice(epoch, max(min(_BATCH_NORM_BATCHES, epoch.batches - 1), 1)))
         return epoch
 
