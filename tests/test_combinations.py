@@ -152,7 +152,7 @@ def comparable(rows, job):
     rows = rows.drop(columns=["reasons", "probabilities"], errors="ignore")
     keys = [name for name in ("id", "user", "product") if name in rows]
     rows = rows.astype(dict.fromkeys(keys, float)).drop(columns=job.events.time or [], errors="ignore")
-    return rows.sort_values(keys).reset_index(drop=True)
+    return rows.sort_values(keys, kind="stable").reset_index(drop=True)
 
 
 RANDOM = np.random.default_rng(0)
