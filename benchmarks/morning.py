@@ -15,7 +15,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
-from scale import EVENT, JOB, measured
+from scale import EVENT, FIRST_RELEASE_JOB, measured
 from startup import FIRST_RELEASE, install_both
 
 START, MORNINGS = date(2025, 1, 1), 3
@@ -37,7 +37,7 @@ def write_days(folder: Path, days: range, events: int) -> None:
 
 def train(folder: Path, release: Path) -> Path:
     write_days(folder, range(300), 2_000)
-    (folder / "job.toml").write_text(JOB.replace("events.parquet", "events"), encoding="utf-8")
+    (folder / "job.toml").write_text(FIRST_RELEASE_JOB.replace("events.parquet", "events"), encoding="utf-8")
     measured(folder, "train", site=release)
     measured(folder, "promote", "--force", "--reason", "the only one", site=release)
     shutil.rmtree(folder / "events")

@@ -39,6 +39,7 @@ combination_size = 16
 lstm_size = 16
 attention_size = 16
 """
+FIRST_RELEASE_JOB = JOB.replace("blend = false\n", "")  # it has no such key
 
 EVENT = """
     if(n % 20 = 0, 0, hash(n, 1) % 1000000)::BIGINT AS customer,  -- one of them has 5% of the events
@@ -121,7 +122,7 @@ def column(millions: float, commit: str | None) -> dict[str, str]:
             seconds |= {"Features": result["seconds"]["features"]} if command == "train" else {}
             cells[f"`{command}`: memory, disk"] = f"{memory / 1e9:.1f} GB, {disk / 1e9:.1f} GB"
         if commit:
-            (folder / "job.toml").write_text(JOB.replace("blend = false\n", ""), "utf-8")  # not in the first release
+            (folder / "job.toml").write_text(FIRST_RELEASE_JOB, "utf-8")
             old = feature_seconds(folder, install_both(folder, commit)[1])
             cells[f"Features at {commit}, and the ratio"] = f"{old:,.0f} s, {seconds['Features'] / old:.2f}"
     return {name: f"{value:,.0f} s" for name, value in seconds.items()} | cells | {"Rows scored": f"{result['rows']:,}"}
