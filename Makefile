@@ -21,8 +21,9 @@ lint: $(INSTALLED)
 	cd $(STAGE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fmpipe
 	cd $(STAGE) && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
+# In the order of the files, so that the longest, in tests/drills, do not run last on one core.
 drills: $(INSTALLED) postgresql
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m drill
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m drill
 
 # The tests start their own server. This installs its programs, unless they are there.
 postgresql:

@@ -3,7 +3,9 @@
 import random
 import shutil
 import signal
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from datetime import date, timedelta
 
 import numpy as np
@@ -47,6 +49,11 @@ def megabytes(folder):
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
 
 
+def run_ids(workspace):
+    with closing(sqlite3.connect(workspace.root / "mlflow.db")) as store:
+        return {run for (run,) in store.execute("SELECT run_uuid FROM runs")}
+
+
 def test_every_day_is_scored_once_and_the_workspace_stops_growing(tmp_path, hook, monkeypatch):
     # Prefect removes its events by itself, after seven days on the clock.
     monkeypatch.setenv("PREFECT_SERVER_EVENTS_RETENTION_PERIOD", "PT60S")
@@ -71,6 +78,7 @@ def test_every_day_is_scored_once_and_the_workspace_stops_growing(tmp_path, hook
             if fault == "experiment":
                 Registry(space, "shop").client.delete_experiment("1")
             if fault == "registry":
+                before = run_ids(space)
                 (space.root / "mlflow.db").write_bytes(b"x" * 999)
             if fault == "killed":
                 (started := site.start(f"daily --date {day}")).process.join(draw.uniform(0.3, 1.5))
@@ -82,6 +90,8 @@ def test_every_day_is_scored_once_and_the_workspace_stops_growing(tmp_path, hook
                 assert "Traceback" not in output
             if fault == "registry":
                 shutil.copy(space.root / "backups" / "mlflow.db", space.root / "mlflow.db")
+                for lost in before - run_ids(space):  # their files stay, as the runbook says, and are no daily growth
+                    shutil.rmtree(space.root / "artifacts" / "shop" / lost)
             rows.to_parquet(file)
             runs |= {(each, read_metadata(day_file(table, each))["run"]) for each in scored_days(table)}
             stored, history = megabytes(space.root) - megabytes(space.root / "cache"), megabytes(space.root / "prefect")
