@@ -249,10 +249,12 @@ def test_scores_go_neither_among_the_events_nor_to_a_workspace_in_s3(site, serve
         fmpipe.score(site.job, workspace=server[1])
 
 
-def test_delta_and_iceberg_are_read_from_s3_and_delta_is_written_there(tmp_path, folder):
+def test_delta_and_iceberg_are_read_from_s3_and_delta_is_written_there(tmp_path, folder, monkeypatch):
+    monkeypatch.setattr("pyarrow.fs.resolve_s3_region", lambda bucket: pytest.fail("AWS is asked about the bucket."))
     clean, options = exports.read(tmp_path, {"log.parquet": exports.TYPED}), {"allow_http": "true"}
     write_deltalake(folder / "delta", arrow(exports.TYPED), storage_options=options)
     properties = {"uri": "sqlite://", "warehouse": folder / "lake", "s3.endpoint": os.environ["AWS_ENDPOINT_URL"]}
+    properties["s3.region"] = os.environ["AWS_DEFAULT_REGION"]
     (catalog := load_catalog("lake", type="sql", **properties)).create_namespace("raw")
     (table := catalog.create_table("raw.orders", arrow(exports.TYPED).schema)).append(arrow(exports.TYPED))
     for path in (folder / "delta", table.metadata_location):

@@ -51,9 +51,7 @@ def _load(named: Input) -> Any:
     from pyiceberg.utils.config import Config
 
     if not named.table:
-        variables = {"s3.endpoint": "AWS_ENDPOINT_URL", "s3.region": "AWS_REGION"}
-        properties = {key: value for key, name in variables.items() if (value := os.environ.get(name))}
-        return StaticTable.from_metadata(str(named.path), properties)
+        return StaticTable.from_metadata(str(named.path), _s3_properties())
     catalog = Path(str(named.path)).name
     if not Config().get_catalog_config(catalog):
         raise UserError(
@@ -61,6 +59,14 @@ def _load(named: Input) -> Any:
             "job file, and a catalog is set up in ~/.pyiceberg.yaml or by PYICEBERG_CATALOG__ variables."
         )
     return load_catalog(catalog).load_table(name_parts(named.table))
+
+
+def _s3_properties() -> dict[str, str]:
+    """Return the endpoint and region. Another store always gets a region, or pyiceberg asks AWS for it."""
+    region = os.environ.get("AWS_REGION")
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+        return {"s3.endpoint": endpoint, "s3.region": region or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"}
+    return {"s3.region": region} if region else {}
 
 
 @contextmanager
