@@ -24,6 +24,7 @@ class TableKeys(Dialect, Input):
     id: str | None = None
     known_at: str | None = None
     outages: list[tuple[Day, Day]] = []
+    closures: list[tuple[Day, Day]] = []
     incremental: bool | None = None
     watermark: str | None = None
 
@@ -33,10 +34,11 @@ class TableKeys(Dialect, Input):
         sides = {name: side if isinstance(side, Input) else Input(path=side) for name, side in self.tables.items()}
         return {"source": Input(path=self.path, table=self.table)} | (sides if self.sql else {})
 
-    def in_outage(self, day: date) -> bool:
-        return any(first <= day <= last for first, last in self.outages)
+    def is_quiet(self, day: date) -> bool:
+        """Whether the job expects no events on this day, since they are lost or did not happen."""
+        return any(first <= day <= last for first, last in (*self.outages, *self.closures))
 
-    @field_validator("outages", mode="before")
+    @field_validator("outages", "closures", mode="before")
     @classmethod
     def _pairs(cls, outages: object) -> object:
         if not isinstance(outages, list) or not all(
@@ -45,7 +47,7 @@ class TableKeys(Dialect, Input):
             raise ValueError("write pairs of a first and a last day, such as [[2025-02-03, 2025-02-23]]")
         return outages
 
-    @field_validator("outages")
+    @field_validator("outages", "closures")
     @classmethod
     def _in_order(cls, outages: list[tuple[date, date]]) -> list[tuple[date, date]]:
         if pair := next((pair for pair in outages if pair[0] > pair[1]), None):

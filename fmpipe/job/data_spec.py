@@ -12,7 +12,7 @@ from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
 _DIALECT_KEYS = ("format", "encoding", "delimiter", "decimal", "skip_rows", "quote", "escape", "null")
-TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", "max_bad_rows", "outages")
+TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", "max_bad_rows", "outages", "closures")
 """The keys of a table that describe today's files, so that a stored model takes them from the job file."""
 
 Keys = TypeVar("Keys", bound=TableKeys)

@@ -100,7 +100,8 @@ def _measure_one_target(
                 warehouse = Warehouse.of(job, scratch, kind.spec)
                 runner.step("load-events", load_events, warehouse, kind, as_of, NeededRows(days[0], labels_only=True))
                 quality = measure_quality(warehouse, kind, manifest.objective, {day: local(day) for day in days})
-                measured.complete += [(notes, {day: versions[day] for day in days})] if notes else []
+                if notes:  # a day whose labels are not complete yet may become so through any later event
+                    measured.complete.append((notes, {day: versions[day] for day in quality}))
         except (UserError, Damaged) as error:  # the scored data may lack columns that labels are made from
             measured.warnings.append(f"Realised quality was not measured for {listed(days)}: {error}")
         for day in days:

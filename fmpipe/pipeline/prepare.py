@@ -28,9 +28,8 @@ from fmpipe.storage import cache, durable
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.hops import with_named_hops
-from fmpipe.warehouse.events.loading import load_events
+from fmpipe.warehouse.events.loading import load_events, warnings_of_gaps
 from fmpipe.warehouse.events.log import EventLog
-from fmpipe.warehouse.events.log_days import gap_warnings
 from fmpipe.warehouse.features.encoder import write_training_arrays
 from fmpipe.warehouse.features.vocabulary import fit_encoding
 from fmpipe.warehouse.queries.building import Splits, build_training_queries
@@ -110,7 +109,7 @@ def prepare(
         _build(warehouse, kind, refit, folder, runner)
     record = _Record.model_validate_json((folder / _RECORD).read_bytes())
     runner.log(f"{row_counts(record.splits.rows)} Each has {len(record.encoding.fields)} fields.")
-    warnings = _spec_warnings(kind) + log.warnings + gap_warnings(log.rows_by_day, spec.events)
+    warnings = _spec_warnings(kind) + log.warnings + warnings_of_gaps(kind, log)
     warnings += record.splits.warnings + record.leaks + unchecked_warnings(kind, log)
     return Dataset(
         folder,

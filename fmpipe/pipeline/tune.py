@@ -87,7 +87,7 @@ def _study_name(job: Job, dataset: Dataset) -> str:
     sections = {"events", "sql", "features", "target", "split", "window", "candidates", "cell_formats", "scoring"}
     whole = dataset.spec.model_dump(include=sections, exclude={"candidates": {"table"}})
     spec = whole | {section: {key: whole[section][key] for key in keys.split()} for section, keys in _NAMED_BY.items()}
-    spec["events"] |= {"outages": outages} if (outages := dataset.spec.events.outages) else {}
+    spec["events"] |= {key: days for key in ("outages", "closures") if (days := whole["events"][key])}
     later = [
         job.train.loss != "auto" and job.train.loss,
         dataset.spec.target.of,

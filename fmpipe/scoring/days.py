@@ -17,7 +17,7 @@ def check_dated(kind: QueryKind, day: date | None) -> None:
 
 def days_to_score(first: date | None, last: date | None, kind: QueryKind, log: EventLog) -> list[date]:
     """Return the days from `first` to `last`, by default the newest. Refuse days that the log does not cover."""
-    first = first or kind.newest_day(log.last_day, log.last_known_day, log.listed_days)
+    first = first or kind.newest_day(log.coverage, log.listed_days, date.max) or log.last_day
     last = last or first
     if first < log.first_day or last > log.last_day + timedelta(kind.days_past_log):
         raise UserError(

@@ -1,6 +1,7 @@
 """Guards on a day: whether the rows that its scores depend on, in every table, look complete and like earlier ones."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
@@ -106,14 +107,14 @@ def _lost_history(name: str, log: EventLog, day: date, reads: float, start: date
     )
 
 
-def _stale(what: str, table: RelatedTable, rows: dict[date, int], day: date) -> Doubt | None:
+def _stale(what: str, table: RelatedTable, rows: Mapping[date, int], day: date) -> Doubt | None:
     """Doubt a table that, by the end of `day`, has had no new row for over twice as long as ever before."""
     days = [each for each in rows if each <= day][-_DAYS_OF_PACE:]
     if len(days) < _LEAST_DAYS_OF_PACE:
         return None
 
     def empty_days(after: date, until: date) -> int:
-        return sum(not table.spec.events.in_outage(each) for each in every_day(after, until)[1:])
+        return sum(not table.spec.events.is_quiet(each) for each in every_day(after, until)[1:])
 
     longest = max(empty_days(one, other - timedelta(1)) for one, other in pairwise(days))
     is_busy = sum(map(rows.__getitem__, days)) >= _BUSY * len(days)

@@ -67,7 +67,7 @@ class Scorer:
     def default_day(self) -> date | None:
         """Return the day to score if none is asked for. None means every row, which only events can be."""
         log = self.log
-        return None if self.kind.is_event else self.kind.newest_day(log.last_day, log.last_known_day, log.listed_days)
+        return None if self.kind.is_event else self.kind.newest_day(log.coverage, log.listed_days, date.max)
 
     def warnings(self, day: date | None) -> list[str]:
         """Return all warnings for a person who scores one day, or with None every row."""

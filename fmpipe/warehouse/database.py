@@ -150,10 +150,15 @@ def run(db: Connection, name: str, **parameters: Any) -> Connection:
 
 
 def create_view(db: Connection, view: str, name: str, **parameters: object) -> None:
-    """Create a lasting view of `sql/<name>.sql`. A view binds no parameters, so they are written into it as text."""
-    texts = {key: "NULL" if value is None else literal(str(value)) for key, value in parameters.items()}
+    """Create a lasting view of `sql/<name>.sql`."""
     drop(db, view)
-    db.execute(f"CREATE VIEW {view} AS " + re.sub(r"\$([a-z_]+)", lambda found: texts[found[1]], script(name)))
+    db.execute(f"CREATE VIEW {view} AS {with_texts(name, **parameters)}")
+
+
+def with_texts(name: str, **parameters: object) -> str:
+    """Return `sql/<name>.sql` with its parameters written into it as text, since views and macros bind none."""
+    texts = {key: "NULL" if value is None else literal(str(value)) for key, value in parameters.items()}
+    return re.sub(r"\$([a-z_]+)", lambda found: texts[found[1]], script(name))
 
 
 def drop(db: Connection, name: str) -> None:

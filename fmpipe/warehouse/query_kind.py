@@ -6,12 +6,14 @@ The kinds themselves are in `queries/kinds/`. All other code reads a kind's attr
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from datetime import date
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import duckdb
 import pyarrow as pa
 
 from fmpipe.batches.arrays import Floats, Indices
+from fmpipe.warehouse.completeness import Completeness, of_events
+from fmpipe.warehouse.coverage import Coverage
 from fmpipe.warehouse.database import ROWS_AT_ONCE, Connection, Warehouse
 from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.related_table import RelatedEvents, RelatedTable, related_tables
@@ -85,20 +87,26 @@ class QueryKind(LogKind, ABC):
         return self.spec.window
 
     @property
+    def aggregate_horizon(self) -> str | None:
+        """The horizon, if a label is made from the events in it, so that missing events would falsify it."""
+        return None
+
+    def completeness(self, log: Coverage, label_source: Coverage) -> Completeness:
+        """Return when labels are complete, given the coverage of the log and of the table that they come from."""
+        return of_events(log)
+
+    @property
     def label_span(self) -> str:
-        """A SELECT of the `first` and `last` time for which there are labels, or null if there are none."""
-        return "SELECT min(time) AS first, max(time) AS last FROM events WHERE label IS NOT NULL"
+        """A SELECT of the `first` and `last` time of the queries with complete labels, or null if there are none."""
+        return "SELECT min(time) AS first, max(time) AS last FROM events WHERE label IS NOT NULL AND is_complete(time)"
 
-    def split_timing(self, db: Connection) -> dict[str, Any]:
-        """Return the parameters of `sql/queries/split_times.sql` that say when labels become known."""
-        return {"has_horizon": False, "wait": "0 days", "unlabelled": "0 days", "least": 1}
+    def label_spacing(self, db: Connection) -> int:
+        """Return how many days may lie between labelled queries. A shorter split might hold none."""
+        return 1
 
-    def newest_day(self, last_day: date, last_known_day: date | None, listed: Collection[date]) -> date:
-        """Return the day to score by default.
-
-        The arguments are the days of the last event and the last known event, and those of a table of labels.
-        """
-        return last_day
+    def newest_day(self, log: Coverage, listed: Collection[date], latest: date) -> date | None:
+        """Return the day to score by default, up to `latest`. `listed` has the days of a table of labels."""
+        return log.last_day and min(log.last_day, latest)
 
     def merge_events(self, db: Connection) -> None:
         """Where several rows are one step of a history, merge them in `own_events`, and renumber `own_queries.stop`."""

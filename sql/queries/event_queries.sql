@@ -14,12 +14,11 @@ SELECT
     -- Where a clock change repeats midnight, it can resolve to after the event.
     -- An event that a correction moves to an earlier time must not see itself.
     least(if($as_of = 'event', time, midnight(day)), time, seen) AS cutoff,
-    -- A train or valid label must have been known before the next split began.
+    -- The label of this very row must also have been known before the next split began.
     CASE
         WHEN label IS NULL THEN NULL
-        WHEN $valid_from IS NULL THEN given_split
-        WHEN time >= $test_from::TIMESTAMPTZ THEN 'test'
-        WHEN time >= $valid_from::TIMESTAMPTZ THEN if(known < $test_from::TIMESTAMPTZ, 'valid', NULL)
-        WHEN known < $valid_from::TIMESTAMPTZ THEN 'train'
+        WHEN $valid_from IS NULL THEN if(is_complete(time), given_split, NULL)
+        WHEN time >= $test_from::TIMESTAMPTZ OR known < if(time < $valid_from::TIMESTAMPTZ, $valid_from, $test_from)::TIMESTAMPTZ
+            THEN split_of(time, $valid_from, $test_from)
     END AS split
 FROM in_range;

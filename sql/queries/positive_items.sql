@@ -3,7 +3,7 @@
 CREATE OR REPLACE TEMP TABLE actual_items AS
 WITH settled AS (
     SELECT *, time::DATE AS day FROM shown
-    WHERE day BETWEEN $first::DATE AND $last::DATE
+    WHERE day BETWEEN $first::DATE AND $last::DATE AND is_complete(time)
     QUALIFY avg((known IS NULL)::INTEGER) OVER (PARTITION BY day) <= 0.1
 )
 

@@ -1,24 +1,28 @@
--- One row: where the valid and test splits begin, counted back from the newest label.
+-- One row: where the valid and test splits begin, counted back from the newest label of `label_span`.
 -- A length that the job leaves out is a tenth of the labelled span, in whole days and at least $least of them.
--- Under ten days of labels on events are cut at any time of day.
--- A label with a horizon takes $wait to be known, so the valid split is longer by the days whose labels would be dropped.
--- The last stretch of `label_span`, of the length $unlabelled, has no labels yet.
+-- Under ten days of labels that need no wait are cut at any time of day.
+-- Days without complete labels do not count, so the valid split is longer by the wait, and either by any gap.
 WITH span AS (
-    SELECT first, last, (midnight(last) - $unlabelled::INTERVAL)::DATE AS last_day FROM label_span
+    SELECT
+        first, last, last::DATE AS last_day, last_day - first::DATE + 1 AS days, label_wait() > INTERVAL 0 DAYS AS waits,
+        list_filter(list_transform(range(days), lambda n: last_day - n::INTEGER), lambda day: NOT touches_gap(midnight(day))) AS usable
+    FROM label_span
 ),
 
 lengths AS (
     SELECT
         *,
-        last_day - first::DATE + 1 AS days,
-        days >= 10 OR $has_horizon OR coalesce($valid_days, $test_days) IS NOT NULL AS in_days,
+        days >= 10 OR waits OR coalesce($valid_days, $test_days) IS NOT NULL AS in_days,
         coalesce($valid_days, greatest(round(days / 10), $least))::INTEGER AS valid_days,
-        last_day + 1 - coalesce($test_days, greatest(round(days / 10), 1))::INTEGER AS test_day,
+        coalesce($test_days, greatest(round(days / 10), 1))::INTEGER AS test_days,
+        coalesce(usable[test_days], last_day + 1 - test_days) AS test_day,
+        (test_day - label_wait())::DATE - (NOT waits)::INTEGER AS last_valid,
+        coalesce(last_valid + 1 - list_filter(usable, lambda day: day <= last_valid)[valid_days], valid_days)::INTEGER AS valid_span,
         (epoch_us(last) - epoch_us(first)) // 10 AS tenth
     FROM span
 )
 
 SELECT
-    if(in_days, midnight(test_day - valid_days + $has_horizon::INTEGER - $wait::INTERVAL), last - to_microseconds(2 * tenth)),
+    if(in_days, midnight(test_day - valid_span + waits::INTEGER - label_wait()), last - to_microseconds(2 * tenth)),
     if(in_days, midnight(test_day), last - to_microseconds(tenth))
 FROM lengths;

@@ -13,12 +13,7 @@ first_known AS (
 
 SELECT
     entity, time::DATE AS day, time AS cutoff, time AS basket_time,
-    CASE
-        WHEN $valid_from IS NULL THEN given
-        WHEN time >= $test_from::TIMESTAMPTZ THEN 'test'
-        WHEN time >= $valid_from::TIMESTAMPTZ THEN 'valid'
-        ELSE 'train'
-    END AS split,
+    if($valid_from IS NULL, if(is_complete(time), given, NULL), split_of(time, $valid_from, $test_from)) AS split,
     coalesce(CASE split WHEN 'train' THEN $valid_from WHEN 'valid' THEN $test_from END, 'infinity')::TIMESTAMPTZ AS known_by
 FROM baskets JOIN first_known USING (entity)
 WHERE since < time;

@@ -7,6 +7,8 @@ from datetime import date, timedelta
 
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.completeness import gap_warnings
+from fmpipe.warehouse.coverage import Coverage
 from fmpipe.warehouse.database import Warehouse, only_row, run
 from fmpipe.warehouse.events.log import EventLog, check_log_columns, load_log
 from fmpipe.warehouse.events.needed_rows import NeededRows
@@ -48,7 +50,22 @@ def load_events(
             own_needed = recent if isinstance(table, RelatedEvents) else needed
             log = _with_table(log, table, _load_table(warehouse, table, as_of, own_needed, sources.get(table.name)))
     with warehouse.connect() as db:
+        kind.completeness(log.coverage, _coverage_of_labels(kind, log)).create_macros(db)
         return replace(log, warnings=log.warnings + kind.input_warnings(db))
+
+
+def warnings_of_gaps(kind: QueryKind, log: EventLog) -> list[str]:
+    """Name the gaps of the tables that labels depend on."""
+    horizon, source = kind.aggregate_horizon, kind.label_source
+    found = gap_warnings(log.coverage, horizon, "The log", "events")
+    if horizon and source:
+        found += gap_warnings(_coverage_of_labels(kind, log), horizon, f"The table '{source.name}'", source.section)
+    return found
+
+
+def _coverage_of_labels(kind: QueryKind, log: EventLog) -> Coverage:
+    """Scoring does not always read the table that labels come from."""
+    return log.related.get(kind.label_source.name, log).coverage if kind.label_source else log.coverage
 
 
 def _needed_of_related(warehouse: Warehouse, needed: NeededRows | None) -> NeededRows | None:

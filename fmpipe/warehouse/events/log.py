@@ -1,5 +1,6 @@
 """Loading one table as a log: from the rows of a source to the revisions of each event."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import partial
@@ -8,13 +9,14 @@ from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold
 from fmpipe.warehouse import shards
+from fmpipe.warehouse.coverage import Coverage
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.activity import DAYS_COMPARED, Activity, measure_activity
 from fmpipe.warehouse.events.checking import CheckedRows, check_header, check_source
 from fmpipe.warehouse.events.incremental import cached_rows
 from fmpipe.warehouse.events.incremental.eligibility import why_checked_whole
 from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
-from fmpipe.warehouse.events.log_days import drop_stray_days
+from fmpipe.warehouse.events.log_days import ahead_warnings, drop_stray_days, measure_coverage
 from fmpipe.warehouse.events.needed_rows import NeededRows, create_needed_rows
 from fmpipe.warehouse.events.on_workers import check_on_workers, order_on_workers
 from fmpipe.warehouse.events.row_checks import pending_warnings, refuse_conflicts
@@ -35,7 +37,6 @@ class EventLog:
     entities: int
     first_day: date
     last_day: date
-    last_known_day: date | None
     newest: datetime
     fingerprint: str
     place: str
@@ -43,7 +44,7 @@ class EventLog:
     warnings: list[str]
     cell_formats: CellFormats
     """A model that is trained on this log stores them, and later data may not contradict them."""
-    rows_by_day: dict[date, int]
+    coverage: Coverage
     activity: dict[date, Activity]
     """Of the recent days, when scoring."""
     bad_rows: list[BadRow]
@@ -55,6 +56,10 @@ class EventLog:
     """Of a related table with times, when scoring."""
     related: dict[str, "EventLog"] = field(default_factory=dict)
     """The other tables that were loaded with this one. One without rows has no days."""
+
+    @property
+    def rows_by_day(self) -> Mapping[date, int]:
+        return self.coverage.rows
 
     @property
     def listed_days(self) -> list[date]:
@@ -81,8 +86,14 @@ def load_log(
         checked = in_shards or _possible_rows(db, warehouse, kind, cached, source)
         raw, counted = checked.raw, checked.findings.rows_by_day
         visible = {day: rows for day, rows in counted.items() if not as_of or day <= as_of}
-        without_strays = partial(drop_stray_days, rows=visible, place=raw.place, drop=kind.drops_stray_days)
+        without_strays = partial(
+            drop_stray_days, rows=visible, place=raw.place, events=spec.events, drop=kind.drops_stray_days
+        )
         rows_by_day, strays = without_strays(db)
+        coverage = measure_coverage(db, spec.events, rows_by_day, as_of)
+        if kind.drops_stray_days:
+            strays += ahead_warnings(coverage, raw.place)
+        needed = needed and needed.reaching(coverage.last_known_day)
         if in_shards and not needed:
             order_on_workers(db, warehouse, kind, as_of, without_strays)
         else:
@@ -91,11 +102,11 @@ def load_log(
         refuse_conflicts(db, spec.events, raw.place)
         counts_known = spec.scoring and kind.has_days and isinstance(kind, RelatedTable)
         return EventLog(  # type: ignore[misc]
-            *only_row(run(db, "events/overview")),
+            *only_row(run(db, "events/overview", last_day=coverage.last_day if kind.drops_stray_days else None)),
             place=raw.place,
             warnings=checked.warnings + strays + pending_warnings(db, spec.events, raw.place),
             cell_formats=checked.cell_formats,
-            rows_by_day=rows_by_day,
+            coverage=coverage,
             activity=_recent_activity(db, kind, cached, needed, rows_by_day),
             bad_rows=checked.findings.bad_rows,
             side_features={

@@ -1,7 +1,7 @@
 """Keeping only the events that are needed to score the requested days. All rows are still validated."""
 
-from dataclasses import dataclass
-from datetime import date, datetime
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
 from typing import Self
 
 from fmpipe.batches.encoding import Encoding
@@ -29,6 +29,12 @@ class NeededRows:
         related = [each.seconds for each in encoding.summaries if each.table]
         related += [rule.seconds for rule in encoding.rules if rule.table]
         return cls(first, max(across, default=0), compared_from, related_seconds=max(related, default=0))
+
+    def reaching(self, newest: date | None) -> Self:
+        """If no day is named, reach back to all that may be chosen when the log ends on `newest`."""
+        if self.first or not newest:
+            return self
+        return replace(self, compared_from=min(newest, date.today()) - timedelta(2))
 
     @property
     def earliest(self) -> date | None:

@@ -17,13 +17,12 @@ def backtest_periods(warehouse: Warehouse, kind: QueryKind, folds: int) -> list[
     """
     target = kind.spec.target
     with warehouse.connect() as db:
-        timing = kind.split_timing(db)
-        span = f"SELECT first::DATE, (midnight(last) - ?::INTERVAL)::DATE FROM ({kind.label_span})"
-        first, last = only_row(db.execute(span, [timing["unlabelled"]]))
+        least = kind.label_spacing(db)
+        first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({kind.label_span})"))
     days = (last - first).days + 1 if last else 0
     step = seconds(target.grid) // DAY if target.horizon and not target.path else 1
     length = kind.spec.split.test_days or days // max(_SPAN_PER_PERIOD, 2 * folds)
-    length = max(length // step * step, timing["least"])
+    length = max(length // step * step, least)
     if folds * length >= days:
         raise UserError(
             f"The labels span {max(days, 0)} days, too few for {folds} periods of {length}. Use fewer --folds."

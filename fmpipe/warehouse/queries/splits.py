@@ -22,14 +22,14 @@ def resolve(db: Connection, kind: QueryKind) -> Split:
     split, target = kind.spec.split, kind.spec.target
     db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {kind.label_span}")
     if only_row(db.execute("SELECT last IS NULL FROM label_span"))[0]:
-        raise UserError(f"{target.place} has no value in any known event.")
+        raise UserError(f"{target.place} has no value in any known event, or none whose horizon is over.")
     if split.column or split.at_random:
         return split
     if split.valid_from:
         times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:
-        timing = kind.split_timing(db)
-        times = run(db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, **timing)
+        least = kind.label_spacing(db)
+        times = run(db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, least=least)
     valid_from, test_from = only_row(times)
     if valid_from.astimezone(UTC) >= test_from.astimezone(UTC):
         raise UserError("split: all labelled events have the same time, so time cannot split them. Use split.column.")
@@ -52,17 +52,23 @@ def count_rows(db: Connection, kind: QueryKind, needed: tuple[str, ...]) -> Rows
 
 
 def _explain_empty(db: Connection, name: str, kind: QueryKind) -> str:
-    split, target = kind.spec.split, kind.spec.target
+    split = kind.spec.split
     if split.column:
         return f"split.column: no labelled row has '{name}' in '{split.column}'. Mark some rows for each split."
     if split.at_random:
         return f"split: no labelled row was drawn for the {name} split. The table needs more rows."
     first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({kind.label_span})"))
-    horizon = f" A label is known after its horizon of {target.horizon}." if target.horizon else ""
+    wait, gaps = only_row(db.execute("SELECT label_wait()::VARCHAR, label_gaps()::VARCHAR"))
+    causes = "" if wait == "00:00:00" else f" A label is complete {wait} after its cutoff."
+    if gaps != "[]":
+        causes += (
+            f" No label is made from a horizon that touches these days without events: {gaps}. If nothing happened "
+            "on them, list them in events.closures."
+        )
     return (
-        f"split: the {name} split has no labelled rows. The data runs from {first} to {last}; valid begins at "
+        f"split: the {name} split has no labelled rows. Complete labels run from {first} to {last}; valid begins at "
         f"{split.valid_from} and test at {split.test_from}. Move them inside that span. A label counts for train or "
-        f"valid only if it was known before the next split began.{horizon}"
+        f"valid only if it was known before the next split began.{causes}"
     )
 
 

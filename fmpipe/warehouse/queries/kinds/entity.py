@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from datetime import date, timedelta
 
+from fmpipe.warehouse.coverage import Coverage
 from fmpipe.warehouse.database import Connection, Warehouse, run
 from fmpipe.warehouse.query_kind import QueryKind
 
@@ -25,8 +26,9 @@ class EntityQueries(QueryKind):
     def unique_columns(self) -> list[str]:
         return self.key_columns
 
-    def newest_day(self, last_day: date, last_known_day: date | None, listed: Collection[date]) -> date:
-        return (last_known_day or last_day) + timedelta(self.days_ahead)
+    def newest_day(self, log: Coverage, listed: Collection[date], latest: date) -> date | None:
+        last = log.last_known_day or log.last_day
+        return last and min(last + timedelta(self.days_ahead), latest)
 
     def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
         assert days

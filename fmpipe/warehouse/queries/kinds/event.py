@@ -30,7 +30,8 @@ class EventQueries(QueryKind):
         self._create(db, min(days or [], default=None), max(days or [], default=None))
 
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
-        return "SELECT time::DATE AS day, keys.*, label, weight, known IS NULL AS pending FROM query_events"
+        pending = "known IS NULL OR NOT is_complete(time)"
+        return f"SELECT time::DATE AS day, keys.*, label, weight, {pending} AS pending FROM query_events"
 
     def _create(self, db: Connection, first: date | None, last: date | None) -> None:
         days = {"first": first, "last": last, "as_of": self.spec.target.as_of}

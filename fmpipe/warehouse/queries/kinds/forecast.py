@@ -1,11 +1,12 @@
 """One query per active entity and day, labelled by the user's aggregate over the events of its horizon."""
 
 from datetime import date
-from typing import Any
 
 from fmpipe.job import Target
 from fmpipe.job.values import DAY, fold, seconds
 from fmpipe.runtime.errors import UserError
+from fmpipe.warehouse.completeness import Completeness, of_horizons
+from fmpipe.warehouse.coverage import Coverage
 from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, identifier, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.queries.kinds.aggregates import ordered_columns
@@ -29,17 +30,19 @@ class ForecastQueries(EntityQueries):
         return next((table for table in self.related if table.name == self.spec.target.of), None)
 
     @property
-    def label_span(self) -> str:
-        """Outside the span of the table that `target.of` names, its events are unknown rather than absent."""
-        if not self.label_source:
-            return "SELECT min(time) AS first, max(time) AS last FROM events"
-        return f"""SELECT if(count(*) > 0, greatest(min(time), (SELECT min(time) FROM events)), NULL) AS first,
-                       if(count(*) > 0, least(max(time), (SELECT max(time) FROM events)), NULL) AS last
-                   FROM {self._database}events"""
+    def aggregate_horizon(self) -> str | None:
+        return self.spec.target.horizon
 
-    def split_timing(self, db: Connection) -> dict[str, Any]:
-        wait = self.spec.target.wait
-        return {"has_horizon": True, "wait": wait, "unlabelled": wait, "least": self._days_apart}
+    def completeness(self, log: Coverage, label_source: Coverage) -> Completeness:
+        return of_horizons(self.spec.target, log, label_source)
+
+    @property
+    def label_span(self) -> str:
+        span = "SELECT labels_from() AS first, labels_until() - label_wait() AS last"
+        return f"SELECT min(first) AS first, max(last) AS last FROM ({span}) WHERE first <= labels_until()"
+
+    def label_spacing(self, db: Connection) -> int:
+        return self._days_apart
 
     def check_inputs(self, warehouse: Warehouse) -> None:
         with warehouse.connect() as db:
@@ -106,12 +109,9 @@ class ForecastQueries(EntityQueries):
         return _label_horizons(db, self.spec.target)
 
     def _create_horizons(self, db: Connection, split: dict[str, str | None]) -> None:
-        target, source = self.spec.target, self.label_source
-        outages = list(map(list, self.spec.events.outages + (source.spec.events.outages if source else [])))
-        db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {self.label_span}")
         db.execute(f"CREATE OR REPLACE TEMP VIEW outcome_revisions AS FROM {self._database}revisions")
-        run(db, "queries/active", within=target.active_within)
-        run(db, "queries/horizons", horizon=target.horizon, delay=target.label_delay, outages=outages, **split)
+        run(db, "queries/active", within=self.spec.target.active_within)
+        run(db, "queries/horizons", **split)
 
 
 def _label_horizons(db: Connection, target: Target) -> list[str]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 from datetime import date
-from typing import Any
 
+from fmpipe.warehouse.completeness import Completeness, of_listed_labels
+from fmpipe.warehouse.coverage import Coverage
 from fmpipe.warehouse.database import Connection, Warehouse, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
@@ -21,24 +22,25 @@ class LabelQueries(EntityQueries):
     def other_tables(self) -> list[RelatedTable]:
         return [*related_tables(self.spec), self.label_source]
 
+    def completeness(self, log: Coverage, label_source: Coverage) -> Completeness:
+        return of_listed_labels(self.spec.target, log)
+
     @property
     def label_span(self) -> str:
-        return f"SELECT min(time) AS first, max(time) AS last FROM {self._rows} WHERE label IS NOT NULL"
+        complete = f"FROM {self._rows} WHERE label IS NOT NULL AND is_complete(time)"
+        return f"SELECT min(time) AS first, max(time) AS last {complete}"
 
-    def split_timing(self, db: Connection) -> dict[str, Any]:
+    def label_spacing(self, db: Connection) -> int:
         self._name_rows(db)
-        (spacing,) = only_row(run(db, "queries/label_spacing"))
-        return {"has_horizon": True, "wait": self.spec.target.wait, "unlabelled": "0 days", "least": spacing}
+        return only_row(run(db, "queries/label_spacing"))[0]
 
     def create_labelled(self, db: Connection) -> list[str]:
         self._create(db, None, None)
         return []
 
     def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
-        """A label is pending until the events have passed its horizon, since the first to be filled in are biased."""
-        return f"""SELECT time::DATE AS day, keys.*, label, weight,
-                       coalesce(known > (SELECT midnight(max(time)::DATE + 1) FROM events), true) AS pending
-                   FROM {self._rows}"""
+        pending = "known IS NULL OR NOT is_complete(time)"
+        return f"SELECT time::DATE AS day, keys.*, label, weight, {pending} AS pending FROM {self._rows}"
 
     @property
     def _rows(self) -> str:
@@ -75,10 +77,10 @@ class ListedLabelQueries(LabelQueries):
     def unique_columns(self) -> list[str]:
         return []
 
-    def newest_day(self, last_day: date, last_known_day: date | None, listed: Collection[date]) -> date:
+    def newest_day(self, log: Coverage, listed: Collection[date], latest: date) -> date | None:
         """Return the last listed day for which the events are complete."""
-        complete = super().newest_day(last_day, last_known_day, listed)
-        return max((day for day in listed if day <= complete), default=complete)
+        complete = super().newest_day(log, listed, latest)
+        return max((day for day in listed if complete and day <= complete), default=complete)
 
     def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
         assert days

@@ -56,10 +56,6 @@ class RankingQueries(EntityQueries):
         return [*self.own_keys, "rank"]
 
     @property
-    def label_span(self) -> str:
-        return "SELECT min(time) AS first, max(time) AS last FROM events WHERE field_item IS NOT NULL"
-
-    @property
     def item_tables(self) -> list[RelatedTable]:
         columns = {link.column for link in self.links if fold(link.name) == fold(self.item)}
         found = []
@@ -162,6 +158,11 @@ class HorizonRanking(RankingQueries, ForecastQueries):
 
 class NextBasketRanking(RankingQueries):
     """One query per entity and time of an event. A day's scores are for each active entity's next basket."""
+
+    @property
+    def label_span(self) -> str:
+        complete = "FROM events WHERE field_item IS NOT NULL AND is_complete(time)"
+        return f"SELECT min(time) AS first, max(time) AS last {complete}"
 
     def create_labelled(self, db: Connection) -> list[str]:
         run(db, "ranking/baskets", **self.spec.split.sql_parameters)
