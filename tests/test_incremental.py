@@ -3,7 +3,7 @@
 import itertools
 import random
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from fmpipe.storage import durable
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.events.incremental import row_cache
 from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
-from fmpipe.warehouse.sources.tables import day_copies
 from tests.databases import arrow, iceberg_table, in_delta, in_duckdb, in_postgresql
 from tests.logs import DAY, FORECAST, ITEMS, job_over, pending, shop
 from tests.stages import assert_same, prepare, scorer_for
@@ -51,8 +50,8 @@ class Morning:
         self.events = log.events
 
 
-def incremental(bundle, job, folder, day=DAY, as_of=None, full_read=False):
-    with incremental_snapshot(job, Workspace(folder / "workspace"), full_read) as snapshot:
+def incremental(bundle, job, folder, day=DAY, as_of=None):
+    with incremental_snapshot(job, Workspace(folder / "workspace"), False) as snapshot:
         found = Morning(bundle, job, day, as_of)
         (found.cache,) = snapshot.checked.values()
     return found
@@ -174,7 +173,7 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
         batches[day] = arriving[day]
         for _ in range(draw.randrange(1, 4)):
             change_something(batches, day, draw)
-        job = job_over(folder, None, KINDS[kind] | stores.write(source, batches) | {"schedule.late_days": 1})
+        job = job_over(folder, None, KINDS[kind] | stores.write(source, batches))
         if draw.random() < 0.5:
             with pytest.MonkeyPatch.context() as patch, suppress(Killed):
                 killed_at(draw.randrange(4), patch)
@@ -222,21 +221,6 @@ def test_only_new_files_are_read_and_a_damaged_cache_is_rebuilt(tmp_path, bundle
     with suppress(Fault):
         incremental(bundle, job, tmp_path)
     assert_same(incremental(bundle, job, tmp_path).scores, found.scores)
-
-
-@pytest.mark.drill
-def test_an_old_row_updated_in_place_is_seen_by_a_full_read_on_demand_and_on_schedule(tmp_path, bundles, monkeypatch):
-    bundle, old = bundles("day"), LOG["known"].between("2024-03-25", "2024-04-05")
-    job = job_over(tmp_path, None, in_duckdb(tmp_path, LOG))
-    before = incremental(bundle, job, tmp_path).scores
-    in_duckdb(tmp_path, LOG.assign(clicked=LOG["clicked"] ^ old))
-    assert_same(incremental(bundle, job, tmp_path).scores, before)  # the limit that the manual names
-    assert not np.allclose(
-        assert_as_from_nothing(bundle, job, tmp_path, full_read=True).scores["score"], before["score"]
-    )
-    in_duckdb(tmp_path, LOG)
-    monkeypatch.setattr(day_copies, "_today", lambda: date.today() + timedelta(8))
-    assert_same(incremental(bundle, job, tmp_path).scores, before)
 
 
 def test_a_file_of_other_types_and_a_changed_side_table_rebuild_the_cache(tmp_path):

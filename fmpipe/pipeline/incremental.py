@@ -13,8 +13,9 @@ from fmpipe.runtime.runner import Runner
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.fetching import fetched_together
 from fmpipe.warehouse.events.incremental.notes import Notes
-from fmpipe.warehouse.events.incremental.row_cache import updated_cache
+from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
 from fmpipe.warehouse.queries.kinds import kind_of
 from fmpipe.warehouse.query_kind import QueryKind
 from fmpipe.warehouse.sources.snapshot import Snapshot, pinned, pinned_snapshot
@@ -24,16 +25,13 @@ from fmpipe.warehouse.sources.tables.day_copies import DayCopies
 @contextmanager
 def incremental_snapshot(job: Job, workspace: Workspace, full_read: bool) -> Iterator[Snapshot]:
     """Pin a snapshot that uses the job's cache, which `full_read` empties first. A second run does without it."""
-    folder, schedule, limit = workspace.cache(job.name) / "daily", job.schedule, job.resources.memory_limit
+    folder, limit = workspace.cache(job.name) / "daily", job.resources.memory_limit
     with workspace.scratch() as scratch, cache.held(folder) as held:
         snapshot = Snapshot(scratch, limit)
         if held:
             if full_read:
                 cache.empty(folder)
-            snapshot.cache, snapshot.copies = (
-                folder,
-                DayCopies(folder, schedule.late_days, schedule.full_read_days, limit),
-            )
+            snapshot.cache, snapshot.copies = folder, DayCopies(folder, job.schedule.full_read_days, limit)
         with pinned(snapshot):
             yield snapshot
 
@@ -69,7 +67,13 @@ def notes_on_days(
         return None
     with workspace.scratch() as scratch:
         known = len(snapshot.checked)
-        rows = runner.step("read-new-events", updated_cache, Warehouse.of(job, scratch, kind.spec), kind)
+        rows = runner.step("read-new-events", _read_new, Warehouse.of(job, scratch, kind.spec), kind, not known)
     if rows and len(snapshot.checked) > known:
         runner.log(f"Parts of the events: {rows.parts_read:,} read, {rows.parts - rows.parts_read:,} from the cache.")
     return Notes(rows, use, ahead) if rows and not as_of else None  # with as_of, old rows come into sight
+
+
+def _read_new(warehouse: Warehouse, kind: QueryKind, is_first: bool) -> RowCache | None:
+    """The run's first read also fetches the tables that scoring reads next."""
+    with fetched_together(warehouse, [kind, *kind.other_tables] if is_first else []):
+        return updated_cache(warehouse, kind)

@@ -20,6 +20,7 @@ class AdbcDatabase(ArrowDatabase):
 
     def __init__(self, url: DatabaseUrl) -> None:
         self._url, self._api = url, import_extra("adbc_driver_manager.dbapi", "postgres", url)
+        self._connection: Any = None
         with self.explaining_errors():
             self._connection = self._connect()
             self._cursor = self._connection.cursor()
@@ -39,9 +40,10 @@ class AdbcDatabase(ArrowDatabase):
             ) from None
 
     def close(self) -> None:
-        for each in (self._cursor, self._connection):
+        """Roll back first, since a pooler must discard a session that its client leaves inside a transaction."""
+        for step in (self._cursor.close, self._connection.rollback, self._connection.close):
             with suppress(self._api.Error):  # the connection may have dropped
-                each.close()
+                step()
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -57,7 +59,16 @@ class AdbcDatabase(ArrowDatabase):
         if text.startswith(("UNAUTHENTICATED", "UNAUTHORIZED")):
             return Denied(f"{self._url} refused the credentials: {text}")
         lasting = self._api.ProgrammingError | self._api.DataError | self._api.NotSupportedError | pa.ArrowInvalid
-        return (UserError if isinstance(error, lasting) else Fault)(f"{self._url}: {text}")
+        # Drivers file many errors under no useful kind. If the server still answers, such a one was the query's.
+        unclear = not text.startswith(("IO:", "TIMEOUT:", "CANCELLED:")) and self._connection
+        of_query = isinstance(error, lasting) or (unclear and self._answers())
+        return (UserError if of_query else Fault)(f"{self._url}: {text}")
+
+    def _answers(self) -> bool:
+        with suppress(self._api.Error, OSError):
+            self._connection.rollback()
+            return bool(self._reader("SELECT 1").read_all())
+        return False
 
     def columns(self, table: Name) -> list[Column]:
         *_, catalog, schema, name = None, None, *table
@@ -66,5 +77,6 @@ class AdbcDatabase(ArrowDatabase):
         return [Column(pa.field(field.name, field.type), identifier(field.name)) for field in fields]
 
     def _reader(self, sql: str) -> pa.RecordBatchReader:
+        """`fetch_record_batch` unwraps this reader, and so turns every error into an `OSError` without its SQLSTATE."""
         self._cursor.execute(sql)
-        return self._cursor.fetch_record_batch()
+        return self._cursor._results.reader

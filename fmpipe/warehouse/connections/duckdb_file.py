@@ -15,6 +15,12 @@ from fmpipe.warehouse.database import ROWS_AT_ONCE, error_text, identifier, lite
 
 _READ_AS_TEXT = re.compile(r"\b(ENUM|INTERVAL|UNION|VARIANT|BIT|BIGNUM|UHUGEINT|GEOMETRY|TIME WITH TIME ZONE)\b")
 """Types that Parquet lacks."""
+_PASSING_ERRORS = ("IO", "HTTP", "Out of Memory", "Connection", "TransactionContext", "INTERRUPT", "FATAL")
+
+
+def row_hash(row: str) -> str:
+    """Return DuckDB's SQL for the hash of a struct. It is of its text: as values, [] and null have one hash."""
+    return f"hash({row}::VARCHAR)"
 
 
 class DuckDBFile(WritableDatabase):
@@ -47,6 +53,14 @@ class DuckDBFile(WritableDatabase):
             if isinstance(error, duckdb.OperationalError) and "not a valid DuckDB" not in text:
                 raise Fault(f"{self._file}: {text}") from None
             raise UserError(f"{self._file}: {text}") from None
+        except OSError as error:  # an error while rows stream comes through Arrow, which keeps only its text
+            if isinstance(error, Fault) or not (kind := re.match(r"([\w ]+) Error: ", str(error))):
+                raise
+            text = error_text(duckdb.Error(str(error)))
+            raise (Fault if kind[1] in _PASSING_ERRORS else UserError)(f"{self._file}: {text}") from None
+
+    def row_hash(self, cells: str) -> str:
+        return row_hash(f"row({cells})")
 
     def _reader(self, sql: str) -> pa.RecordBatchReader:
         return self._db.sql(sql).to_arrow_reader(ROWS_AT_ONCE)

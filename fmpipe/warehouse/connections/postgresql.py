@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -32,16 +33,24 @@ _MOST_NAME_BYTES = 63
 _WRONG_LOGIN = re.compile(r'password|authentication|pg_hba|role ".*" (does not exist|is not permitted)')
 _PASSING_STATES = ("08", "40", "53", "55P03", "57", "58")
 """The classes of SQLSTATE that a later try may not meet: connections, deadlocks, resources, locks and shutdowns."""
+_SETTINGS = ("TimeZone = 'UTC'", "DateStyle = ISO", "extra_float_digits = 3", "standard_conforming_strings = on")
+_BUSY = "55P03"
+_TRIES = 20
 
 
 class PostgreSQL(AdbcDatabase, WritableDatabase):
     def __init__(self, url: DatabaseUrl, writable: bool) -> None:
         self._driver = import_extra("adbc_driver_postgresql.dbapi", "postgres", url)
         super().__init__(url)
-        if not writable:
+        self._writable = writable
+        self._begin()
+
+    def _begin(self) -> None:
+        """Set up a new transaction. Nothing outlasts it, since a pooler gives the session to other clients."""
+        if not self._writable:
             self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        self.execute("SET TimeZone = 'UTC'")
-        self.execute("SET standard_conforming_strings = on")
+        for setting in _SETTINGS:
+            self.execute(f"SET LOCAL {setting}")
 
     def _connect(self) -> Any:
         url = self._url.with_secrets()
@@ -72,6 +81,51 @@ class PostgreSQL(AdbcDatabase, WritableDatabase):
             raise UserError(f"PostgreSQL would cut '{long}' to {_MOST_NAME_BYTES} bytes. Choose a shorter table name.")
         return super().sql_name(table)
 
+    def row_hash(self, cells: str) -> str:
+        return f"hashtextextended(ROW({cells})::text, 0)"
+
+    def at_one_moment(self, tables: Mapping[Name, list[Column]], read: Callable[[], None]) -> None:
+        """Lock the tables before the snapshot is taken, since to an older snapshot a reloaded table is empty.
+
+        Some cannot be locked that early: materialized views, foreign tables, those with rights to single columns, and
+        those that a view's function reads. If one of them was replaced meanwhile, the transaction begins again.
+        """
+        names = list(map(self.sql_name, tables))
+        lockable, replaced = list(names), script("connections/postgresql_replaced")
+        for _ in range(_TRIES):
+            if not self._begin_with_locks(lockable):
+                continue
+            for name in names:  # this locks the others, and shows a reload before any row is fetched
+                self.execute(f"SELECT FROM {name} LIMIT 0")
+            if self.rows(replaced):
+                continue
+            if changed := next((name for name in tables if not {*tables[name]} <= {*self.columns(name)}), None):
+                raise Fault(f"{self._url}: the columns of {'.'.join(changed)} just changed. Run the command again.")
+            read()
+            if not self.rows(replaced):
+                return
+        raise Fault(f"{self._url}: its tables were reloaded again and again. Run the command once they are at rest.")
+
+    def _begin_with_locks(self, names: list[str]) -> bool:
+        """Begin anew, and return whether all tables are locked. Drop from `names` those that LOCK TABLE refuses.
+
+        Only the first is waited for, so a busy one moves to the front. To wait while holding another could deadlock
+        with the reload, and PostgreSQL might then cancel that.
+        """
+        with self.explaining_errors():
+            self._connection.rollback()
+        self._begin()
+        for n, name in enumerate(names):
+            try:
+                self._cursor.execute(f"LOCK TABLE {name} IN ACCESS SHARE MODE {'NOWAIT' if n else ''}")
+            except self._api.Error as error:
+                names.remove(name)
+                if error.sqlstate != _BUSY:
+                    return self._begin_with_locks(names)  # a lost connection is reported there
+                names.insert(0, name)
+                return False
+        return True
+
     def execute(self, sql: str) -> None:
         with self.explaining_errors():
             self._cursor.execute(sql)
@@ -79,6 +133,7 @@ class PostgreSQL(AdbcDatabase, WritableDatabase):
     def commit(self) -> None:
         with self.explaining_errors():
             self._connection.commit()
+        self._begin()
 
     def has_table(self, table: Name) -> bool:
         return bool(self.rows(f"SELECT to_regclass({literal(self.sql_name(table))}) IS NOT NULL")[0][0])

@@ -1,7 +1,7 @@
 """The interface of a user's database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -40,6 +40,14 @@ class UserDatabase(ABC):
 
     def sql_name(self, table: Name) -> str:
         return ".".join(map(identifier, table))
+
+    def row_hash(self, cells: str) -> str | None:
+        """Return the SQL of a 64-bit hash of these cells, or None if none is known for this database."""
+        return None
+
+    def at_one_moment(self, tables: Mapping[Name, list[Column]], read: Callable[[], None]) -> None:
+        """Call `read`, which selects these columns, so that it sees one state of all tables. It may be called again."""
+        read()
 
 
 class ArrowDatabase(UserDatabase):

@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -24,7 +24,10 @@ from fmpipe.warehouse.sources.snapshot import EVENTS_KEY, Snapshot, Tables, snap
 from fmpipe.warehouse.sources.source import RawRows, Source, mentions
 from fmpipe.warehouse.sources.source_file import Header, SourceFile
 from fmpipe.warehouse.sources.sql_plan import columns_read
+from fmpipe.warehouse.sources.tables.table import Table
 from fmpipe.warehouse.sources.union import describe, describe_each, renamed, select
+
+_CANDIDATES_KEY = "candidates.path"
 
 
 @dataclass(frozen=True)
@@ -129,18 +132,45 @@ def open_table(
     db: Connection, named: Input, key: str, events: Events, warehouse: Warehouse, wanted: list[str], rows: bool
 ) -> Iterator[RawRows]:
     """Create `raw` over another table, such as the candidates, which is read with the events' dialect keys."""
-
-    def choose(tables: Tables) -> dict[str, set[int]]:
-        names = tables[key].headers(db, events)[0].names
-        return {key: {0} | {n for n, name in enumerate(names) if fold(name) in map(fold, wanted)}}
-
     with snapshot_for(warehouse, rows) as snapshot:
-        table = snapshot.take({key: named}, events, choose if rows else None)[key]
+        table = _take_table(db, snapshot, named, key, events, wanted if rows else None)
         parts = table.open(db, events) if rows else table.headers(db, events)
         raw = RawRows(named.place, parts, headers=parts)
         with naming_files(raw):
             db.execute(f"CREATE TEMP VIEW raw AS {select(db, parts)}")
             yield raw
+
+
+def open_candidates(
+    db: Connection, spec: DataSpec, warehouse: Warehouse, rows: bool
+) -> AbstractContextManager[RawRows]:
+    assert spec.candidates
+    return open_table(db, spec.candidates, _CANDIDATES_KEY, spec.events, warehouse, _candidate_columns(spec), rows)
+
+
+def take_candidates(db: Connection, snapshot: Snapshot, spec: DataSpec) -> None:
+    """Put into the snapshot the table that `open_candidates` will read."""
+    assert spec.candidates
+    _take_table(db, snapshot, spec.candidates, _CANDIDATES_KEY, spec.events, _candidate_columns(spec))
+
+
+def _candidate_columns(spec: DataSpec) -> list[str]:
+    """A ranking takes only the names of its items from the table."""
+    assert spec.candidates
+    others = [spec.target.item] if spec.target.item else [*spec.features.names, *spec.link_columns]
+    return [*spec.candidates.id, *spec.events.entity, *others]
+
+
+def _take_table(
+    db: Connection, snapshot: Snapshot, named: Input, key: str, events: Events, wanted: list[str] | None
+) -> Table:
+    """Return a table with those of the `wanted` columns that it has, or with None its header alone."""
+
+    def choose(tables: Tables) -> dict[str, set[int]]:
+        names = tables[key].headers(db, events)[0].names
+        return {key: {0} | {n for n, name in enumerate(names) if fold(name) in map(fold, wanted or ())}}
+
+    return snapshot.take({key: named}, events, None if wanted is None else choose)[key]
 
 
 def _key(name: str) -> str:

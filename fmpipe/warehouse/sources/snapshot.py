@@ -1,7 +1,7 @@
 """The tables that one run reads, each as it was when the run first asked for it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,14 +9,13 @@ from typing import Any
 
 from fmpipe.job import Events, Job
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.dialect import Dialect
 from fmpipe.job.inputs import DATABASE_SUFFIXES, Input
 from fmpipe.runtime.errors import UserError
-from fmpipe.storage.database_urls import DatabaseUrl, DataLocation
+from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.connections.delta import is_delta_table
-from fmpipe.warehouse.connections.opening import connect_to_read
-from fmpipe.warehouse.connections.user_database import UserDatabase
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.sources.finding import find_files
 from fmpipe.warehouse.sources.tables.database import DatabaseTable
@@ -25,6 +24,7 @@ from fmpipe.warehouse.sources.tables.delta import DeltaTable
 from fmpipe.warehouse.sources.tables.files import FileTable
 from fmpipe.warehouse.sources.tables.iceberg import METADATA_FILE, IcebergTable
 from fmpipe.warehouse.sources.tables.table import ArrowTable, Table
+from fmpipe.warehouse.sources.transactions import Transactions
 
 EVENTS_KEY = "events.path"
 Tables = dict[str, Table]
@@ -46,51 +46,62 @@ class Snapshot:
     """The models that the run will read for, so that one fetch has the columns of them all."""
     checked: dict[str, Any] = field(default_factory=dict)
     """The caches of checked rows that are up to date, by key."""
-    _tables: dict[tuple[str, str], Table] = field(default_factory=dict)
+    _tables: dict[str, list[Table]] = field(default_factory=dict)
+    """By the way in which they are read. A further one has columns that were not foreseen."""
+    _transactions: Transactions | None = None
 
     def renew(self, specs: Sequence[DataSpec]) -> None:
         """Forget what was read, as a retry must."""
         self.specs, self.checked, self._tables = specs, {}, {}
 
+    @contextmanager
+    def together(self) -> Iterator[Transactions]:
+        """Fetch the databases' tables that are taken in the block at its end, those of one database at one moment."""
+        if self._transactions:
+            yield self._transactions
+            return
+        before = {way: list(tables) for way, tables in self._tables.items()}
+        with closing(Transactions(self.memory_limit, self.folder / "spill", self.copies)) as self._transactions:
+            try:
+                yield self._transactions
+                self._transactions.fetch()
+            except BaseException:
+                self._tables = before  # the new ones lack their rows
+                raise
+            finally:
+                self._transactions = None
+
     def take(self, inputs: dict[str, Input], events: Events, choose: ColumnChoice | None) -> Tables:
-        """Return the tables, those of one database from one transaction. Without `choose`, no rows are fetched."""
-        taken = {key: self._tables.get((key, named.place)) for key, named in inputs.items()}
-        with ExitStack() as stack:
-            databases: dict[DataLocation, UserDatabase] = {}
-
-            def connect(path: DataLocation) -> UserDatabase:
-                if path not in databases:
-                    opened = connect_to_read(path, self.memory_limit, self.folder / "spill")
-                    databases[path] = stack.enter_context(closing(opened))
-                return databases[path]
-
-            tables = {key: taken[key] or self._open(key, inputs[key], events, connect) for key in inputs}
+        """Return the tables, each as the run first read it. Without `choose`, no rows are fetched."""
+        ways = {key: _way_to_read(key, named, events) for key, named in inputs.items()}
+        with self.together() as transactions:
+            taken = {key: self._tables.get(ways[key], []) for key in inputs}
+            tables = {
+                key: taken[key][0] if taken[key] else self._open(key, inputs[key], events, transactions)
+                for key in inputs
+            }
             if not choose:
                 return tables
             chosen = choose(tables) if any(isinstance(table, ArrowTable) for table in tables.values()) else {}
             for key, table in tables.items():
-                if isinstance(table, ArrowTable) and not chosen[key] <= set(table.needed):
-                    if taken[key]:  # for a model that was not foreseen, which must leave the cached copy alone
-                        table = tables[key] = self._open(key, inputs[key], events, connect, cached=False)
-                    assert isinstance(table, ArrowTable)
-                    table.choose_columns(sorted(chosen[key]))
-                # Files cannot be held still, so a run that is not brief finds them anew.
-                if self.cache or isinstance(table, ArrowTable):
-                    self._tables.setdefault((key, inputs[key].place), table)
+                if not isinstance(table, ArrowTable):
+                    if self.cache:  # files cannot be held still, so a run that is not brief finds them anew
+                        self._tables[ways[key]] = [table]
+                elif enough := next((each for each in taken[key] if _has_columns(each, chosen[key])), None):
+                    tables[key] = enough
+                else:
+                    tables[key] = new = self._open(key, inputs[key], events, transactions) if taken[key] else table
+                    assert isinstance(new, ArrowTable)
+                    new.needed, self._tables[ways[key]] = sorted(chosen[key]), [*taken[key], new]
+                    if isinstance(new, DatabaseTable):
+                        transactions.waiting[new] = ways[key]
         return tables
 
-    def _open(
-        self,
-        key: str,
-        named: Input,
-        events: Events,
-        connect: Callable[[DataLocation], UserDatabase],
-        cached: bool = True,
-    ) -> Table:
+    def _open(self, key: str, named: Input, events: Events, transactions: Transactions) -> Table:
         path = named.path
-        if isinstance(path, DatabaseUrl) or (named.table and not _is_catalog(path)):
-            own_events = events if key == EVENTS_KEY else None
-            return DatabaseTable(named, connect(path), self.folder, own_events, self.copies if cached else None)
+        if is_in_database(named):
+            return DatabaseTable(named, transactions.connect(path), self.folder, events if key == EVENTS_KEY else None)
+        assert not isinstance(path, DatabaseUrl)
         if named.table or METADATA_FILE.fullmatch(path.name):
             return IcebergTable(named, self.folder)
         if is_delta_table(path):
@@ -131,6 +142,17 @@ def snapshot_for(warehouse: Warehouse, rows: bool = True) -> Iterator[Snapshot]:
         yield Snapshot(folder, warehouse.memory_limit)
 
 
-def _is_catalog(path: DataLocation) -> bool:
-    """Whether a path that comes with a table is only the name of an Iceberg catalog."""
-    return isinstance(path, Path) and not path.suffix and not path.is_file()
+def is_in_database(named: Input) -> bool:
+    """Whether it has a table, and its path is not just the name of an Iceberg catalog."""
+    path = named.path
+    return bool(named.table) and not (isinstance(path, Path) and not path.suffix and not path.is_file())
+
+
+def _way_to_read(key: str, named: Input, events: Events) -> str:
+    """Return a text for all that decides which rows a table gives, and in which parts."""
+    keys = [*Dialect.model_fields, "watermark", "known_at", "time", "incremental"]
+    return repr((key, named.path, named.table, [getattr(events, name) for name in keys]))
+
+
+def _has_columns(table: Table, needed: set[int]) -> bool:
+    return isinstance(table, ArrowTable) and needed <= set(table.needed)

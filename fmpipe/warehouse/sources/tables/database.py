@@ -14,34 +14,37 @@ from fmpipe.warehouse.sources.tables.table import ArrowTable, Part, write_batche
 
 
 class DatabaseTable(ArrowTable):
-    """Its rows are fetched as soon as its columns are chosen, so that the transaction is short.
+    """Its rows are fetched with those of the database's other tables, so that the transaction is short."""
 
-    With `copies`, each day of the watermark is a part, and only some days are fetched.
-    """
-
-    def __init__(
-        self, named: Input, database: UserDatabase, folder: Path, events: Events | None, copies: DayCopies | None
-    ) -> None:
-        name = name_parts(named.table or "")
-        self._database, self._sql_name, self._day_copies = database, database.sql_name(name), copies
-        self._columns = database.columns(name)
+    def __init__(self, named: Input, database: UserDatabase, folder: Path, events: Events | None) -> None:
+        self.name, self.database = name_parts(named.table or ""), database
+        self._columns = database.columns(self.name)
         super().__init__(named.place, pa.schema(column.field for column in self._columns), folder)
         self._watermark = _watermark(self._columns, events) if events else None
         if not self._watermark:
             self.why_read_whole = (
                 "no column of its table that has a type for times says when a row came. Name one in events.watermark."
             )
+        elif not database.row_hash("1"):
+            self.why_read_whole = "only PostgreSQL and DuckDB files can tell which of their days have changed."
         self._files: dict[str, tuple[Path, Part]] = {}
 
-    def choose_columns(self, needed: list[int]) -> None:
-        super().choose_columns(needed)
-        cells = ", ".join(self._columns[n].sql for n in needed)
-        if self._day_copies:
-            selection = Selection(self.place, self._sql_name, cells, self.needed_schema, self._watermark)
-            self._files = self._day_copies.update(self._database, selection, self.folder)
-            return
-        batches = self._database.batches(f"SELECT {cells} FROM {self._sql_name}", self.needed_schema)
-        file = write_batches(batches, self.needed_schema, self.folder)
+    @property
+    def needed_columns(self) -> list[Column]:
+        return [self._columns[n] for n in self.needed]
+
+    def fetch(self, copies: DayCopies | None, owner: str) -> None:
+        """Copy the needed columns. With `copies`, each day of the watermark is a part, and only some are fetched."""
+        cells, table = ", ".join(column.sql for column in self.needed_columns), self.database.sql_name(self.name)
+        try:
+            if copies:
+                selection = Selection(owner, table, cells, self.needed_schema, self._watermark)
+                self._files = copies.update(self.database, selection, self.folder)
+                return
+            batches = self.database.batches(f"SELECT {cells} FROM {table}", self.needed_schema)
+            file = write_batches(batches, self.needed_schema, self.folder)
+        except UserError as error:
+            raise UserError(f"Cannot read {'.'.join(self.name)} in {error}") from None
         self._files = {"": (file, Part(str(file), file.stat().st_size))}
 
     def parts(self) -> dict[str, Part]:

@@ -53,9 +53,6 @@ class ArrowTable(Table):
         """The positions of the columns that are read. The others are null."""
         self._copies: dict[str, Path] = {}
 
-    def choose_columns(self, needed: list[int]) -> None:
-        self.needed = needed
-
     @abstractmethod
     def _copy(self, name: str) -> Path:
         """Return a Parquet file with the needed columns of a part."""
