@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.database import Warehouse, only_row, run
+from fmpipe.warehouse.events.fetching import fetched_together
 from fmpipe.warehouse.events.log import EventLog, check_log_columns, load_log
 from fmpipe.warehouse.events.needed_rows import NeededRows
 from fmpipe.warehouse.events.row_checks import refuse_repeated_keys
@@ -39,7 +40,8 @@ def load_events(
     if as_of and not kind.has_days:
         raise UserError("--as-of needs events.time, and this table has none.")
     tables = list(filter(None, [kind.label_source])) if needed and needed.labels_only else kind.other_tables
-    with progress.stage("Reading events"):
+    logs = [log for name, log in [(MAIN, kind), *((table.name, table) for table in tables)] if name not in sources]
+    with progress.stage("Reading events"), fetched_together(warehouse, logs):
         log = load_log(warehouse, kind, as_of, needed, sources.get(MAIN))
         if not log.events:
             raise UserError(" ".join([f"There are no events in {log.place}{_until(as_of)}.", *log.warnings]))

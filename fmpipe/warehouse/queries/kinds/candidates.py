@@ -1,6 +1,5 @@
 """Jobs with `[candidates]`: the model is trained on events, and then ranks candidates for each entity."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -19,9 +18,8 @@ from fmpipe.warehouse.log_kind import Feature
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.queries.kinds.event import EventQueries
 from fmpipe.warehouse.query_kind import KeyedRows, QueryKind, RankingScores, keyed_rows
-from fmpipe.warehouse.sources.job_source import open_table
+from fmpipe.warehouse.sources.job_source import open_candidates
 from fmpipe.warehouse.sources.missing_columns import check_missing_columns
-from fmpipe.warehouse.sources.source import RawRows
 
 PAIRS_AT_ONCE = 2_000_000
 """About how many pairs are encoded and scored together. Only the best of each entity outlast their part."""
@@ -39,7 +37,7 @@ class CandidateTrainingQueries(EventQueries):
         return self.spec.candidates
 
     def check_inputs(self, warehouse: Warehouse) -> None:
-        with warehouse.connect() as db, self._open_table(db, warehouse, rows=False) as raw:
+        with warehouse.connect() as db, open_candidates(db, self.spec, warehouse, rows=False) as raw:
             _casts(RawColumns(db, self.spec, raw), self.candidates, self.columns)
 
     def create_actual_items(self, db: Connection, first: date, last: date) -> list[str]:
@@ -54,10 +52,6 @@ class CandidateTrainingQueries(EventQueries):
         db.execute(f"CREATE TEMP VIEW shown AS SELECT *, [{name}]::VARCHAR[] AS name FROM query_events")
         run(db, "queries/positive_items", first=first, last=last, positive=self.candidates.rank_by or "true")
         return self.candidates.id
-
-    def _open_table(self, db: Connection, warehouse: Warehouse, rows: bool) -> AbstractContextManager[RawRows]:
-        wanted = [*self.candidates.id, *self.spec.events.entity, *self.spec.features.names, *self.spec.link_columns]
-        return open_table(db, self.candidates, "candidates.path", self.spec.events, warehouse, wanted, rows)
 
 
 @dataclass(frozen=True)
@@ -85,7 +79,7 @@ class CandidateQueries(EntityQueries, CandidateTrainingQueries):
         """Read the candidates, and divide the day's entities so that a part has about `PAIRS_AT_ONCE` pairs."""
         assert days
         with warehouse.connect() as db:
-            with self._open_table(db, warehouse, rows=True) as raw:
+            with open_candidates(db, self.spec, warehouse, rows=True) as raw:
                 cells = RawColumns(db, self.spec, raw)
                 casts = _casts(cells, self.candidates, self.columns)
                 create_macros(db, self.spec.events)

@@ -1,6 +1,5 @@
 """Queries whose label is a set of items: those of a horizon, or those of the entity's next basket."""
 
-from contextlib import AbstractContextManager
 from datetime import date
 
 from fmpipe.job import Candidates
@@ -14,8 +13,7 @@ from fmpipe.warehouse.log_kind import Feature
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.queries.kinds.forecast import ALL_TEST, ForecastQueries
 from fmpipe.warehouse.related_table import RelatedTable
-from fmpipe.warehouse.sources.job_source import open_table
-from fmpipe.warehouse.sources.source import RawRows
+from fmpipe.warehouse.sources.job_source import open_candidates
 
 _WHOLE_HISTORY = 2**40
 
@@ -71,7 +69,7 @@ class RankingQueries(EntityQueries):
 
     def check_inputs(self, warehouse: Warehouse) -> None:
         if self.spec.candidates:
-            with warehouse.connect() as db, self._open_candidates(db, warehouse, rows=False) as raw:
+            with warehouse.connect() as db, open_candidates(db, self.spec, warehouse, rows=False) as raw:
                 self._candidate_name(RawColumns(db, self.spec, raw))
 
     def input_warnings(self, db: Connection) -> list[str]:
@@ -116,11 +114,6 @@ class RankingQueries(EntityQueries):
         run(db, "ranking/actual_items")
         return [self.item]
 
-    def _open_candidates(self, db: Connection, warehouse: Warehouse, rows: bool) -> AbstractContextManager[RawRows]:
-        assert self.spec.candidates is not None
-        wanted = [*self.spec.candidates.id, *self.own_keys]
-        return open_table(db, self.spec.candidates, "candidates.path", self.spec.events, warehouse, wanted, rows)
-
     def _candidate_name(self, cells: RawColumns) -> Cast:
         assert self.spec.candidates is not None
         if all(map(cells.has, self.key_columns)):
@@ -131,7 +124,7 @@ class RankingQueries(EntityQueries):
         return cells.text(next(iter(self.spec.candidates.id), self.item), "candidates.id")
 
     def _offer_candidates(self, db: Connection, warehouse: Warehouse, candidates: Candidates) -> None:
-        with self._open_candidates(db, warehouse, rows=True) as raw:
+        with open_candidates(db, self.spec, warehouse, rows=True) as raw:
             cells = RawColumns(db, self.spec, raw)
             casts = {"name": self._candidate_name(cells)}
             create_macros(db, self.spec.events)
