@@ -170,6 +170,8 @@ def backfill(
     first_day: date,
     last_day: date | None = None,
     version: Annotated[int, Field(ge=1)] | None = None,
+    release: bool = False,
+    take_over: bool = False,
     overrides: Overrides = (),
     job_file: JobFile = "",
     workspace: Folder = "",
@@ -180,12 +182,14 @@ def backfill(
         first_day: The first day to score.
         last_day: The last day to score. Default: the first.
         version: The model version. Default: the champion.
+        release: Publish the days even if the guards doubt their data.
+        take_over: Become the writer of a table that another job or workspace owns.
     """
     from fmpipe.pipeline.score import score
 
     def work(job: Job, space: Workspace, runner: Runner) -> Result:
         check_request(first_day, last_day)
-        return score(job, space, first_day, last_day, version, runner=runner)
+        return score(job, space, first_day, last_day, version, None, runner, release, take_over)
 
     return _perform(job_file, workspace, overrides, work)
 

@@ -7,6 +7,8 @@ _FIELDS = {
     "--force --reason TEXT": "force_because",
     "--force": "force_because",
     "--approve": "approve",
+    "--release": "release",
+    "--take-over": "take_over",
     "--as-of": "as_of",
     "--date": "first_day",
     "--until": "last_day",

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
-from prefect import State, flow, get_run_logger, task
+from prefect import State, flow, get_run_logger, tags, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed
@@ -46,7 +46,7 @@ def run_flow(pipeline: Callable[..., Outcome], job: Job, workspace: Workspace, *
         results.append(pipeline(job, Workspace(workspace), **arguments, runner=runner))
         return runner.finish(Registry(Workspace(workspace), job.name), [*results])
 
-    with connected(workspace):
+    with connected(workspace), tags(old_runs.workspace_tag(workspace)):
         perform(job, workspace.root, arguments)
     return results[0]
 
@@ -118,8 +118,8 @@ class PrefectRunner(Runner):
                 error.args = (self.worded(str(error)),)
             raise
 
-    def runs_before(self, job: str, moment: datetime) -> list[str]:
-        return old_runs.runs_before(job, moment)
+    def runs_before(self, job: str, workspace: Path, moment: datetime) -> list[str]:
+        return old_runs.runs_before(job, Workspace(workspace), moment)
 
     def delete_runs(self, ids: list[str]) -> None:
         old_runs.delete_runs(ids)

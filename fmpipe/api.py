@@ -14,6 +14,7 @@ from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import check_request
 from fmpipe.job.reading import job_of, read_job
+from fmpipe.job.schedule_times import today
 from fmpipe.models.catalog import MODELS, settings_for
 from fmpipe.registry.champion_history import plan_rollback, version_to_promote
 from fmpipe.registry.store import Registry
@@ -29,6 +30,7 @@ from fmpipe.results import (
     ScoreResult,
     TrainResult,
     TuneResult,
+    UnscoreResult,
 )
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.score_table import check_table, scored_days, table_of
@@ -101,10 +103,16 @@ def score(
     *,
     version: int | None = None,
     as_of: Day = None,
+    release: bool = False,
+    take_over: bool = False,
+    publish: bool = True,
     workspace: Folder = None,
 ) -> ScoreResult:
-    """Score a day (default: the newest) or an inclusive range, with `version` (default: the champion)."""
-    space, first, last, job = Workspace.at(workspace), parse_day(date), parse_day(until), as_job(job)
+    """Score a day (default: the newest) or an inclusive range, with `version` (default: the champion).
+
+    `release`, `take_over` and `publish=False` are the command's `--release`, `--take-over` and `--no-publish`.
+    """
+    space, first, last, job = Workspace.at(workspace), parse_day(date), parse_day(until), _writing(job, publish)
     check_request(first, last, parse_day(as_of))
     if not (job.events.table or isinstance(job.events.path, DatabaseUrl)):
         list_files(job.events.path, "events.path")
@@ -113,25 +121,35 @@ def score(
     start_early(space)
     from fmpipe.pipeline.score import score
 
-    return _run_flow(score, job, space, first=first, last=last, version=version, as_of=parse_day(as_of))
+    days = {"first": first, "last": last, "as_of": parse_day(as_of)}
+    return _run_flow(score, job, space, **days, version=version, release=release, take_over=take_over)
 
 
 def run(
-    job: JobOrPath, date: Day = None, until: Day = None, *, as_of: Day = None, workspace: Folder = None
+    job: JobOrPath,
+    date: Day = None,
+    until: Day = None,
+    *,
+    as_of: Day = None,
+    release: bool = False,
+    take_over: bool = False,
+    publish: bool = True,
+    workspace: Folder = None,
 ) -> RunResult:
     """Train, promote, then score."""
-    from fmpipe.scoring.days import check_dated
+    from fmpipe.scoring.days import check_dated, refuse_future
     from fmpipe.warehouse.queries.kinds import kind_of
 
     space, first, last, cutoff = Workspace.at(workspace), parse_day(date), parse_day(until), parse_day(as_of)
     check_request(first, last, cutoff)
-    job = as_job(job)
-    check_dated(kind_of(DataSpec.of(job)), first)
+    job = _writing(job, publish)
+    check_dated(kind := kind_of(DataSpec.of(job).for_scoring()), first)
+    refuse_future(last or first, today(job), kind, release)
     check_table(job, space)
     _start_training(job, space)
     from fmpipe.pipeline.run import run
 
-    return _run_flow(run, job, space, first=first, last=last, as_of=cutoff)
+    return _run_flow(run, job, space, first=first, last=last, as_of=cutoff, release=release, take_over=take_over)
 
 
 def compare(job: Job, models: list[str], as_of: Day, workspace: Workspace) -> CompareResult:
@@ -178,14 +196,40 @@ def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> 
     return _run_flow(rollback, job, workspace, steps=steps, reason=reason)
 
 
-def daily(job: Job, day: Day, as_of: Day, workspace: Workspace, full_read: bool = False) -> DailyResult:
+def daily(
+    job: Job,
+    day: Day,
+    as_of: Day,
+    workspace: Workspace,
+    full_read: bool = False,
+    take_over: bool = False,
+    publish: bool = True,
+) -> DailyResult:
     last, cutoff = parse_day(day), parse_day(as_of)
     check_request(last, None, cutoff)
     Registry(workspace, job.name).resolve(None)
     start_early(workspace)
     from fmpipe.pipeline.daily import daily
 
-    return _run_flow(daily, job, workspace, day=last or cutoff, as_of=cutoff, full_read=full_read)
+    return _run_flow(
+        daily,
+        _writing(job, publish),
+        workspace,
+        day=last or cutoff,
+        as_of=cutoff,
+        full_read=full_read,
+        take_over=take_over,
+    )
+
+
+def unscore(job: Job, date: Day, until: Day, workspace: Workspace, publish: bool = True) -> UnscoreResult:
+    first, last = parse_day(date), parse_day(until)
+    check_request(first, last)
+    if not first:
+        raise UserError("--date is missing. Name the first day to remove.")
+    from fmpipe.pipeline.unscore import unscore
+
+    return unscore(_writing(job, publish), workspace, first, last or first)
 
 
 def monitor(job: Job, as_of: Day, workspace: Workspace) -> MonitorResult:
@@ -209,6 +253,16 @@ def clean(job: Job, dry_run: bool, workspace: Workspace) -> CleanResult:
 
 def as_job(job: JobOrPath) -> Job:
     return job if isinstance(job, Job) else load_job(job)
+
+
+def _writing(job: JobOrPath, publish: bool) -> Job:
+    """Return the job, or without `publish` one that writes the Parquet table only."""
+    job = as_job(job)
+    if publish or not job.output.publish:
+        return job
+    output = job.output.model_copy(update={"publish": None, "table": None})
+    # A day that left the Parquet table alone would stay published without its record.
+    return job.model_copy(update={"output": output, "retention": job.retention.model_copy(update={"scores": None})})
 
 
 def _start_training(job: Job, workspace: Workspace) -> None:

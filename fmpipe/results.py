@@ -80,6 +80,8 @@ class ScoreResult(Result):
     version: int
     path: Location
     """The table's folder: a `Path`, or in S3 its URL as a `str`."""
+    published: str | None = None
+    """The table that `output.publish` names, which has the same scores."""
     warnings: list[str]
 
 
@@ -183,6 +185,8 @@ class CleanResult(Result):
     mlflow_runs: list[str]
     prefect_runs: list[str]
     logs: list[Path]
+    published: str | None = None
+    """The published table, if days were removed from it."""
 
 
 class ForgetResult(Result):
@@ -191,7 +195,15 @@ class ForgetResult(Result):
     """The score files that held the entity, and were written again without it."""
     versions: list[int]
     """The model versions that may have learned from the entity."""
+    published: str | None = None
     warnings: list[str]
+
+
+class UnscoreResult(Result):
+    dates: list[date]
+    """The days that the Parquet table or the published one had."""
+    path: Location
+    published: str | None
 
 
 class DailyResult(ScoreResult):

@@ -12,6 +12,7 @@ from fmpipe.pipeline.train import train
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.score_table import day_file
+from fmpipe.storage.workspace import Workspace
 from tests.logs import DAY, FORECAST, job_over, shop
 from tests.stages import prepare
 
@@ -37,7 +38,8 @@ def judged(tmp_path_factory):
 
     def verdict(challenger, champion, rules):
         folder = tmp_path_factory.mktemp("gate")
-        return judge(job_over(folder, LOG, {"promotion": rules}), bundles[challenger], bundles.get(champion), folder)
+        job = job_over(folder, LOG, {"promotion": rules})
+        return judge(job, Workspace(folder), bundles[challenger], bundles.get(champion))
 
     return verdict
 

@@ -25,6 +25,7 @@ from fmpipe.warehouse.database import identifier
 from tests.logs import DAY, job_over
 
 NEXT = DAY + timedelta(1)
+REASON = [[{"field": "item", "effect": 0.5}]]
 KEY = 'user"; --'
 
 
@@ -111,22 +112,107 @@ def test_a_table_without_days_is_replaced_whole_and_every_type_arrives(target):
     ]
 
 
-def test_a_table_of_another_shape_is_refused_and_left_alone(target):
+def test_a_column_of_another_type_is_refused_and_left_alone(target):
     target.score(DAY)
     target.publish()
-    for changed in ({"extra": [1, 2, 3]}, {KEY: ["1", "2", "3"]}):
-        target.score(DAY, version=2, **changed)
-        with pytest.raises(UserError, match=r"was not published.*has the columns.*does not alter"):
-            target.publish()
-    assert (target.days(), len(target.sql("SELECT * FROM {}")[0])) == ([(DAY, 1, 3)], 4)
+    target.score(DAY, version=2, **{KEY: ["1", "2", "3"]})
+    with pytest.raises(UserError, match=r"was not published.*holds integer values.*changes no column's type"):
+        target.publish()
+    assert target.days() == [(DAY, 1, 3)]
 
 
-def test_earlier_days_are_published_after_a_job_has_gained_or_lost_a_column(target):
+def test_new_columns_are_added_and_the_view_and_views_on_it_follow(target):
     target.score(DAY, rows=1, p90=[2.0])
-    target.score(NEXT, rows=1, reasons=[[{"field": "item", "effect": 0.5}]])
+    target.publish()
+    if target.kind != "delta":
+        target.sql(f"CREATE VIEW ml.{identifier(target.name + '_mine')} AS SELECT score FROM {{}}", "_latest")
+    target.score(NEXT, rows=1, reasons=REASON)
+    assert target.publish() == [NEXT]
+    assert target.sql("SELECT p90, reasons FROM {} ORDER BY score_date") == [(2.0, None), (None, REASON[0])]
+    assert target.publish() == []
+    if target.kind != "delta":
+        assert target.sql("SELECT reasons FROM {}", "_latest") == [(REASON[0],)]
+        assert target.sql("SELECT * FROM {}", "_mine") == [(0.25,)]
+
+
+def test_rows_that_were_deleted_added_or_changed_in_the_table_are_mended(target):
+    third = NEXT + timedelta(1)
+    for day in (DAY, NEXT, third):
+        target.score(day)
+    target.publish()
+    first, second = (f"score_date = '{day}' AND {identifier(KEY)} = 1" for day in (DAY, NEXT))
+    if target.kind == "delta":
+        DeltaTable(target.path).delete(first)
+        DeltaTable(target.path).update({"score": "0.5"}, predicate=second)
+    else:
+        target.sql(f"DELETE FROM {{0}} WHERE {first}; UPDATE {{0}} SET score = 0.5 WHERE {second}")
     assert target.publish() == [NEXT, DAY]
-    assert target.sql("SELECT reasons IS NULL FROM {} ORDER BY score_date") == [(True,), (False,)]
-    assert len(target.sql("SELECT * FROM {}")[0]) == 5
+    assert target.sql("SELECT count(*), max(score) FROM {}") == [(9, 0.25)]
+
+
+def test_a_table_refuses_another_workspace(target, tmp_path):
+    target.score(DAY)
+    target.publish()
+    (other := Target(target.kind, tmp_path / "other", target.postgres)).score(DAY, version=2)
+    with pytest.raises(UserError, match="belongs to the job 'shop'"):
+        publish_scores(target.job(), other.space)
+    assert target.days() == [(DAY, 1, 3)]
+    publish_scores(target.job(), other.space, take_over=True)
+    assert target.days() == [(DAY, 2, 3)]
+
+
+def test_postgresqls_view_follows_the_new_table_after_a_rename(tmp_path, postgres):
+    (target := Target("postgresql", tmp_path, postgres)).score(DAY, p90=[1.0] * 3)
+    target.publish()
+    target.sql(f"ALTER TABLE {{}} RENAME TO {identifier(target.name + '_old')}")
+    target.score(DAY)
+    target.score(NEXT, rows=1, reasons=REASON)
+    target.publish()
+    assert target.sql("SELECT score_date, reasons, p90 FROM {}", "_latest") == [(NEXT, REASON[0], None)]
+
+
+def test_postgresql_takes_a_nul_and_replaces_a_day_under_a_publication(tmp_path, postgres):
+    target = Target("postgresql", tmp_path, postgres)
+    postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    try:
+        for version in (1, 2):
+            target.score(DAY, 1, version, note=["a\0"], reasons=[[{"text": "a\0 \\u0000"}]])
+            target.publish()
+    finally:
+        postgres.sql("DROP PUBLICATION everything")
+    assert target.sql("SELECT model_version, note, reasons FROM {}") == [(2, "a\ufffd", [{"text": "a\ufffd \\u0000"}])]
+
+
+def test_a_commit_leaves_no_temporary_table_in_a_session_that_a_pooler_would_pass_on(tmp_path, postgres, monkeypatch):
+    from adbc_driver_manager.dbapi import Connection
+
+    left, commit = [], Connection.commit
+
+    def commit_and_look(connection):
+        commit(connection)
+        left.append(postgres.sql("SELECT relname FROM pg_class WHERE relpersistence = 't'"))
+
+    monkeypatch.setattr(Connection, "commit", commit_and_look)
+    (target := Target("postgresql", tmp_path, postgres)).score(DAY)
+    target.publish()
+    assert left == [[]]
+
+
+def test_a_user_who_may_only_write_rows_goes_on_publishing(tmp_path, postgres):
+    (target := Target("postgresql", tmp_path, postgres)).score(DAY)
+    target.publish()
+    postgres.sql(f"CREATE ROLE writer LOGIN PASSWORD '{postgres.password}'; GRANT USAGE ON SCHEMA ml TO writer")
+    postgres.sql("GRANT SELECT, INSERT, DELETE ON ALL TABLES IN SCHEMA ml TO writer")
+    target.sql("COMMENT ON TABLE {} IS NULL")
+    target.path = postgres.url("writer")
+    target.score(NEXT)
+    assert NEXT in target.publish()
+
+
+def test_a_new_duckdb_file_has_the_format_that_older_drivers_open(tmp_path):
+    (target := Target("duckdb", tmp_path, None)).score(DAY)
+    target.publish()
+    assert target.path.read_bytes()[8:20] == b"DUCK" + (64).to_bytes(8, "little")  # as DuckDB 1.0 writes it
 
 
 def test_a_folder_or_table_that_holds_other_data_is_refused(tmp_path):
@@ -158,7 +244,7 @@ job, spaces = Job.model_validate_json(sys.argv[1]), [Workspace(pathlib.Path(each
 while True:
     for space in spaces:
         space.ledger("shop").unlink(missing_ok=True)
-        publish_scores(job, space)
+        publish_scores(job, space, take_over=True)
     print(flush=True)
 """
 

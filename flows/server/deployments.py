@@ -17,6 +17,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from fmpipe.flows import deployed
+from fmpipe.flows.old_runs import workspace_tag
 from fmpipe.flows.server.watchdog import HEARTBEATS
 from fmpipe.job import Job
 from fmpipe.job.schedule_times import schedule_zone
@@ -45,7 +46,7 @@ def deployments_of(path: Path, job: Job, overrides: list[str], workspace: Worksp
             schedules=[Cron(cron, timezone=schedule_zone(job), slug=_SLUG)] if cron else [],
             parameters={"job_file": str(path), "workspace": str(workspace.root), "overrides": overrides},
             description=flow.description.partition("\n")[0],
-            tags=[job.name],
+            tags=[job.name, workspace_tag(workspace)],
             concurrency_limit=1,
             work_pool_name=pool,
             job_variables={"env": HEARTBEATS | scratch} if pool else {},

@@ -19,6 +19,9 @@ NULL, UNSEEN, RESERVED = 0, 1, 2
 GAP = 0
 """The slot that holds the time since the step before."""
 
+MANY_VALUES = 30
+"""A field with more values than this may be one that tells entities apart."""
+
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -45,6 +48,16 @@ class Categories(_Field):
     kind: Literal["categorical", "multi_valued"] = "categorical"
     values: list[str]
     buckets: int = 0
+    shared: list[str] | None = None
+    """Those of the most frequent values that many entities had. None in older models, and for derived fields."""
+    holds_keys: bool = False
+    """Whether the values are the keys of other entities."""
+
+    def is_common(self, value: str) -> bool:
+        """Whether a value identifies nobody. Where that was not recorded, only a field with few values is trusted."""
+        if self.shared is None:
+            return not self.from_user or len(self.values) <= MANY_VALUES
+        return value in self.shared
 
     @property
     def size(self) -> int:

@@ -5,7 +5,21 @@ from typing import Annotated, Any
 import typer
 
 from fmpipe.cli import start, unattended
-from fmpipe.cli.options import WORKSPACE, AsOf, Date, Folder, JobFile, Json, Overrides, Until, load, open_session
+from fmpipe.cli.options import (
+    WORKSPACE,
+    AsOf,
+    Date,
+    Folder,
+    JobFile,
+    Json,
+    NoPublish,
+    Overrides,
+    Release,
+    TakeOver,
+    Until,
+    load,
+    open_session,
+)
 
 app = typer.Typer(
     help="Turn an event log into a table of predictions every morning.\n\n"
@@ -98,6 +112,9 @@ def score(
     date: Date = None,
     until: Until = None,
     version: Annotated[int | None, typer.Option(metavar="N", help="The model version. Default: the champion.")] = None,
+    release: Release = False,
+    take_over: TakeOver = False,
+    no_publish: NoPublish = False,
     as_of: AsOf = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
@@ -107,7 +124,9 @@ def score(
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
-        session.show(api.score(load(job, overrides), date, until, version=version, as_of=as_of, workspace=workspace))
+        options: dict[str, Any] = {"release": release, "take_over": take_over, "publish": not no_publish}
+        loaded = load(job, overrides)
+        session.show(api.score(loaded, date, until, version=version, as_of=as_of, **options, workspace=workspace))
 
 
 @app.command()
@@ -115,6 +134,9 @@ def run(
     job: JobFile,
     date: Date = None,
     until: Until = None,
+    release: Release = False,
+    take_over: TakeOver = False,
+    no_publish: NoPublish = False,
     as_of: AsOf = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
@@ -124,7 +146,8 @@ def run(
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
-        session.show(api.run(load(job, overrides), date, until, as_of=as_of, workspace=workspace))
+        options: dict[str, Any] = {"release": release, "take_over": take_over, "publish": not no_publish}
+        session.show(api.run(load(job, overrides), date, until, as_of=as_of, **options, workspace=workspace))
 
 
 @app.command()

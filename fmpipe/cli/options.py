@@ -32,6 +32,11 @@ AsOf = Annotated[
         "--as-of", metavar="YYYY-MM-DD", help="Replay a past morning: ignore all that became known from this day on."
     ),
 ]
+Release = Annotated[bool, typer.Option("--release", help="Publish a day even if the guards doubt it.")]
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Become the writer of a table that another job or workspace owns.")
+]
+NoPublish = Annotated[bool, typer.Option("--no-publish", help="Leave the table of output.publish alone.")]
 
 WORKSPACE = Path("workspace")
 

@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from fmpipe.cli.options import WORKSPACE, AsOf, Folder, JobFile, Json, Overrides, load, open_session
+from fmpipe.cli.options import (
+    WORKSPACE,
+    AsOf,
+    Folder,
+    JobFile,
+    Json,
+    NoPublish,
+    Overrides,
+    TakeOver,
+    load,
+    open_session,
+)
 
 app = typer.Typer()
 
@@ -17,6 +28,8 @@ def daily(
         str | None, typer.Option(metavar="YYYY-MM-DD", help="The last day to score. Default: today.")
     ] = None,
     full_read: Annotated[bool, typer.Option("--full-read", help="Empty the cache, and read all events again.")] = False,
+    take_over: TakeOver = False,
+    no_publish: NoPublish = False,
     as_of: AsOf = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
@@ -26,7 +39,26 @@ def daily(
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
-        session.show(api.daily(load(job, overrides), date, as_of, session.workspace, full_read))
+        session.show(
+            api.daily(load(job, overrides), date, as_of, session.workspace, full_read, take_over, not no_publish)
+        )
+
+
+@app.command()
+def unscore(
+    job: JobFile,
+    date: Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="The day to remove.")],
+    until: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Remove up to this day, inclusive.")] = None,
+    no_publish: NoPublish = False,
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Remove days from the Parquet table and the published one."""
+    with open_session(workspace, as_json) as session:
+        from fmpipe import api
+
+        session.show(api.unscore(load(job, overrides), date, until, session.workspace, not no_publish))
 
 
 @app.command()
@@ -97,7 +129,7 @@ def forget(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Remove one entity from the stored scores and the cache."""
+    """Remove one entity from the stored scores and the cache, and never score it again."""
     with open_session(workspace, as_json) as session:
         loaded = load(job, overrides)
         from fmpipe.pipeline.forget import forget

@@ -9,16 +9,19 @@ import numpy as np
 from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
 from fmpipe.batches.encoding import Categories
 from fmpipe.evaluation import bootstrap
-from fmpipe.evaluation.evaluate import rule_metrics
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Promotion, Split
-from fmpipe.metric_order import as_loss, best_of, gain
+from fmpipe.metric_order import as_loss, gain
 from fmpipe.objectives.objective import Objective
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError
 
 _ROUNDING = 1e-6
 """A smaller gain counts as none: equal models differ in the last digits when their batches differ."""
+_CLEARLY = 0.9
+"""A model that loses in this share of the resamples is clearly worse."""
+_FLATTERED = 0.01
+"""A champion that does this much better on today's data than it did live sees something that it did not see then."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,16 @@ class ComparedModel:
     bundle: Bundle
     arrays: Arrays
     rows: Indices
+
+
+@dataclass(frozen=True)
+class Published:
+    """What the champion predicted live for some of the compared rows, which are given by their positions."""
+
+    positions: Indices
+    predictions: Floats
+    by_refit: bool = False
+    """Whether they are those of a refit of the compared model, which knows newer rows than the challenger."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +78,10 @@ def later_split(challenger: Split, champion: Split) -> Split | None:
     return challenger if challenger.test_from > champion.test_from else champion
 
 
-def judge(challenger: ComparedModel, champion: ComparedModel | None, rules: Promotion) -> Verdict:
-    """Compare the models row by row. Without a champion the rival is the constant, and only floors apply."""
+def judge(
+    challenger: ComparedModel, champion: ComparedModel | None, rules: Promotion, published: Published | None = None
+) -> Verdict:
+    """Compare the models row by row. Without a champion the rival is the constant."""
     rows = challenger.rows
     if len(rows) < rules.min_rows:
         return incomparable(
@@ -74,16 +89,22 @@ def judge(challenger: ComparedModel, champion: ComparedModel | None, rules: Prom
             f"promotion.min_rows is {rules.min_rows:,}"
         )
     ours, rival = _score(challenger), "champion" if champion else "constant"
-    constant = _Scored(ours.objective, ours.objective.constant_predictions(challenger.arrays, rows), ours.truth)
-    theirs = _score(champion) if champion else constant
+    theirs = _paired(_score(champion), ours) if champion else _constant(challenger, ours)
+    evidence: dict[str, Any] = {"published_rows": len(published.positions)} if published else {}
+    if published:
+        theirs, kept = _as_published(theirs, published, rules.min_rows)
+        challenger, ours, rows = replace(challenger, rows=rows[kept]), ours.part(kept), rows[kept]
     metrics = {name: s.objective.metrics(s.predictions, s.truth) for name, s in [("challenger", ours), (rival, theirs)]}
     lead, margin = ours.gain_over(theirs.error()), rules.margin if champion else 0.0
-    evidence: dict[str, Any] = {"gain": lead, "rules": rules.model_dump()}
-    objections = list(_below_floors(metrics["challenger"], rules))
-    if rules.beat_rules:
-        by_rule = rule_metrics(challenger.bundle.manifest, challenger.arrays, rows)
-        evidence["rule_errors"] = {name: own[ours.objective.criterion] for name, own in by_rule.items()}
-        objections += _not_ahead_of_rules(ours, by_rule)
+    by_rule = {
+        name: replace(ours, predictions=rule.predict(challenger.arrays, rows))
+        for name, rule in challenger.bundle.manifest.rules.items()
+    }
+    evidence |= {"gain": lead, "rules": rules.model_dump()}
+    evidence["rule_errors"] = {name: own.error() for name, own in by_rule.items()}
+    objections = [*_below_floors(metrics["challenger"], rules), *_behind_rules(ours, by_rule, rules.beat_rules)]
+    if champion and _is_clearly_worse(ours, constant := _constant(challenger, ours)):
+        objections.append(f"It is clearly worse than a constant prediction, which has {constant.error():.5g}.")
     if champion:
         gains = _resampled_gains(ours, theirs)
         evidence |= {"gain_interval": np.percentile(gains, [2.5, 97.5]).tolist()}
@@ -107,11 +128,39 @@ def _score(model: ComparedModel) -> _Scored:
     return _Scored(predictor.objective, predictor.predict(model.arrays, model.rows), model.arrays.truth(model.rows))
 
 
+def _constant(challenger: ComparedModel, ours: _Scored) -> _Scored:
+    return replace(ours, predictions=ours.objective.constant_predictions(challenger.arrays, challenger.rows))
+
+
+def _paired(theirs: _Scored, ours: _Scored) -> _Scored:
+    """Give a rival the challenger's weights and entities, so that both are measured alike and on the same resamples."""
+    return replace(theirs, truth=replace(theirs.truth, weight=ours.truth.weight, entity=ours.truth.entity))
+
+
+def _as_published(today: _Scored, published: Published, least: int) -> tuple[_Scored, Indices]:
+    """Return the champion as it was live, and the positions of the rows to judge on.
+
+    Those are the published ones alone if today's data flatters the champion, since it then does on the others too.
+    """
+    positions, every = published.positions, np.arange(len(today.predictions))
+    predictions = today.predictions.copy()
+    predictions[positions] = published.predictions
+    live = replace(today, predictions=predictions)
+    counted = today.truth.weight[positions].any() and len(positions) >= least
+    if counted and today.part(positions).gain_over(live.part(positions).error()) > _FLATTERED:
+        return live.part(positions), positions
+    return today if published.by_refit else live, every
+
+
 def _resampled_gains(ours: _Scored, theirs: _Scored) -> Floats:
-    """Return the gain in each resample of entities. Both models are measured on the same resamples."""
-    paired = replace(theirs.truth, weight=ours.truth.weight, entity=ours.truth.entity)
-    rival = bootstrap.errors(theirs.objective, theirs.predictions, paired)
-    return gain(ours.objective.criterion, bootstrap.errors(ours.objective, ours.predictions, ours.truth), rival)
+    """Return the gain in each resample of entities."""
+    errors = (bootstrap.errors(each.objective, each.predictions, each.truth) for each in (ours, theirs))
+    return gain(ours.objective.criterion, *errors)
+
+
+def _is_clearly_worse(ours: _Scored, theirs: _Scored) -> bool:
+    behind = ours.gain_over(theirs.error()) < -_ROUNDING
+    return behind and bool(np.mean(_resampled_gains(ours, theirs) < 0) >= _CLEARLY)
 
 
 def _unsure(evidence: dict[str, Any], rules: Promotion) -> Iterator[str]:
@@ -124,13 +173,17 @@ def _unsure(evidence: dict[str, Any], rules: Promotion) -> Iterator[str]:
         )
 
 
-def _not_ahead_of_rules(ours: _Scored, rules: dict[str, Metrics]) -> list[str]:
-    name = ours.objective.criterion
-    if not (best := best_of(name, rules)) or ours.gain_over(rules[best][name]) > _ROUNDING:
-        return []
-    return [
-        f"It does not beat the rule '{best}', whose {name} is {rules[best][name]:.5g}, as promotion.beat_rules asks."
-    ]
+def _behind_rules(ours: _Scored, rules: dict[str, _Scored], must_beat: bool) -> Iterator[str]:
+    """Yield an objection that names the best rule which stands in the challenger's way."""
+    criterion = ours.objective.criterion
+    for name, rule in sorted(rules.items(), key=lambda item: as_loss(criterion, item[1].error())):
+        which = f"the rule '{name}', whose {criterion} is {rule.error():.5g}"
+        if must_beat and ours.gain_over(rule.error()) <= _ROUNDING:
+            yield f"It does not beat {which}, as promotion.beat_rules asks."
+            return
+        if _is_clearly_worse(ours, rule):
+            yield f"It is clearly worse than {which}."
+            return
 
 
 def _below_floors(metrics: Metrics, rules: Promotion) -> Iterator[str]:

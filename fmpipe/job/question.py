@@ -84,11 +84,6 @@ class Target(Dialect):
         return self
 
     @property
-    def question(self) -> dict[str, Any]:
-        """The keys that decide what a label means."""
-        return self.model_dump(exclude={*LABEL_FILE_KEYS, "quantiles"})
-
-    @property
     def quantile_columns(self) -> list[str]:
         """Such as p10 for 0.1, and p2_5 for 0.025."""
         return [f"p{100 * share:g}".replace(".", "_") for share in self.quantiles]

@@ -19,6 +19,11 @@ def day_of(job: Job, time: datetime) -> date:
     return time.astimezone(ZoneInfo(job.events.timezone)).date()
 
 
+def today(job: Job, scheduled: datetime | None = None) -> date:
+    """Return the present day. A run may start some seconds before the time that it is `scheduled` for."""
+    return day_of(job, max(filter(None, (datetime.now(UTC), scheduled))))
+
+
 def last_scheduled_time(job: Job, now: datetime, grace_seconds: float = 0) -> datetime:
     """Return the latest time at which scoring was scheduled, at least `grace_seconds` before `now`."""
     before, zone = now.astimezone(UTC) - timedelta(seconds=grace_seconds), ZoneInfo(schedule_zone(job))

@@ -3,6 +3,7 @@
 from datetime import date
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,10 +11,12 @@ from fmpipe.evaluation.drift_baseline import MEASUREMENTS, Measurement
 from fmpipe.job import Monitor
 from fmpipe.metric_order import as_loss
 from fmpipe.results import OpenAlert
-from fmpipe.scoring.score_table import read_metadata, read_rows, replacing, write_parts
+from fmpipe.scoring.score_table import read_metadata, read_rows, replacing, version_of, write_parts
 
 RETRAINED = "retrained"
 """The measure that marks a day on which alerts started a retraining."""
+OTHER_QUESTION = "other_question"
+"""The measure that is 1 for each key in which the job file asks another question than the champion answers."""
 
 _SCHEMA = pa.schema(
     {
@@ -39,6 +42,8 @@ class Entry(Measurement):
         return self.day, self.measure, self.column
 
     def __str__(self) -> str:
+        if self.measure == OTHER_QUESTION:
+            return f"{self.day}: the champion answers another question than the job file, whose {self.column} differs."
         subject = f"{self.measure} of '{self.column}'" if self.column else self.measure
         side = "above" if as_loss(self.measure, 1) > 0 else "below"
         return f"{self.day}: {subject} is {self.value:.3g}, {side} its limit of {self.limit:.3g}."
@@ -60,7 +65,7 @@ def write_monitoring_table(file: Path, entries: list[Entry]) -> None:
 def entries_of(file: Path, day: date, quality: list[Measurement], rules: Monitor) -> list[Entry]:
     """Return a day's entries: the measurements in its score file and its `quality`, each compared with its limit."""
     metadata = read_metadata(file)
-    version = int(metadata["model"].rpartition("/")[2])
+    version = version_of(metadata)
 
     def judged(measurement: Measurement) -> Entry:
         normal = measurement.normal or 0.0
@@ -72,6 +77,20 @@ def entries_of(file: Path, day: date, quality: list[Measurement], rules: Monitor
         )
 
     return list(map(judged, [*MEASUREMENTS.validate_json(metadata["readings"]), *quality]))
+
+
+def question_entries(entries: list[Entry], changed_keys: list[str]) -> list[Entry]:
+    """Return entries of the newest day that open an alert for each changed key, and close those of the others."""
+    if not (newest := max(entries, key=lambda entry: entry.day, default=None)):
+        return []
+    keys = {*changed_keys, *(each.column for each in open_alerts(entries) if each.measure == OTHER_QUESTION)}
+    shared: dict[str, Any] = {
+        "measure": OTHER_QUESTION,
+        "limit": 0,
+        "day": newest.day,
+        "model_version": newest.model_version,
+    }
+    return [Entry(**shared, column=key, value=key in changed_keys, alert=key in changed_keys) for key in sorted(keys)]
 
 
 def merged(before: list[Entry], measured: list[Entry]) -> list[Entry]:

@@ -18,7 +18,7 @@ from fmpipe.scoring.rule_sample import METADATA_KEY, RuleSample
 from fmpipe.scoring.score_table import read_metadata, read_rows
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.features.coding import label_numbers
-from fmpipe.warehouse.queries.actual_labels import actual_labels
+from fmpipe.warehouse.queries.published_keys import actual_labels
 from fmpipe.warehouse.query_kind import QueryKind
 
 

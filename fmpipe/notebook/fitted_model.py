@@ -27,7 +27,7 @@ from fmpipe.reports.shared_parts import (
 )
 from fmpipe.results import Rows, SplitMetrics
 from fmpipe.runtime.errors import UserError
-from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, stale_warnings
+from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, newest_day, stale_warnings
 from fmpipe.scoring.scorer import EncodedDays, load_scorer
 from fmpipe.storage.frames import Frame, as_frame, library_of
 from fmpipe.storage.workspace import Workspace
@@ -165,8 +165,8 @@ class FittedModel:
         with frames.standing_in(spec) as (reading, scratch, named):
             warehouse = Warehouse(scratch / "warehouse", spec.events.timezone)
             scorer = load_scorer(self._bundle, self.version, reading, warehouse, day)
-            days = days_to_score(day, None, scorer.kind, scorer.log) if scorer.kind.has_days else []
-            day = next(iter(days), None)
+            day = day or newest_day(scorer.kind, scorer.log) if scorer.kind.has_days else None
+            days = days_to_score(day, day, scorer.kind, scorer.log) if day else []
             found = (
                 scorer.warnings(day) + stale_warnings(days, scorer.log) + in_sample_warnings(days, spec, self.version)
             )

@@ -77,6 +77,10 @@ class Objective(BaseModel, ABC):
     def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
         """Return rows of the score table: the prediction that each is from, and their columns after the key."""
 
+    @abstractmethod
+    def from_score_rows(self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]) -> Floats | None:
+        """Undo `score_rows`. `source` has each row's prediction. Return None if the rows are of other classes."""
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -133,6 +137,10 @@ class ValueObjective(Objective):
 
     def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
         return np.arange(len(predictions)), self.score_columns(predictions, classes)
+
+    def from_score_rows(self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]) -> Floats | None:
+        predictions, own = self.read_scores(rows)
+        return predictions[np.unique(source, return_index=True)[1]] if own == classes else None
 
     def score_columns(self, predictions: Floats, classes: list[str]) -> dict[str, Any]:
         """Return the columns of the score table, as NumPy or Arrow arrays."""

@@ -1,7 +1,7 @@
 """A set of items, learned by a softmax and judged by the list of the best `top_k`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from fmpipe.batches.encoding import RESERVED
 from fmpipe.batches.items import ALWAYS, ItemSets
 from fmpipe.objectives.objective import Objective
 from fmpipe.results import Metrics
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Ranking(Objective):
@@ -72,6 +75,15 @@ class Ranking(Objective):
         query, place = np.nonzero((listed := self.listed(predictions)) >= 0)
         keys = arrays.ranked.names["key"].combine_chunks().take(listed[query, place])
         return query, {self.item: keys, "rank": place + 1, "score": predictions[query, self.top_k + place]}
+
+    def from_score_rows(self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]) -> Floats | None:
+        import pyarrow.compute as pc  # a host that only trains need not have it
+
+        keys, place = arrays.ranked.names["key"].combine_chunks(), rows["rank"].to_numpy() - 1
+        predictions = np.tile([-1.0] * self.top_k + [0.0] * self.top_k, (source.max() + 1, 1))
+        predictions[source, place] = pc.index_in(rows[self.item].cast(keys.type), keys).fill_null(-1).to_numpy()
+        predictions[source, self.top_k + place] = rows["score"].to_numpy()
+        return predictions
 
 
 def list_metrics(listed: Indices, wanted: ItemSets) -> Metrics:

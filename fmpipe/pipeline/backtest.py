@@ -60,7 +60,7 @@ def backtest(
     with (
         one_snapshot(job, workspace),
         workspace.scratch() as scratch,
-        open_warehouse(job, scratch / "periods", spec, runner) as warehouse,
+        open_warehouse(job, workspace, scratch / "periods", spec, runner) as warehouse,
     ):
         kind = kind_of(with_named_hops(warehouse, spec))
         warnings = list(runner.step("load-events", load_events, warehouse, kind).warnings)

@@ -33,7 +33,7 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
     """Prepare the data as training would, and report its fields, splits and warnings."""
     read_whole = preflight(job)
     check_table(job, workspace)
-    check_published_table(job)
+    refusals = check_published_table(job, workspace)
     with workspace.scratch() as scratch, progress.listening(None):
         # Computing the summaries takes longest and refuses nothing, so they are only counted.
         warehouse, features = Warehouse.of(job, scratch), job.features.model_copy(update={"summaries": False})
@@ -57,7 +57,7 @@ def check(job: Job, workspace: Workspace) -> CheckResult:
         related=[_table_summary(table, dataset) for table in kind.other_tables],
         unchecked=dataset.unchecked,
         read_whole=read_whole,
-        warnings=notices(job.model) + dataset.warnings + save_bad_rows(log, workspace, job.name),
+        warnings=notices(job.model) + refusals + dataset.warnings + save_bad_rows(log, workspace, job.name),
     )
 
 

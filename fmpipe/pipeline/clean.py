@@ -9,6 +9,7 @@ from fmpipe.job.days import kept_days
 from fmpipe.job.values import seconds
 from fmpipe.monitoring.monitoring_table import read_monitoring_table, write_monitoring_table
 from fmpipe.pipeline.run_log import logged
+from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.registry.retention import Expired, find_expired, remove
 from fmpipe.registry.store import Registry
 from fmpipe.results import CleanResult
@@ -18,21 +19,24 @@ from fmpipe.scoring.score_table import day_file, scored_days, table_of
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
+from fmpipe.warehouse.sinks.opening import place_of
 
 
 def clean(job: Job, workspace: Workspace, dry_run: bool = False, runner: Runner = PLAIN_RUNNER) -> CleanResult:
     """Remove old scores, versions, runs and logs. With `dry_run`, only list them."""
-    keep, table = job.retention, table_of(job, workspace)
+    keep, published = job.retention, None
+    table = table_of(job, workspace) if dry_run or not keep.scores else claimed_table(job, workspace)
     with workspace.lock(f"daily-{job.name}"):
         stored = scored_days(table)
         if job.output.publish and not dry_run and (old := _expired(stored, stored, keep.scores)):
             remove_published(job, workspace, old)  # first, so that no published day is left without its record
+            published = place_of(job)
         scores = _clean_table(table, stored, keep.scores, dry_run)
         shadow = _clean_table(workspace.shadow(job.name), stored, keep.shadow, dry_run)
     with workspace.lock(f"monitoring-{job.name}"):
         monitoring = _clean_monitoring(workspace.monitoring_table(job.name), keep.monitoring, dry_run)
         expired = runner.step("clean-registry", _clean_registry, job, workspace, dry_run)
-    flow_runs = runner.runs_before(job.name, moment) if (moment := _ago(keep.runs)) else []
+    flow_runs = runner.runs_before(job.name, workspace.root, moment) if (moment := _ago(keep.runs)) else []
     if not dry_run:
         runner.delete_runs(flow_runs)
     result = CleanResult(
@@ -44,6 +48,7 @@ def clean(job: Job, workspace: Workspace, dry_run: bool = False, runner: Runner 
         mlflow_runs=expired.runs,
         prefect_runs=flow_runs,
         logs=_clean_logs(workspace, _ago(keep.logs), dry_run),
+        published=published,
     )
     return logged(runner, result)
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from functools import partial
 
 from fmpipe.job import Job, Retention
 from fmpipe.job.days import listed
-from fmpipe.job.schedule_times import day_of
+from fmpipe.job.schedule_times import day_of, today
 from fmpipe.pipeline.clean import clean
-from fmpipe.pipeline.holds import Held, decide
+from fmpipe.pipeline.holds import Decisions, Held, decide
 from fmpipe.pipeline.incremental import discard_unused, incremental_snapshot, notes_on_days, specs_of_a_morning
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.notifications import alert
@@ -23,8 +23,9 @@ from fmpipe.pipeline.score import (
     score_in_shadow,
     update_published_table,
 )
+from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.registry.store import Registry
-from fmpipe.results import CleanResult, DailyResult, MonitorResult
+from fmpipe.results import CleanResult, DailyResult, MonitorResult, ScoreResult
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.arrival import (
@@ -32,12 +33,14 @@ from fmpipe.scoring.arrival import (
     absent_markers,
     changed_since_scored,
     is_being_written,
+    marked_days,
     missing_days,
+    too_old_for,
     within_log,
 )
-from fmpipe.scoring.guards import describe
-from fmpipe.scoring.publishing import FailedCheck
-from fmpipe.scoring.score_table import damaged_days, day_versions, scored_days, table_of
+from fmpipe.scoring.days import refuse_future
+from fmpipe.scoring.publishing import FailedCheck, scores_have_changed
+from fmpipe.scoring.score_table import count_rows, damaged_days, day_file, day_versions, scored_days, table_of
 from fmpipe.scoring.scorer import Scorer
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
@@ -53,36 +56,39 @@ def daily(
     as_of: date | None = None,
     runner: Runner = PLAIN_RUNNER,
     full_read: bool = False,
+    take_over: bool = False,
 ) -> DailyResult:
     """Score every missing day up to `day`, by default that of the run's scheduled time. Then monitor and clean."""
     last = day or day_of(job, runner.scheduled_time)
+    after_scoring = partial(_after_scoring, job, workspace, as_of, runner, take_over)
     with incremental_snapshot(job, workspace, full_read) as snapshot:
         try:
-            scoring = partial(_score_missing_days, job, workspace, snapshot, last, as_of, runner)
+            scoring = partial(_score_missing_days, job, workspace, snapshot, last, as_of, runner, take_over)
             scored = with_retries(job, runner, "daily scoring", scoring)
         except (NotArrived, Held, FailedCheck, Damaged):  # the other days are still published and watched
             with suppress(UserError, OSError):  # which has been notified
-                _after_scoring(job, workspace, as_of, runner)
+                after_scoring()
             raise
-        monitored, cleaned = _after_scoring(job, workspace, as_of, runner)
+        published, monitored, cleaned = after_scoring()
         if scored.dates:
             discard_unused(snapshot)
     warnings = scored.warnings + (monitored.warnings if monitored else [])
-    return scored.model_copy(update={"monitor": monitored, "clean": cleaned, "warnings": warnings})
+    changes = {"published": published, "monitor": monitored, "clean": cleaned, "warnings": warnings}
+    return scored.model_copy(update=changes)
 
 
 def _score_missing_days(
-    job: Job, workspace: Workspace, snapshot: Snapshot, last: date, as_of: date | None, runner: Runner
+    job: Job, workspace: Workspace, snapshot: Snapshot, last: date, as_of: date | None, runner: Runner, take_over: bool
 ) -> DailyResult:
     """Write each missing day that has arrived and passes the guards. Then fail if any other is left."""
-    registry, table, schedule = Registry(workspace, job.name), table_of(job, workspace), job.schedule
+    registry, schedule, present = Registry(workspace, job.name), job.schedule, today(job, runner.scheduled_time)
     with workspace.lock(f"daily-{job.name}"), workspace.scratch() as scratch, ExitStack() as stack:
-        version, missing = registry.resolve(None), missing_days(job, table, last)
-        bundle = fetch_bundle(job, registry, version, scratch, runner)
+        version, table = registry.resolve(None), claimed_table(job, workspace, take_over)
+        missing, bundle = missing_days(job, table, last), fetch_bundle(job, registry, version, scratch, runner)
         snapshot.renew(specs_of_a_morning(job, registry, bundle.manifest.spec))
         kind = kind_of(bundle.manifest.spec.reading(job).for_scoring())
+        refuse_future(last, present, kind)
         absent = absent_markers(missing, kind, schedule)
-        _refuse_future(job, last, runner, waits=last in absent)
         damaged = runner.step("verify-scores", damaged_days, table, scored_days(table))
         whole = [day for day in scored_days(table) if day not in damaged]
         recent = [day for day in whole if last - timedelta(schedule.late_days) < day <= last]
@@ -91,50 +97,62 @@ def _score_missing_days(
                 compared = notes_on_days(job, workspace, kind, "compared", as_of, runner)
                 compared = None if kind.other_tables else compared  # the notes follow the main log alone
             recent = sorted(set(recent) - set(compared.valid(day_versions(table, recent)) if compared else ()))
-            first, since = min([last, *missing, *(recent if schedule.redo_late else ())]), min(recent, default=None)
+            # A day without rows has told its readers nothing, so it is no record to keep.
+            replaceable = {day for day in recent if schedule.redo_late or not count_rows(day_file(table, day))}
+            first, since = min([last, *missing, *replaceable]), min(recent, default=None)
             scorer = stack.enter_context(open_scorer(job, workspace, bundle, version, first, as_of, runner, since))
-        late = runner.step("find-late-data", _days_with_late_data, scorer, table, recent)
+        newest = last if last in whole and not any(last < day <= present for day in whole) else None
+        late = runner.step("find-late-data", _days_with_late_data, scorer, table, recent, newest)
         days, too_old = within_log(missing, last, scorer.log) if kind.has_days else ([], [])
-        days = sorted({*days, *(late if schedule.redo_late else [])})
-        decisions = decide(job, scorer.guards, days, absent, trusted=set(whole) - set(late))
-        _refuse_future(job, last, runner, waits=last in decisions.waiting)
+        days = sorted({*days, *(day for day in late if day in replaceable or day == newest)})
+        decisions = _decide(job, scorer, days, absent, trusted=set(whole) - set(late))
         scored, failed = publish(job, scorer, decisions.ready, table)
         if compared:
             compared.add(day_versions(table, [*set(recent) - set(late), *scored.dates]))
     warnings = scored.warnings + too_old + score_in_shadow(job, registry, scored, as_of, runner)
-    if decisions.doubted:
-        warnings.append(f"Published, but these scores may be wrong. {describe(decisions.doubted)}")
-        alert(job, workspace, runner, "doubtful data", warnings[-1:])
-    if late:
-        redo = f"To score it again, run `fmpipe score JOB --date {late[0]} --until {late[-1]}`."
-        redo = "It was scored again." if set(late) <= set(scored.dates) else redo
-        warnings.append(f"Data for {listed(late)} came after scoring. {redo}")
-        alert(job, workspace, runner, "late data", warnings[-1:])
+    for subject, lines in {"doubtful data": decisions.warnings, "late data": _late_warnings(late, scored)}.items():
+        if lines:
+            alert(job, workspace, runner, subject, lines)
+            warnings += lines
     runner.warn(warnings)
-    replace(decisions, failed=failed, damaged=damaged).raise_unless_complete(last)
+    replace(decisions, failed=failed, damaged=damaged).raise_unless_complete(awaited=last)
     return DailyResult(**scored.model_dump(exclude={"warnings"}), warnings=warnings, late=late, monitor=None)
 
 
+def _decide(job: Job, scorer: Scorer, days: list[date], absent: dict[date, Location], trusted: set[date]) -> Decisions:
+    """A job with markers waits for those alone."""
+    if job.schedule.marker:
+        not_arrived = {day: f"there is no marker file {marker}" for day, marker in absent.items()}
+    else:
+        not_arrived = too_old_for(days, scorer.guards, job.schedule)
+    marked = marked_days(days, absent, job.schedule)
+    return decide(job, scorer.guards, days, not_arrived=not_arrived, marked=marked, trusted=trusted)
+
+
+def _late_warnings(late: list[date], scored: ScoreResult) -> list[str]:
+    redone, kept = [day for day in late if day in scored.dates], [day for day in late if day not in scored.dates]
+    lines = [f"Data for {listed(redone)} came after scoring. It was scored again."] if redone else []
+    if kept:
+        redo = f"To score it again, run `fmpipe score JOB --date {kept[0]} --until {kept[-1]}`."
+        lines.append(f"Data for {listed(kept)} came after scoring. {redo}")
+    return lines
+
+
 def _after_scoring(
-    job: Job, workspace: Workspace, as_of: date | None, runner: Runner
-) -> tuple[MonitorResult | None, CleanResult | None]:
+    job: Job, workspace: Workspace, as_of: date | None, runner: Runner, take_over: bool
+) -> tuple[str | None, MonitorResult | None, CleanResult | None]:
     """Update the published table, monitor and clean. The days are monitored even if they could not be published."""
-    monitored = cleaned = None
+    published = monitored = cleaned = None
     try:
         if job.output.publish:
-            with_retries(job, runner, "publishing", partial(update_published_table, job, workspace, runner))
+            update = partial(update_published_table, job, workspace, runner, take_over)
+            published = with_retries(job, runner, "publishing", update)
     finally:
         if scored_days(table_of(job, workspace)):
             monitored = with_retries(job, runner, "monitoring", partial(monitor, job, workspace, as_of, runner))
     if job.retention != Retention():
         cleaned = with_retries(job, runner, "cleaning", partial(clean, job, workspace, runner=runner))
-    return monitored, cleaned
-
-
-def _refuse_future(job: Job, day: date, runner: Runner, waits: bool) -> None:
-    """Refuse to wait for a future day. One whose rows are already there, as planned flights are, can be scored."""
-    if waits and day > (today := day_of(job, max(datetime.now(UTC), runner.scheduled_time))):
-        raise UserError(f"{day} is in the future, and its data has not arrived. Choose {today} or an earlier day.")
+    return published, monitored, cleaned
 
 
 @contextmanager
@@ -149,5 +167,9 @@ def _unless_still_arriving(absent_marker: Location | None) -> Iterator[None]:
         raise NotArrived(f"The data has not arrived, or a file is still being written. {marker}{error}") from None
 
 
-def _days_with_late_data(scorer: Scorer, table: Location, days: list[date]) -> list[date]:
-    return sorted(changed_since_scored(table, day_fingerprints(scorer.warehouse, scorer.kind, days)))
+def _days_with_late_data(scorer: Scorer, table: Location, days: list[date], newest: date | None) -> list[date]:
+    """Return the days whose fingerprint has changed, and the `newest` also if anything else changes its scores."""
+    late = set(changed_since_scored(table, day_fingerprints(scorer.warehouse, scorer.kind, days)))
+    if newest and newest not in late and newest >= scorer.log.first_day and scores_have_changed(scorer, table, newest):
+        late.add(newest)
+    return sorted(late)

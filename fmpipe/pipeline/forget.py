@@ -1,89 +1,119 @@
 """Removing one entity from all that fmpipe has stored of a job, except its models."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime
+from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from fmpipe.batches.encoding import Categories, Encoding, Field
+from fmpipe.inference.bundle_format import stored_manifest
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.job.days import listed
 from fmpipe.job.values import fold
 from fmpipe.pipeline.questions import stored_spec
+from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.registry.store import Registry
 from fmpipe.results import ForgetResult
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.scoring.published_table import publish_scores
+from fmpipe.scoring.redaction import redacted
 from fmpipe.scoring.rule_sample import METADATA_KEY
-from fmpipe.scoring.score_table import day_file, read_metadata, read_rows, replacing, scored_days, table_of, write_parts
+from fmpipe.scoring.score_table import (
+    day_file,
+    read_metadata,
+    read_rows,
+    replacing,
+    scored_days,
+    version_of,
+    write_parts,
+)
 from fmpipe.storage import cache
+from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Connection, Warehouse
-from fmpipe.warehouse.events.entities import first_day_of, is_entity
+from fmpipe.warehouse.database import Warehouse
+from fmpipe.warehouse.events.entities import entity_of, first_day_of, without_forgotten
 from fmpipe.warehouse.events.log import load_log
 from fmpipe.warehouse.events.macros import create_macros
 from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.sinks.opening import open_sink
+from fmpipe.warehouse.sinks.opening import open_sink, place_of
 
 
 def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
-    """Remove the entity's scores and the job's cache, and list the versions that may have learned from it.
+    """Remove the entity's scores and the job's cache, never score it again, and list the versions that know it.
 
     This is no flow, since Prefect would store the key among its parameters.
     """
     if not job.events.entity or len(key) != len(job.events.entity):
         names = ", ".join(job.events.entity) or "this job has none"
         raise UserError(f"Give --entity once for each column of events.entity, in order: {names}.")
-    registry, removed, faults = Registry(workspace, job.name), dict[Location, int](), list[str]()
-    tables = dict.fromkeys([table_of(job, workspace), workspace.scores(job.name), workspace.shadow(job.name)])
+    registry, removed, faults = Registry(workspace, job.name), dict[Location, int | None](), list[str]()
+    tables = dict.fromkeys([claimed_table(job, workspace), workspace.scores(job.name), workspace.shadow(job.name)])
     with workspace.lock(f"daily-{job.name}"), workspace.scratch() as scratch:
         with Warehouse.of(job, scratch).connect() as db:
             create_macros(db, job.events)
-            for table, file in ((each, day_file(each, day)) for each in tables for day in scored_days(each)):
-                try:
-                    removed[file] = _remove_rows(db, job, registry, table, file, key)
-                except (Damaged, UserError) as error:
-                    faults.append(f"{file} was not searched: {error}")
+            if not (entity := entity_of(db, key)):
+                raise UserError("--entity is empty. Give the key as the log has it.")
+        Forgotten.add(workspace, job.name, entity)
+        redact = partial(redacted, key=[part.strip() for part in key], identifying=_identifying_fields(job, registry))
+        for table, file in ((each, day_file(each, day)) for each in tables for day in scored_days(each)):
+            try:
+                removed[file] = _rewrite(job, registry, table, file, redact)
+            except (Damaged, UserError) as error:
+                faults.append(f"{file} was not searched: {error}")
         _empty_cache(job, workspace)
         first_day, warnings = _first_day(job, Warehouse.of(job, scratch / "log"), key)
         warnings += _update_published(job, workspace) if job.output.publish else []
     if faults:
         more = f" Nor were {len(faults) - 1} more files." * bool(faults[1:])
         raise Damaged(f"{faults[0]}{more} The entity is removed from all others. Then run this again.")
-    versions = [version for version, last_day in _training_ends(registry).items() if last_day >= first_day]
-    changed = [file for file, rows in removed.items() if rows]
-    return ForgetResult(rows=sum(removed.values()), files=changed, versions=versions, warnings=warnings)
+    changed = {file: rows for file, rows in removed.items() if rows is not None}
+    return ForgetResult(
+        rows=sum(changed.values()),
+        files=list(changed),
+        versions=[version for version, last_day in _training_ends(registry).items() if last_day >= first_day],
+        published=place_of(job) if job.output.publish else None,
+        warnings=warnings,
+    )
 
 
-def _remove_rows(db: Connection, job: Job, registry: Registry, table: Location, file: Location, key: list[str]) -> int:
-    """Write a file again without the entity, if it has it. Return the number of rows removed."""
-    metadata, rows = read_metadata(file), read_rows(file)
-    names = job.events.entity
-    if not set(map(fold, names)) <= set(map(fold, rows.column_names)):  # the job's columns were renamed since
-        names = stored_spec(registry, int(metadata["model"].rpartition("/")[2])).events.entity
-    if len(names) != len(key):
-        raise UserError(f"its entity is {names}. Remove the file, or score that day again.")
-    positions = [list(map(fold, rows.column_names)).index(fold(name)) for name in names]
-    kept: pa.Table = rows.filter(pc.invert(is_entity(db, rows.select(positions), key)))
+def _rewrite(
+    job: Job, registry: Registry, table: Location, file: Location, redact: Callable[[pa.Table], pa.Table]
+) -> int | None:
+    """Write a file again if it holds or quotes the entity. Return the number of rows removed, or None if it did not."""
+    metadata, rows, events = read_metadata(file), read_rows(file), job.events
+    if not set(map(fold, events.entity)) <= set(map(fold, rows.column_names)):  # the job's columns were renamed since
+        events = stored_spec(registry, version_of(metadata)).events
+    if len(events.entity) != len(job.events.entity):
+        raise UserError(f"its entity is {events.entity}. Remove the file, or score that day again.")
+    others = without_forgotten(rows, events, Forgotten.load(registry.workspace, job.name))
+    if (kept := redact(others)) is others and len(kept) == len(rows):
+        return None
     if len(kept) < len(rows):
         metadata.pop(METADATA_KEY, None)  # it names rows by position, and may hold a number of the entity
-        with replacing(file, table) as draft:
-            write_parts(iter([kept]), draft, lambda: metadata)
+    with replacing(file, table) as draft:
+        write_parts(iter([kept]), draft, lambda: metadata)
     return len(rows) - len(kept)
 
 
+def _identifying_fields(job: Job, registry: Registry) -> set[str]:
+    """Return the entity's columns, and the champion's features whose most frequent value few entities have."""
+    fields: list[Field] = []
+    with suppress(Damaged, UserError), registry.workspace.scratch() as scratch:  # there may be no champion
+        fields = Encoding.model_validate(
+            stored_manifest(registry.download(registry.resolve(None), scratch))["encoding"]
+        ).fields
+    rare = (each for each in fields if isinstance(each, Categories) and not all(map(each.is_common, each.values[:1])))
+    return {*job.events.entity, *(each.name for each in rare)}
+
+
 def _update_published(job: Job, workspace: Workspace) -> list[str]:
-    """Publish the days that have changed. Return warnings about what the published table may still hold."""
-    publish_scores(job, workspace)
+    """Publish the days that have changed. Return a warning if the table's storage may still hold the entity."""
+    publish_scores(job, workspace, erase=True)
     with open_sink(job) as sink:
-        unknown = sorted({day for day in sink.days() if day} - set(scored_days(table_of(job, workspace))))
-    not_searched = (
-        f"{sink.place} has {listed(unknown)}, which the Parquet table lacks. Delete the entity there."
-        if unknown
-        else ""
-    )
-    return list(filter(None, [not_searched, sink.keeps_old_rows]))
+        return [sink.keeps_old_rows] if sink.keeps_old_rows else []
 
 
 def _empty_cache(job: Job, workspace: Workspace) -> None:
@@ -104,7 +134,7 @@ def _first_day(job: Job, warehouse: Warehouse, key: list[str]) -> tuple[date, li
     except UserError as error:
         return date.min, [f"The log cannot be read, {unknown}. {error}"]
     if day := first_day_of(warehouse, key):
-        return day, ["The entity is still in the log. Remove it there, or it will be scored and trained on again."]
+        return day, ["The entity is still in the log. Its events count in others' features until you remove them."]
     return date.min, [f"The entity is not in today's log, {unknown}."]
 
 

@@ -16,12 +16,20 @@ from fmpipe.monitoring.monitoring_table import (
 )
 from fmpipe.monitoring.quality import measure_quality
 from fmpipe.pipeline.incremental import notes_on_days
-from fmpipe.pipeline.questions import stored_spec
+from fmpipe.pipeline.questions import changed_keys, stored_spec
 from fmpipe.registry.store import Registry
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import Runner
-from fmpipe.scoring.score_table import damaged_days, day_file, day_versions, readable_metadata, scored_days, table_of
+from fmpipe.scoring.score_table import (
+    damaged_days,
+    day_file,
+    day_versions,
+    readable_metadata,
+    scored_days,
+    table_of,
+    version_of,
+)
 from fmpipe.storage import files
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.incremental.notes import Notes
@@ -128,11 +136,11 @@ def _with_entries(versions: dict[date, str], table: list[Entry]) -> dict[date, s
 
 def _version_for(registry: Registry, metadata: list[dict[str, str]]) -> int:
     """Return a version with the target of these days: the last that scored one and still exists, or the champion."""
-    scorers = list(dict.fromkeys(int(each["model"].rpartition("/")[2]) for each in reversed(metadata)))
+    scorers = list(dict.fromkeys(map(version_of, reversed(metadata))))
     if version := next(filter(registry.exists, scorers), None):
         return version
     champion = registry.resolve(None)
-    stamped = stored_spec(registry, champion).target.model_dump_json(exclude_defaults=True)  # as score files have it
-    if Target.model_validate_json(stamped).question != Target.model_validate_json(metadata[0]["target"]).question:
+    spec = stored_spec(registry, champion)
+    if changed_keys(spec.model_copy(update={"target": Target.model_validate_json(metadata[0]["target"])}), spec):
         raise UserError(f"version {scorers[0]} has been deleted, and the champion has another target.")
     return champion

@@ -1,20 +1,24 @@
 """Recording the drift and quality of the scored days in a table, MLflow, a report and alerts."""
 
+from contextlib import suppress
 from datetime import date, timedelta
 
 from fmpipe.job import Job
 from fmpipe.monitoring.monitoring_table import (
+    OTHER_QUESTION,
     RETRAINED,
     Entry,
     changes_and_alerts,
     merged,
     open_alerts,
+    question_entries,
     read_monitoring_table,
     write_monitoring_table,
 )
 from fmpipe.pipeline.measure import measure_days
 from fmpipe.pipeline.notifications import alert, send_alerts
 from fmpipe.pipeline.promote import promote
+from fmpipe.pipeline.questions import changed_keys, stored_spec
 from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
@@ -24,6 +28,7 @@ from fmpipe.reports.shared_parts import (
     open_alert_line,
 )
 from fmpipe.results import MonitorResult
+from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.snapshot import pinned
@@ -37,6 +42,7 @@ def monitor(job: Job, workspace: Workspace, as_of: date | None = None, runner: R
         before = read_monitoring_table(file)
         measured = runner.step("measure-days", measure_days, job, registry, before, as_of, runner)
         entries = merged(before, measured.entries)
+        entries = merged(entries, question_entries(entries, _changed_keys(job, registry)))
         changed, alerts = changes_and_alerts(before, entries)
         html = monitoring_report(job.name, entries)
         report.write_text(html, encoding="utf-8")
@@ -64,8 +70,16 @@ def monitor(job: Job, workspace: Workspace, as_of: date | None = None, runner: R
     return logged(runner, result)
 
 
+def _changed_keys(job: Job, registry: Registry) -> list[str]:
+    with suppress(Damaged, UserError):  # a champion that cannot be read is reported by scoring
+        return changed_keys(stored_spec(registry, registry.resolve(None)), job)
+    return []
+
+
 def _should_retrain(job: Job, alerts: list[Entry], entries: list[Entry]) -> bool:
     """Whether there are alerts that are new, or open and not yet answered, and no retraining lies too near."""
+    # No retraining answers a changed question, since the gate cannot promote its model.
+    alerts, entries = ([each for each in own if each.measure != OTHER_QUESTION] for own in (alerts, entries))
     retrained = max((entry.day for entry in entries if entry.measure == RETRAINED), default=date.min)
     if not (job.monitor.retrain and (alerts or any(each.last_day > retrained for each in open_alerts(entries)))):
         return False

@@ -25,6 +25,7 @@ from fmpipe.results import Rows
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache, durable
+from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.hops import with_named_hops
@@ -104,7 +105,11 @@ def prepare(
     log = runner.step("load-events", load_events, warehouse, kind, as_of)
     kind, span = kind.with_spec(cell_formats=log.cell_formats), f", from {log.first_day} to {log.last_day}"
     runner.log(f"Read {log.events:,} events{span * kind.has_days}.")
-    folder = cache.only(cache_folder, cache.key_of(kind.spec, log.fingerprint)) if cache_folder else warehouse.folder
+    folder = (
+        cache.only(cache_folder, cache.key_of(kind.spec, log.fingerprint, warehouse.forgotten))
+        if cache_folder
+        else warehouse.folder
+    )
     if not (folder / _RECORD).exists():
         _build(warehouse, kind, refit, folder, runner)
     record = _Record.model_validate_json((folder / _RECORD).read_bytes())
@@ -134,7 +139,7 @@ def cached_dataset(
     spec, folder = refit or DataSpec.of(job), workspace.cache(job.name) / ("refit" if refit else "train")
     with workspace.scratch() as scratch, cache.held(folder) as held:
         folder = folder if held else scratch / "features"
-        with open_warehouse(job, scratch / "warehouse", spec, runner) as warehouse:
+        with open_warehouse(job, workspace, scratch / "warehouse", spec, runner) as warehouse:
             dataset = prepare(warehouse, spec, as_of, refit=bool(refit), cache_folder=folder, runner=runner)
         shutil.rmtree(warehouse.folder)
         yield replace(dataset, warnings=dataset.warnings + save_bad_rows(dataset.log, workspace, job.name)), scratch
@@ -143,10 +148,10 @@ def cached_dataset(
 
 
 @contextmanager
-def open_warehouse(job: Job, folder: Path, spec: DataSpec, runner: Runner) -> Iterator[Warehouse]:
-    """Yield a warehouse with the job's memory limit and workers."""
+def open_warehouse(job: Job, workspace: Workspace, folder: Path, spec: DataSpec, runner: Runner) -> Iterator[Warehouse]:
+    """Yield a warehouse with the job's memory limit, workers and forgotten entities."""
     with runner.workers(job.resources.dask, folder) as workers:
-        yield replace(Warehouse.of(job, folder, spec), workers=workers)
+        yield replace(Warehouse.of(job, folder, spec), workers=workers, forgotten=Forgotten.load(workspace, job.name))
 
 
 def _build(warehouse: Warehouse, kind: QueryKind, refit: bool, folder: Path, runner: Runner) -> None:

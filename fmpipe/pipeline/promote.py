@@ -1,5 +1,6 @@
 """Judging the challenger against the champion, and going back to an earlier champion."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
@@ -9,8 +10,9 @@ from fmpipe.evaluation import gate
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.evaluation.evaluate import baseline_of_refit
 from fmpipe.inference.bundle import Bundle, read_manifest
-from fmpipe.job import Job, Split
+from fmpipe.job import Job
 from fmpipe.pipeline.fit import refit
+from fmpipe.pipeline.live_scores import live_scores
 from fmpipe.pipeline.notifications import alert
 from fmpipe.pipeline.prepare import cached_dataset, open_warehouse
 from fmpipe.pipeline.questions import differences, stored_spec
@@ -22,6 +24,7 @@ from fmpipe.results import PromoteResult
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.score_table import table_of
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.loading import load_events
@@ -29,6 +32,7 @@ from fmpipe.warehouse.features.encoder import write_arrays
 from fmpipe.warehouse.queries.building import build_test_queries
 from fmpipe.warehouse.queries.common_rows import rows_in_common
 from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.warehouse.query_kind import QueryKind
 
 
 def promote(
@@ -91,55 +95,72 @@ def rollback(
 
 def judge(
     job: Job,
+    workspace: Workspace,
     challenger: Path,
     champion: Path | None,
-    scratch: Path,
     as_of: date | None = None,
     runner: Runner = PLAIN_RUNNER,
+    live: Callable[[gate.ComparedModel, Warehouse, QueryKind], gate.Published | None] | None = None,
 ) -> gate.Verdict:
-    """Compare two bundles on the test queries that they share. Each reads today's data by its own spec."""
+    """Compare two bundles on the test queries that they share. Each reads today's data by its own spec.
 
-    def encode_tests(bundle: Bundle, split: Split | None, name: str) -> tuple[Warehouse, Arrays]:
-        kind = kind_of(bundle.manifest.spec.reading(job))
-        kind = kind.with_spec(split=split or kind.spec.split)
-        with open_warehouse(job, scratch / name, kind.spec, runner) as warehouse:
+    `live` finds what the champion has published for its queries.
+    """
+    ours = Bundle.load(challenger, job.train.scoring_device)
+    theirs = champion and Bundle.load(champion, job.train.scoring_device)
+    if theirs and (changes := differences(theirs.manifest.spec, ours.manifest.spec)):
+        return gate.incomparable(f"[target] has changed since the champion was trained ({changes} now)")
+    split = theirs and gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
+    sampling = ours.manifest.spec.target.model_dump(include={"every", "label_delay"})
+
+    def encode_tests(bundle: Bundle, folder: Path) -> tuple[Arrays, Warehouse, QueryKind]:
+        spec = bundle.manifest.spec.reading(job)
+        # Live scoring sees an event as it first arrived, also with a model that was trained on its corrections.
+        changes = {"split": split or spec.split, "target": spec.target.model_copy(update=sampling)}
+        kind = kind_of(spec).with_spec(**changes, first_revision=True)
+        with open_warehouse(job, workspace, folder, kind.spec, runner) as warehouse:
             runner.step("load-events", load_events, warehouse, kind, as_of)
             runner.step("build-queries", build_test_queries, warehouse, kind)
-            return warehouse, runner.step("write-arrays", write_arrays, warehouse, kind, bundle.manifest.encoding)
+            return runner.step("write-arrays", write_arrays, warehouse, kind, bundle.manifest.encoding), warehouse, kind
 
-    def compare(first: gate.ComparedModel, second: gate.ComparedModel | None) -> gate.Verdict:
+    def compare(
+        first: gate.ComparedModel, second: gate.ComparedModel | None = None, published: gate.Published | None = None
+    ) -> gate.Verdict:
         with progress.stage("Comparing"):
-            return runner.step("compare", gate.judge, first, second, job.promotion)
+            return runner.step("compare", gate.judge, first, second, job.promotion, published)
 
-    ours = Bundle.load(challenger, job.train.scoring_device)
-    if not champion:
-        _, arrays = encode_tests(ours, None, "challenger-tests")
-        return compare(gate.ComparedModel(ours, arrays, arrays.rows("test")), None)
-    theirs = Bundle.load(champion, job.train.scoring_device)
-    if ours.manifest.spec.target.question != theirs.manifest.spec.target.question:
-        return gate.incomparable("[target] has changed since the champion was trained")
-    split = gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
-    our_warehouse, our_arrays = encode_tests(ours, split, "challenger-tests")
-    try:
-        their_warehouse, their_arrays = encode_tests(theirs, split, "champion-tests")
-    except UserError as error:
-        return gate.incomparable(f"the champion cannot read today's data ({str(error).rstrip('.')})")
-    our_rows, their_rows, same_labels = rows_in_common(our_warehouse, their_warehouse)
-    if not same_labels:
-        return gate.incomparable("the two models' SQL gives the same rows different labels")
-    return compare(gate.ComparedModel(ours, our_arrays, our_rows), gate.ComparedModel(theirs, their_arrays, their_rows))
+    with workspace.scratch() as scratch:
+        our_arrays, our_warehouse, _ = encode_tests(ours, scratch / "challenger")
+        if not theirs:
+            return compare(gate.ComparedModel(ours, our_arrays, our_arrays.rows("test")))
+        try:
+            their_arrays, their_warehouse, kind = encode_tests(theirs, scratch / "champion")
+        except UserError as error:
+            return gate.incomparable(f"the champion cannot read today's data ({str(error).rstrip('.')})")
+        our_rows, their_rows, same_labels = rows_in_common(our_warehouse, their_warehouse)
+        if not same_labels:
+            return gate.incomparable("the two models' SQL gives the same rows different labels")
+        rival = gate.ComparedModel(theirs, their_arrays, their_rows)
+        published = live(rival, their_warehouse, kind) if live else None
+        return compare(gate.ComparedModel(ours, our_arrays, our_rows), rival, published)
 
 
 def _judge_against(
     job: Job, registry: Registry, bundle: Path, champion: int | None, scratch: Path, as_of: date | None, runner: Runner
 ) -> gate.Verdict:
+    workspace = registry.workspace
     if not champion:
-        return judge(job, bundle, None, scratch, as_of, runner)
+        return judge(job, workspace, bundle, None, as_of, runner)
     # A refit has learned from the test rows, so the version that it was made from is judged in its place.
     if not registry.exists(original := registry.original_of(champion)):
         return gate.incomparable(f"the champion is a refit of version {original}, which has been deleted")
+
+    def live(model: gate.ComparedModel, warehouse: Warehouse, kind: QueryKind) -> gate.Published | None:
+        found = live_scores(table_of(job, workspace), champion, stored_spec(registry, champion), model, warehouse, kind)
+        return found and replace(found, by_refit=champion != original)
+
     rival = runner.step("fetch-model", registry.download, original, scratch / "champion")
-    verdict = judge(job, bundle, rival, scratch, as_of, runner)
+    verdict = judge(job, workspace, bundle, rival, as_of, runner, live)
     return replace(verdict, evidence=verdict.evidence and verdict.evidence | {"against_version": original})
 
 

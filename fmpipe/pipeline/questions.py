@@ -1,39 +1,38 @@
-"""Noticing that a model answers another question than the job file asks, or than the champion before it."""
+"""Whether two models, or a model and the job file, ask the same question.
+
+This is the one definition: the gate, `status` and every command that scores use it.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
 
 from fmpipe.inference.bundle_format import stored_manifest
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.values import fold, seconds
 from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.storage.owner_locks import scratch_in
 
-_TARGET_KEYS = (
-    "kind",
-    "column",
-    "aggregate",
-    "horizon",
-    "as_of",
-    "active_within",
-    "of",
-    "time",
-    "item",
-    "top_k",
-    "repeat",
-)
+NEW_QUESTION = "To change that, train a model and run `fmpipe promote --force --reason TEXT`."
 
 
 def name_of(version: int, is_champion: bool) -> str:
     return f"Version {version}, the champion," if is_champion else f"Version {version}"
 
 
-def question_warnings(job: Job, model: DataSpec, version: int, is_champion: bool) -> list[str]:
+def other_question(job: Job, model: DataSpec, version: int, is_champion: bool) -> str | None:
+    """Return how a model's question differs from the job file's, if it does."""
     if not (changes := differences(model, job)):
-        return []
-    return [
-        f"{name_of(version, is_champion)} answers another question than the job file: {changes} in "
-        "the job file. Its scores mean what it was trained for. To change that, train a model and run `fmpipe "
-        "promote --force --reason TEXT`."
-    ]
+        return None
+    return f"{name_of(version, is_champion)} answers another question than the job file: {changes} in the job file."
+
+
+def question_warnings(job: Job, model: DataSpec, version: int, is_champion: bool) -> list[str]:
+    found = other_question(job, model, version, is_champion)
+    return [f"{found} Its scores mean what it was trained for. {NEW_QUESTION}"] if found else []
 
 
 def champion_warnings(job: Job, registry: Registry, version: int) -> list[str]:
@@ -52,19 +51,54 @@ def stored_spec(registry: Registry, version: int) -> DataSpec:
 
 def differences(old: DataSpec, new: DataSpec | Job) -> str:
     """Describe the keys in which two questions differ, or return an empty text."""
-    before, after = _question(old), _question(new)
     return "; ".join(
-        f"{key} is {before[key]!r} for it, and {after[key]!r}"
-        for key in before
-        if _plain(before[key]) != _plain(after[key])
+        f"{key} is {_value(old, key)!r} for it, and {_value(new, key)!r}" for key in changed_keys(old, new)
     )
 
 
-def _question(spec: DataSpec | Job) -> dict[str, object]:
-    keys = {f"target.{key}": getattr(spec.target, key) for key in _TARGET_KEYS}
-    return keys | {"target.when_null": spec.target.when_null or "fill", "events.entity": spec.events.entity}
+def changed_keys(old: DataSpec, new: DataSpec | Job) -> list[str]:
+    """Return the keys whose values differ in meaning, and not only in how they are written."""
+    pairs = {key: (_value(old, key), _value(new, key)) for key in _MEANINGS}
+    return [
+        key
+        for key, (before, after) in pairs.items()
+        if before != after and not (before and after and _MEANINGS[key](before) == _MEANINGS[key](after))
+    ]
 
 
-def _plain(value: object) -> str:
-    """Return a value without the spacing that does not change a question."""
-    return "".join(str(value).split())
+def _value(spec: DataSpec | Job, key: str) -> Any:
+    section, name = key.split(".")
+    value = getattr(getattr(spec, section), name)
+    return value or "fill" if name == "when_null" else value
+
+
+def _expression(sql: str) -> object:
+    from fmpipe.warehouse.sql_tree import normal_form  # `status` needs DuckDB only if the texts differ
+
+    return normal_form(sql)
+
+
+def _length(duration: str) -> tuple[int, int]:
+    """Return months and seconds, since a month is not always 30 days."""
+    count, unit = duration.split()
+    return (int(count) * {"months": 1, "years": 12}[unit], 0) if unit in ("months", "years") else (0, seconds(duration))
+
+
+def _offsets(zone: str) -> object:
+    moments = (datetime(year, month, 20, tzinfo=UTC) for year in range(2000, 2040) for month in range(1, 13))
+    return [moment.astimezone(ZoneInfo(zone)).utcoffset() for moment in moments]
+
+
+_MEANINGS: dict[str, Callable[[Any], object]] = {
+    **{f"target.{key}": str for key in ("kind", "as_of", "of", "top_k", "repeat", "when_null")},
+    **{f"target.{key}": fold for key in ("column", "time", "item")},
+    "target.aggregate": _expression,
+    "target.horizon": _length,
+    "target.active_within": _length,
+    "events.entity": lambda names: list(map(fold, names)),
+    "events.timezone": _offsets,
+}
+"""The keys that decide what a score means, each with what is left of its value apart from the spelling.
+
+The others of `[target]` say where labels are, or how they are sampled, awaited and weighed.
+"""

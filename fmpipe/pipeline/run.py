@@ -3,12 +3,14 @@
 from datetime import date
 
 from fmpipe.job import Job
+from fmpipe.pipeline.holds import Held
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train
 from fmpipe.results import RunResult
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.arrival import NotArrived
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.sources.snapshot import one_snapshot
 
@@ -20,6 +22,8 @@ def run(
     last: date | None = None,
     as_of: date | None = None,
     runner: Runner = PLAIN_RUNNER,
+    release: bool = False,
+    take_over: bool = False,
 ) -> RunResult:
     """Train a challenger, promote it if it is better, and score with whichever model is then the champion."""
     with one_snapshot(job, workspace):
@@ -30,4 +34,9 @@ def run(
                 f"'{job.name}' has no champion to score with: version {trained.version} was trained but not promoted. "
                 f"{promoted.reason} To score with it anyway, run `fmpipe promote --force --reason TEXT`."
             )
-        return RunResult(train=trained, promote=promoted, score=score(job, workspace, first, last, None, as_of, runner))
+        try:
+            scored = score(job, workspace, first, last, None, as_of, runner, release, take_over)
+        except (Held, NotArrived) as error:
+            outcome = "promoted" if promoted.promoted else "not promoted"
+            raise type(error)(f"Version {trained.version} was trained, and {outcome}. {error}") from None
+    return RunResult(train=trained, promote=promoted, score=scored)

@@ -1,6 +1,5 @@
 """Which of a job's versions and runs `[retention]` lets go, and removing them."""
 
-import subprocess
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -9,8 +8,6 @@ from typing import TYPE_CHECKING
 from fmpipe.job import Retention
 from fmpipe.registry.champion_history import awaiting_approval, past_champions
 from fmpipe.registry.store import REFIT_OF, Registry, all_pages
-from fmpipe.runtime import child_process
-from fmpipe.runtime.errors import Fault
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -58,12 +55,20 @@ def remove(registry: Registry, expired: Expired) -> None:
         client.delete_model_version(registry.name, str(version))
     for run in active:
         client.delete_run(run)
-    if expired.runs and registry.tracks_in_workspace:
-        stores = ["--backend-store-uri", registry.uri, "--tracking-uri", registry.uri]
-        command = child_process.module_command("mlflow", "gc", *stores, "--run-ids", ",".join(expired.runs))
-        if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
-            raise Fault(f"`mlflow gc` could not purge old runs: {done.stderr.strip().splitlines()[-1:]}")
+    for run in expired.runs if registry.tracks_in_workspace else ():
+        _purge(registry, run)
     registry.back_up()
+
+
+def _purge(registry: Registry, run: str) -> None:
+    """Remove a deleted run's files, then its rows.
+
+    MLflow's client has no call for that, and `mlflow gc` also purges every deleted experiment and logged model.
+    """
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    get_artifact_repository(registry.client.get_run(run).info.artifact_uri).delete_artifacts()
+    registry.client._tracking_client.store._hard_delete_run(run)
 
 
 def _newest(versions: list[int], count: int | None) -> list[int]:

@@ -37,6 +37,7 @@ from fmpipe.results import (
     StatusResult,
     TrainResult,
     TuneResult,
+    UnscoreResult,
 )
 
 
@@ -74,7 +75,19 @@ def _(result: PromoteResult) -> list[Part]:
 @render.register
 def _(result: ScoreResult) -> list[Part]:
     span = " to ".join(dict.fromkeys(map(str, result.dates[:1] + result.dates[-1:])))
-    return [f"Version {result.version} scored {result.rows:,} rows{span and ' for '}{span} into {result.path}"]
+    scored = f"Version {result.version} scored {result.rows:,} rows{span and ' for '}{span} into {result.path}"
+    return [scored, *_published(result.published)]
+
+
+def _published(place: str | None, verb: str = "Published to") -> list[Part]:
+    return [f"{verb} {place}"] if place else []
+
+
+@render.register
+def _(result: UnscoreResult) -> list[Part]:
+    if not result.dates:
+        return [f"None of these days has scores in {result.path}"]
+    return [f"Removed {listed(result.dates)} from {result.path}", *_published(result.published, "Removed them from")]
 
 
 @render.register
@@ -185,7 +198,10 @@ def _(result: CleanResult) -> list[Part]:
     }
     if not (rows := [[what, which] for what, which in removed.items() if which]):
         return ["[retention] keeps all that is there."]
-    return [grid(["would remove" if result.dry_run else "removed", ""], rows)]
+    return [
+        grid(["would remove" if result.dry_run else "removed", ""], rows),
+        *_published(result.published, "Removed the same scores from"),
+    ]
 
 
 @render.register
@@ -193,13 +209,17 @@ def _(result: ForgetResult) -> list[Part]:
     versions = ", ".join(map(str, result.versions)) or "none"
     return [
         f"Removed {result.rows:,} rows from {len(result.files):,} score files, and emptied the job's cache.",
+        *_published(result.published, "Removed the entity from"),
+        "It will not be scored again.",
         f"Versions that may have learned from the entity, and are unchanged: {versions}.",
     ]
 
 
 @render.register
 def _(result: DailyResult) -> list[Part]:
-    scored = render.dispatch(ScoreResult)(result) if result.dates or result.rows else ["Every day is already scored."]
+    scored = ["Every day is already scored.", *_published(result.published)]
+    if result.dates or result.rows:
+        scored = render.dispatch(ScoreResult)(result)
     return [*scored, *(part for each in (result.monitor, result.clean) if each for part in render(each))]
 
 

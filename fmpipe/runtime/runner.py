@@ -56,8 +56,8 @@ class Runner:
         """Return a message in the terms of whoever started the run. These are written for the command line."""
         return text
 
-    def runs_before(self, job: str, moment: datetime) -> list[str]:
-        """Return the ids of the job's flow runs that ended before `moment`."""
+    def runs_before(self, job: str, workspace: Path, moment: datetime) -> list[str]:
+        """Return the ids of the job's flow runs in this workspace that ended before `moment`."""
         return []
 
     def delete_runs(self, ids: list[str]) -> None:

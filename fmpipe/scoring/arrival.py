@@ -44,6 +44,10 @@ def within_log(days: list[date], last: date, log: EventLog) -> tuple[list[date],
     return days[len(earlier) :], [warning] * bool(earlier)
 
 
+def marked_days(days: list[date], absent: dict[date, Location], schedule: Schedule) -> set[date]:
+    return set(days) - set(absent) if schedule.marker else set()
+
+
 def absent_markers(days: list[date], kind: QueryKind, schedule: Schedule) -> dict[date, Location]:
     """Return the marker files that these days still wait for.
 
@@ -61,8 +65,13 @@ def is_being_written(error: UserError) -> bool:
     return datetime.now(UTC) - files.modified(error.file) < _STILL_WRITING
 
 
-def why_not_arrived(day: date, guards: Guards, schedule: Schedule) -> str | None:
-    """Return why the newest event is too old for `day`, or None. By default, weekdays without events are skipped."""
+def too_old_for(days: list[date], guards: Guards, schedule: Schedule) -> dict[date, str]:
+    """Return the days for which the newest event is too old, each with the reason."""
+    return {day: why for day in days if (why := _why_too_old(day, guards, schedule))}
+
+
+def _why_too_old(day: date, guards: Guards, schedule: Schedule) -> str | None:
+    """By default, weekdays without events are skipped."""
     kind, log = guards.kind, guards.log
     lag = seconds(schedule.allowed_lag or f"{kind.days_ahead} days")
     while (

@@ -15,17 +15,33 @@ def check_dated(kind: QueryKind, day: date | None) -> None:
         raise UserError("The model's table has no events.time, so it is scored whole. Leave out the date.")
 
 
-def days_to_score(first: date | None, last: date | None, kind: QueryKind, log: EventLog) -> list[date]:
-    """Return the days from `first` to `last`, by default the newest. Refuse days that the log does not cover."""
-    first = first or kind.newest_day(log.coverage, log.listed_days, date.max) or log.last_day
-    last = last or first
-    if first < log.first_day or last > log.last_day + timedelta(kind.days_past_log):
+def newest_day(kind: QueryKind, log: EventLog, today: date = date.max) -> date:
+    """Return the day to score if none is named."""
+    return kind.newest_day(log.coverage, log.listed_days, today) or log.last_day
+
+
+def days_to_score(first: date, last: date, kind: QueryKind, log: EventLog) -> list[date]:
+    """Return the days from `first` to `last`. Refuse days that the log does not cover."""
+    if first < log.first_day or last > max(log.rows_by_day) + timedelta(kind.days_past_log):
         raise UserError(
             f"Cannot score {first if first < log.first_day else last}: the events run from {log.first_day} to "
             f"{log.last_day}. Choose a day in that span, or {kind.missing_day_advice}."
             + "".join(f" {warning}" for warning in log.warnings)
         )
     return every_day(first, last)
+
+
+def refuse_future(day: date | None, today: date, kind: QueryKind, release: bool = False) -> None:
+    """Refuse a day that has not begun, since the events before its midnight cannot all exist yet.
+
+    Planned events can be released, and are then scored by what is known now.
+    """
+    if day and day > today and not (release and kind.is_event):
+        planned = " To score rows that are planned for it by what is known now, use `fmpipe score JOB --release`."
+        raise UserError(
+            f"{day} is in the future, so its data cannot exist yet. Choose {today} or an earlier day."
+            + (planned if kind.is_event else "")
+        )
 
 
 def stale_warnings(days: list[date], log: EventLog) -> list[str]:

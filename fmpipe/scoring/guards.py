@@ -68,7 +68,7 @@ class Guards:
         log, before = self.log.related[table.name], day - timedelta(1)
         if isinstance(table, LabelTable):
             return [
-                _stale("table of labels", table, log.rows_by_day, day),
+                _stale("table of labels", table, log.rows_by_day, day) or self._unlisted(log.rows_by_day, day),
                 self._lost_rows("the table of labels", table, day),
             ]
         name = f"the related table '{table.name}'"
@@ -80,6 +80,12 @@ class Guards:
         found = [*checks.counts(before), *(checks.scale(before, field) for field in self._levels)]
         named = [replace(doubt, text=f"{doubt.text} (in {name})") for doubt in found if doubt]
         return [*named, self._lost_rows(name, table, day)]
+
+    def _unlisted(self, rows: Mapping[date, int], day: date) -> Doubt | None:
+        """Doubt a day without rows in the table of labels, unless its weekday mostly had none in the last weeks."""
+        earlier = [each for n in range(1, 5) if (each := day - timedelta(weeks=n)) >= min(rows, default=date.max)]
+        expected = 2 * sum(each in rows for each in earlier) >= len(earlier) and not self.kind.spec.events.is_quiet(day)
+        return Doubt("no rows in the table of labels", thin=True) if expected and day not in rows else None
 
     def _lost_rows(self, name: str, table: RelatedTable, day: date) -> Doubt | None:
         summaries, log = [each for each in self.manifest.encoding.summaries if each.table == table.name], self.log

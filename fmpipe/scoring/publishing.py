@@ -14,11 +14,23 @@ from fmpipe.evaluation.drift_baseline import MEASUREMENTS, DriftBaseline, Measur
 from fmpipe.job import Output
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.rule_sample import rule_metadata
-from fmpipe.scoring.score_table import day_file, refuse_newer, replacing, scored_days, write_parts
+from fmpipe.scoring.score_table import (
+    day_file,
+    read_metadata,
+    read_rows,
+    refuse_newer,
+    replacing,
+    scored_days,
+    version_of,
+    write_parts,
+)
 from fmpipe.scoring.scorer import EncodedDays, Scorer
 from fmpipe.storage.locations import Location
 from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
 from fmpipe.warehouse.query_kind import QueryKind
+
+_SAME = 1e-4
+"""Scores that differ by less than this share of the largest one differ only by rounding."""
 
 Failures = dict[date | None, str]
 """Why each day, or with None the whole table, was not published."""
@@ -38,6 +50,14 @@ def publish_days(scorer: Scorer, days: list[date] | None, table: Location, model
         written, failed = scorer.runner.step("write-scores", _publish_batch, encoded, table, model_name)
         rows, failures = rows + written, failures | failed
     return rows, failures
+
+
+def scores_have_changed(scorer: Scorer, table: Location, day: date) -> bool:
+    """Whether the model that scored a stored day would now give it other scores."""
+    if version_of(read_metadata(day_file(table, day))) != scorer.version:
+        return False
+    then, now = (rows["score"].to_numpy() for rows in (read_rows(day_file(table, day), ["score"]), scorer.table(day)))
+    return then.shape != now.shape or not np.allclose(then, now, rtol=0, atol=_SAME * np.abs(then).max(initial=1))
 
 
 def describe_failures(failures: Failures) -> str:

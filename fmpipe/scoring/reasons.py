@@ -8,6 +8,7 @@ import pyarrow as pa
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.explain import columns, without_each
+from fmpipe.scoring.redaction import unquoted
 from fmpipe.scoring.sharded import in_shards
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.features.readable import Input, readable_inputs
@@ -47,8 +48,9 @@ def _in_words(names: list[str], chosen: Indices, inputs: list[Input]) -> tuple[p
     values, texts = np.full(chosen.shape, None), np.full(chosen.shape, None)
     for n, name in enumerate(names):
         rows, places = np.nonzero(chosen == n)
-        if not (own := [each for each in inputs if each.owner == name]):
-            texts[rows, places] = f"{_OF_EVENTS.get(name, name)} of the last events"
+        if not (own := [each for each in inputs if each.owner == name and not each.private]):
+            is_seen = any(each.owner == name for each in inputs)
+            texts[rows, places] = unquoted(name) if is_seen else f"{_OF_EVENTS.get(name, name)} of the last events"
             continue
         told = np.argmax([each.unusual[rows] for each in own], axis=0)
         for m, each in enumerate(own):

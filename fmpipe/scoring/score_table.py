@@ -48,6 +48,11 @@ def scored_days(table: Location) -> list[date]:
     return sorted(date.fromisoformat(file.parent.name.removeprefix("score_date=")) for file in found)
 
 
+def stored_days(table: Location) -> list[date | None]:
+    """Return the scored days, after None if the table has a file without a day."""
+    return [*([None] if files.exists(day_file(table, None)) else []), *scored_days(table)]
+
+
 def day_versions(table: Location, days: list[Day]) -> dict[Day, str]:
     """Return for each day a text that changes whenever its file is written."""
     found = files.map_in_threads(files.size_and_version, [day_file(table, day) for day in days])
@@ -83,16 +88,31 @@ def read_metadata(file: Location) -> dict[str, str]:
     return found
 
 
-def readable_metadata(table: Location, days: Iterable[date]) -> dict[date, dict[str, str]]:
+def readable_metadata(table: Location, days: Iterable[Day]) -> dict[Day, dict[str, str]]:
     """Return the metadata of those days whose files are not damaged there."""
 
-    def read(day: date) -> dict[str, str]:
+    def read(day: Day) -> dict[str, str]:
         with suppress(Damaged):
             return read_metadata(day_file(table, day))
         return {}
 
     days = list(days)
     return {day: found for day, found in zip(days, files.map_in_threads(read, days), strict=True) if found}
+
+
+def version_of(metadata: dict[str, str]) -> int:
+    """Return the model version that scored a file with this metadata."""
+    return int(metadata["model"].rpartition("/")[2])
+
+
+def count_rows(file: Location) -> int:
+    with _opened(file) as parquet:
+        return parquet.metadata.num_rows
+
+
+def read_schema(file: Location) -> pa.Schema:
+    with _opened(file) as parquet:
+        return parquet.schema_arrow
 
 
 def read_rows(file: Location, columns: list[str] | None = None) -> pa.Table:

@@ -14,6 +14,7 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import in_batches
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.days import newest_day
 from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import in_shards
@@ -44,11 +45,6 @@ class Scorer:
     def guards(self) -> Guards:
         return Guards(self.bundle.manifest, self.kind, self.log)
 
-    def doubt_warnings(self, days: list[date]) -> list[str]:
-        """Return what the guards say about `days`, for a caller who scores them anyway."""
-        doubts = {day: own for day in days if (own := self.guards.doubts(day, day_before=day == days[0]))}
-        return [f"These scores may be wrong. {describe(doubts)}"] * bool(doubts)
-
     def encode(self, days: list[date] | None) -> Iterator["EncodedDays"]:
         """Encode the queries of `days` in batches, or with None those of the whole table.
 
@@ -66,12 +62,13 @@ class Scorer:
 
     def default_day(self) -> date | None:
         """Return the day to score if none is asked for. None means every row, which only events can be."""
-        log = self.log
-        return None if self.kind.is_event else self.kind.newest_day(log.coverage, log.listed_days, date.max)
+        return None if self.kind.is_event else newest_day(self.kind, self.log)
 
     def warnings(self, day: date | None) -> list[str]:
         """Return all warnings for a person who scores one day, or with None every row."""
-        return self.log.warnings + self.doubt_warnings([day or self.log.last_day] * self.kind.has_days)
+        day = day or self.log.last_day
+        doubts = self.guards.doubts(day, day_before=True) if self.kind.has_days else []
+        return self.log.warnings + ([f"These scores may be wrong. {describe({day: doubts})}"] if doubts else [])
 
     def encode_part(self, part: QueryKind, days: list[date] | None) -> Arrays:
         build_day_queries(self.warehouse, part, days)

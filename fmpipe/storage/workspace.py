@@ -48,6 +48,9 @@ class Workspace:
     def ledger(self, name: str) -> Path:
         return self.root / "published" / f"{name}.json"
 
+    def forgotten(self, name: str) -> Path:
+        return self.root / "forgotten" / f"{name}.json"
+
     def report(self, name: str, page: str) -> Path:
         return self.folder(f"reports/{name}") / f"{page}.html"
 

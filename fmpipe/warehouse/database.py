@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +15,7 @@ from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.runtime.worker_pool import WorkerPool
+from fmpipe.storage.forgotten import Forgotten
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -34,6 +35,8 @@ class Warehouse:
     workers: WorkerPool | None = None
     bytes_per_thread: int | None = None
     """A second limit on memory, for work that would fill any limit with blocks that it reads only once."""
+    forgotten: Forgotten = field(default_factory=Forgotten)
+    """The entities that get no queries."""
 
     @classmethod
     def of(cls, job: Job, folder: Path, spec: DataSpec | None = None) -> Self:

@@ -1,6 +1,7 @@
 """Looking into the user's SQL through DuckDB's own parser."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,8 @@ import duckdb
 
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Connection, as_user_error, only_row
+from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, only_row
 
 Node = dict[str, Any]
 
@@ -24,6 +26,16 @@ def parsed_expression(db: Connection, sql: str | None, place: str) -> str:
     if any("subquery" in node for node in nodes(parse(db, f"SELECT {expression}"))):
         raise UserError(f"{place} has a subquery. It may read only its own entity's events: join in events.sql.")
     return expression
+
+
+def normal_form(sql: str) -> str:
+    """Return an expression without its spacing, comments, needless brackets and the case of its names."""
+    with scratch_in() as folder, Warehouse(folder, "UTC").connect() as db:
+        if (tree := parse(db, f"SELECT {sql}"))["error"]:
+            return sql
+        (printed,) = only_row(db.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]))
+    pieces = re.split(r"('(?:[^']|'')*')", printed)  # every second one is a quoted text
+    return "".join(piece if n % 2 else piece.replace('"', "").casefold() for n, piece in enumerate(pieces))
 
 
 def nodes(tree: Any, **wanted: str) -> Iterator[Node]:

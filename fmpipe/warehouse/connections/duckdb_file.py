@@ -1,9 +1,12 @@
 """A user's DuckDB file."""
 
+import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -15,6 +18,8 @@ from fmpipe.warehouse.database import ROWS_AT_ONCE, error_text, identifier, lite
 
 _READ_AS_TEXT = re.compile(r"\b(ENUM|INTERVAL|UNION|VARIANT|BIT|BIGNUM|UHUGEINT|GEOMETRY|TIME WITH TIME ZONE)\b")
 """Types that Parquet lacks."""
+_STORAGE = "v1.0.0"
+"""The format of a new file. The drivers of BI tools are older than fmpipe's DuckDB, and cannot open its own."""
 _PASSING_ERRORS = ("IO", "HTTP", "Out of Memory", "Connection", "TransactionContext", "INTERRUPT", "FATAL")
 
 
@@ -25,12 +30,15 @@ def row_hash(row: str) -> str:
 
 class DuckDBFile(WritableDatabase):
     def __init__(self, file: Path, writable: bool, memory_limit: str | None, spill: Path) -> None:
-        self._file, settings = file, offline_settings(memory_limit, spill)
+        self._file, self._writable, self._settings = file, writable, offline_settings(memory_limit, spill)
+        if writable and not file.exists():  # a file that a kill left without its header would never open
+            with self.explaining_errors(), files.replacing(file, file.parent) as draft:
+                duckdb.connect(draft, config=self._settings | {"storage_compatibility_version": _STORAGE}).close()
+        self._open()
+
+    def _open(self) -> None:
         with self.explaining_errors():
-            if writable and not file.exists():  # a file that a kill left without its header would never open
-                with files.replacing(file, file.parent) as draft:
-                    duckdb.connect(draft, config=settings).close()
-            self._db = duckdb.connect(file, read_only=not writable, config=settings)
+            self._db = duckdb.connect(self._file, read_only=not self._writable, config=self._settings)
             self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'; BEGIN")
         ((self._catalog,),) = self.rows("SELECT current_database()")
 
@@ -88,13 +96,41 @@ class DuckDBFile(WritableDatabase):
         self.execute("COMMIT; BEGIN")
 
     def has_table(self, table: Name) -> bool:
+        return bool(self._described(table))
+
+    def comment(self, table: Name) -> str:
+        return self._described(table)[0][0] or ""
+
+    def _described(self, table: Name) -> list[tuple[Any, ...]]:
         schema, name = map(literal, ("main", *table)[-2:])
         same = f"lower(table_schema) = lower({schema}) AND lower(table_name) = lower({name})"
-        return bool(self.rows(f"FROM information_schema.tables WHERE table_catalog = current_database() AND {same}"))
+        own = f"table_catalog = current_database() AND {same}"
+        return self.rows(f"SELECT table_comment FROM information_schema.tables WHERE {own}")
 
-    def stage(self, rows: pa.Table, table: Name) -> str:
+    @contextmanager
+    def staged(self, rows: pa.Table) -> Iterator[str]:
         self._db.register("fmpipe_day", rows)
-        return "fmpipe_day"
+        yield "fmpipe_day"
+
+    def type_of(self, column: str, relation: str) -> str:
+        return self.rows(f"DESCRIBE SELECT {column} FROM {relation}")[0][1]
+
+    def erase_removed(self) -> None:
+        """Write the file anew, since deleted rows stay in its blocks. It is locked until the new one is in place."""
+        ((version,),) = self.rows(
+            "SELECT tags['storage_version'] FROM duckdb_databases() WHERE database_name = current_database()"
+        )
+        self.execute("COMMIT; CHECKPOINT")
+        with files.replacing(file := self._file.resolve(), file.parent) as draft:
+            self.execute(
+                f"ATTACH {literal(str(draft))} AS fmpipe_copy (STORAGE_VERSION {literal(version.rstrip('+'))})"
+            )
+            self.execute(f"COPY FROM DATABASE {identifier(self._catalog)} TO fmpipe_copy; DETACH fmpipe_copy")
+            shutil.copymode(file, draft)
+            with suppress(PermissionError):
+                os.chown(draft, file.stat().st_uid, file.stat().st_gid)
+        self.close()
+        self._open()
 
     def create_table(self, table: Name, like: str) -> None:
         if table[1:]:

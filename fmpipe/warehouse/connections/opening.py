@@ -7,6 +7,7 @@ from fmpipe.storage.database_urls import DatabaseUrl, DataLocation
 from fmpipe.warehouse.connections.adbc import AdbcDatabase
 from fmpipe.warehouse.connections.duckdb_file import DuckDBFile
 from fmpipe.warehouse.connections.postgresql import PostgreSQL
+from fmpipe.warehouse.connections.postgresql_writer import PostgreSQLWriter
 from fmpipe.warehouse.connections.sqlite_file import SQLiteFile
 from fmpipe.warehouse.connections.user_database import UserDatabase, WritableDatabase
 
@@ -15,7 +16,7 @@ _POSTGRESQL = ("postgresql", "postgres")
 
 def connect_to_read(path: DataLocation, memory_limit: str | None, spill: Path) -> UserDatabase:
     if isinstance(path, DatabaseUrl):
-        return PostgreSQL(path, writable=False) if path.scheme in _POSTGRESQL else AdbcDatabase(path)
+        return PostgreSQL(path) if path.scheme in _POSTGRESQL else AdbcDatabase(path)
     if not (isinstance(path, Path) and path.is_file()):
         raise UserError(f"There is no database file {path}. It must be a local file, named relative to the job file.")
     with path.open("rb") as content:
@@ -28,4 +29,4 @@ def connect_to_write(path: Path | DatabaseUrl, memory_limit: str | None, spill: 
         return DuckDBFile(path, True, memory_limit, spill)
     if path.scheme not in _POSTGRESQL:
         raise UserError(f"output.publish: {path} is not PostgreSQL. Name that, a DuckDB file or a Delta folder.")
-    return PostgreSQL(path, writable=True)
+    return PostgreSQLWriter(path)

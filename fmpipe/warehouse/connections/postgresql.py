@@ -1,6 +1,5 @@
 """PostgreSQL, through its ADBC driver."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from fmpipe.runtime.errors import Denied, Fault, UserError
 from fmpipe.runtime.extras import import_extra
 from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.warehouse.connections.adbc import AdbcDatabase
-from fmpipe.warehouse.connections.user_database import Column, Name, WritableDatabase
+from fmpipe.warehouse.connections.user_database import Column, Name
 from fmpipe.warehouse.database import identifier, literal, script
 
 _DEFAULTS = {"connect_timeout": "30", "keepalives_idle": "60", "client_encoding": "UTF8", "application_name": "fmpipe"}
@@ -38,17 +37,17 @@ _BUSY = "55P03"
 _TRIES = 20
 
 
-class PostgreSQL(AdbcDatabase, WritableDatabase):
-    def __init__(self, url: DatabaseUrl, writable: bool) -> None:
+class PostgreSQL(AdbcDatabase):
+    _access = "ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+
+    def __init__(self, url: DatabaseUrl) -> None:
         self._driver = import_extra("adbc_driver_postgresql.dbapi", "postgres", url)
         super().__init__(url)
-        self._writable = writable
         self._begin()
 
     def _begin(self) -> None:
         """Set up a new transaction. Nothing outlasts it, since a pooler gives the session to other clients."""
-        if not self._writable:
-            self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self.execute(f"SET TRANSACTION {self._access}")
         for setting in _SETTINGS:
             self.execute(f"SET LOCAL {setting}")
 
@@ -130,37 +129,6 @@ class PostgreSQL(AdbcDatabase, WritableDatabase):
         with self.explaining_errors():
             self._cursor.execute(sql)
 
-    def commit(self) -> None:
-        with self.explaining_errors():
-            self._connection.commit()
-        self._begin()
-
-    def has_table(self, table: Name) -> bool:
-        return bool(self.rows(f"SELECT to_regclass({literal(self.sql_name(table))}) IS NOT NULL")[0][0])
-
-    def stage(self, rows: pa.Table, table: Name) -> str:
-        """Copy the rows into a temporary table. Lists and maps become jsonb."""
-        self.rows(f"SELECT pg_advisory_xact_lock(hashtext({literal(self.sql_name(table))}))::text")
-        self.execute("DROP TABLE IF EXISTS pg_temp.fmpipe_day")
-        nested = [pa.types.is_nested(kind) for kind in rows.schema.types]
-        columns = [_as_json(column) if json else column for column, json in zip(rows.columns, nested, strict=True)]
-        with self.explaining_errors():
-            self._cursor.adbc_ingest(
-                "fmpipe_day", pa.table(columns, [f"c{n}" for n in range(len(nested))]), temporary=True
-            )
-        cells = (
-            f"c{n}{'::jsonb' * nested[n]}{_exact(field.type)} AS {self.sql_name((field.name,))}"
-            for n, field in enumerate(rows.schema)
-        )
-        return f"(SELECT {', '.join(cells)} FROM pg_temp.fmpipe_day) AS staged"
-
-    def create_table(self, table: Name, like: str) -> None:
-        schema = identifier(table[-2]) if table[1:] else ""
-        if schema and self.rows(f"SELECT to_regnamespace({literal(schema)}) IS NULL")[0][0]:
-            self.execute(f"CREATE SCHEMA {schema}")
-        self.execute(f"CREATE TABLE {self.sql_name(table)} AS SELECT * FROM {like} WITH NO DATA")
-        self.execute(f"CREATE INDEX ON {self.sql_name(table)} (score_date)")
-
 
 def _column(name: str, kind: str, is_array: bool, precision: int | None, scale: int | None) -> Column:
     """Read a column as its own type, a numeric as a decimal where its size allows, and all else as text."""
@@ -173,13 +141,3 @@ def _column(name: str, kind: str, is_array: bool, precision: int | None, scale: 
         cell = f"CASE {cell} WHEN 'infinity' THEN '9999-12-31' WHEN '-infinity' THEN '0001-01-01' ELSE {cell} END"
     kind, arrow = (kind, _TYPES[kind]) if kind in _TYPES else ("text", pa.string())
     return Column(pa.field(name, pa.list_(arrow) if is_array else arrow), f"({cell})::{kind}{'[]' * is_array}")
-
-
-def _as_json(column: pa.ChunkedArray) -> pa.Array:
-    cells = column.to_pylist(maps_as_pydicts="strict")
-    return pa.array([None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in cells], pa.string())
-
-
-def _exact(kind: pa.DataType) -> str:
-    """Return the cast that keeps a decimal's scale, which the driver drops."""
-    return f"::numeric({kind.precision}, {kind.scale})" if pa.types.is_decimal(kind) else ""

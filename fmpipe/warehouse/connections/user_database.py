@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from fmpipe.warehouse.database import identifier
+from fmpipe.warehouse.database import identifier, literal
 
 Name = tuple[str, ...]
 """The parts of a table's name, such as ('raw', 'orders')."""
@@ -85,12 +85,44 @@ class WritableDatabase(ArrowDatabase):
     def has_table(self, table: Name) -> bool: ...
 
     @abstractmethod
-    def stage(self, rows: pa.Table, table: Name) -> str:
-        """Make `rows` readable until the commit, and return their SQL name. Other writers of `table` then wait."""
+    def row_hash(self, cells: str) -> str: ...
+
+    def lock(self, table: Name) -> None:
+        """Make other writers of the table wait until the commit, if there can be any."""
+        return
+
+    @abstractmethod
+    def staged(self, rows: pa.Table) -> AbstractContextManager[str]:
+        """Make `rows` readable within the block, and provide their SQL name."""
 
     @abstractmethod
     def create_table(self, table: Name, like: str) -> None:
         """Create an empty table of scores, and its schema if that is missing."""
+
+    @abstractmethod
+    def type_of(self, column: str, relation: str) -> str:
+        """Return the SQL type of a column. Both arguments are SQL."""
+
+    @abstractmethod
+    def comment(self, table: Name) -> str: ...
+
+    def set_comment(self, table: Name, text: str) -> None:
+        self.execute(f"COMMENT ON TABLE {self.sql_name(table)} IS {literal(text)}")
+
+    def may_alter(self, table: Name) -> bool:
+        return True
+
+    def view_reads(self, view: Name, table: Name) -> bool:
+        """Whether a view that was made for the table of this name still reads it."""
+        return True
+
+    def make_replicable(self, table: Name) -> None:
+        """Let the table's days be replaced while the database is replicated."""
+        return
+
+    def erase_removed(self) -> None:
+        """Overwrite what deleted rows have left in storage, unless the server sees to that."""
+        return
 
     def name_in_view(self, table: Name) -> str:
         """Return how a view in the table's schema names it."""

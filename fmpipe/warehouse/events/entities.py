@@ -1,18 +1,63 @@
-"""Entities as users write them: finding one by a key that is typed, and showing one in a message."""
+"""Entities as users write them: finding one by its key among stored cells, and showing one in a message."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
+from typing import Any
 
 import pyarrow as pa
 
-from fmpipe.warehouse.database import Connection, Warehouse, joined_key, only_row
+from fmpipe.job import Events
+from fmpipe.job.values import fold
+from fmpipe.storage.forgotten import Forgotten
+from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.warehouse.database import Connection, Warehouse, joined_key, literal, only_row
+from fmpipe.warehouse.events.macros import create_macros
 
 
-def is_entity(db: Connection, columns: pa.Table, key: list[str]) -> pa.ChunkedArray:
-    """Return for each row whether its `columns` hold the parts of `key`. The connection must have the macros."""
-    db.register("key_cells", columns.rename_columns([f"key_{n}" for n in range(len(key))]))
-    macros = ("canonical_decimal" if pa.types.is_decimal(kind) else "canonical" for kind in columns.schema.types)
-    same = " AND ".join(f"{macro}(key_{n}) = canonical(?)" for n, macro in enumerate(macros))
-    return db.sql(f"SELECT coalesce({same}, false) FROM key_cells", params=key).to_arrow_table()[0]
+def register_keys(db: Connection, view: str, cells: pa.Table) -> list[str]:
+    """Show key columns of scores as `view`, with each row's `position`. Return their SQL as the warehouse has keys.
+
+    The connection must have the macros.
+    """
+    names = [f"key_{n}" for n in range(cells.num_columns)]
+    db.register(view, cells.rename_columns(names).append_column("position", pa.array(range(len(cells)), pa.int64())))
+    macros = ("canonical_decimal" if pa.types.is_decimal(kind) else "canonical" for kind in cells.schema.types)
+    return [f"{macro}({name})" for macro, name in zip(macros, names, strict=True)]
+
+
+def entity_of(db: Connection, key: list[str]) -> str:
+    """Return the warehouse's `entity` for a key that is typed. The connection must have the macros."""
+    return only_row(db.execute(f"SELECT {joined_key(f'canonical(${n + 1})' for n in range(len(key)))}", key))[0]
+
+
+def is_forgotten(forgotten: Forgotten, entity: str = "entity") -> str:
+    """Return the SQL condition that the `entity` is one of those."""
+    if not forgotten.hashes:
+        return "false"
+    hashes = ", ".join(map(literal, forgotten.hashes))
+    return f"coalesce(sha256({literal(forgotten.salt)} || {entity}) IN ({hashes}), false)"
+
+
+def without_forgotten(scores: pa.Table, events: Events, forgotten: Forgotten) -> pa.Table:
+    """Return the rows of scores whose entity is not forgotten. Without its columns, that is all of them."""
+    columns = [own for name in events.entity for own in scores.column_names if fold(own) == fold(name)]
+    if not (forgotten.hashes and columns and len(columns) == len(events.entity)):
+        return scores
+    with _connected(events) as db:
+        entity = joined_key(register_keys(db, "cells", scores.select(columns)))
+        return scores.filter(db.sql(f"SELECT NOT {is_forgotten(forgotten, entity)} FROM cells").to_arrow_table()[0])
+
+
+def forgotten_keys(keys: list[tuple[Any, ...]], events: Events, forgotten: Forgotten) -> list[tuple[Any, ...]]:
+    """Return those of the keys, as a database prints them, that are forgotten."""
+    if not keys:
+        return []
+    with _connected(events) as db:
+        columns = [pa.array(column, pa.string()) for column in zip(*keys, strict=True)]
+        entity = joined_key(register_keys(db, "cells", pa.table(columns, list(map(str, range(len(columns)))))))
+        found = db.execute(f"SELECT position FROM cells WHERE {is_forgotten(forgotten, entity)}").fetchall()
+    return [keys[position] for (position,) in found]
 
 
 def readable_key(joined: str) -> str:
@@ -27,6 +72,12 @@ def readable_key(joined: str) -> str:
 
 def first_day_of(warehouse: Warehouse, key: list[str]) -> date | None:
     """Return the day of the entity's first loaded event, or None if it has none."""
-    joined = joined_key(f"canonical(${n})" for n in range(1, len(key) + 1))
     with warehouse.connect() as db:
-        return only_row(db.execute(f"SELECT min(time)::DATE FROM revisions WHERE entity = {joined}", key))[0]
+        return only_row(db.execute("SELECT min(time)::DATE FROM revisions WHERE entity = ?", [entity_of(db, key)]))[0]
+
+
+@contextmanager
+def _connected(events: Events) -> Iterator[Connection]:
+    with scratch_in() as folder, Warehouse(folder, events.timezone).connect() as db:
+        create_macros(db, events)
+        yield db

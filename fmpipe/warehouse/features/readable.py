@@ -1,7 +1,7 @@
 """What each query sees, under readable names and in the user's units."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,8 @@ class Input:
     """How far each value is from typical, in deviations."""
     counted: bool = False
     """Whether its name reads as a plural after the value, as in '2 events in the last 90 days'."""
+    private: bool = False
+    """Whether its name or its values may identify another entity."""
 
 
 def readable_inputs(warehouse: Warehouse, encoding: Encoding, arrays: Arrays, rows: Indices) -> list[Input]:
@@ -47,7 +49,8 @@ def readable_inputs(warehouse: Warehouse, encoding: Encoding, arrays: Arrays, ro
         for column, (field, place) in own.items()
     ]
     for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
-        found += _of_summary(summary, arrays.summary[rows, place].astype(np.float64), cells["cutoff"].to_numpy())
+        scores = arrays.summary[rows, place].astype(np.float64)
+        found += _of_summary(summary, scores, cells["cutoff"].to_numpy(), _quotes_rare_values(summary, encoding))
     return found
 
 
@@ -57,7 +60,8 @@ def _of_field(field: Field, cells: pa.Array, level: np.ndarray) -> Input:
         return Input(name, field.name, values, pa.repeat(typical, len(cells)), unusual, counted=is_time)
 
     if isinstance(field, Categories):
-        return about(field.name, cells, next(iter(field.values), None))
+        typical = next(filter(field.is_common, field.values[:1]), None)
+        return replace(about(field.name, cells, typical), private=field.holds_keys)
     if isinstance(field, Bins):
         middle = float(np.median(field.edges)) / DAY if field.edges else None
         return about(_TIMES[field.column], pc.divide(cells, float(DAY)), middle, is_time=True)
@@ -69,7 +73,22 @@ def _of_field(field: Field, cells: pa.Array, level: np.ndarray) -> Input:
     return about(name, pc.divide(cells, float(DAY)), median / DAY, is_time=True)
 
 
-def _of_summary(summary: Summary, scores: Floats, cutoffs: Indices) -> Iterator[Input]:
+def _quotes_rare_values(summary: Summary, encoding: Encoding) -> list[bool]:
+    """Return for each number of a summary whether it is the share of a category that few entities have."""
+    fields = {field.column: field for field in encoding.fields if isinstance(field, Categories)}
+    numbers = summary.statistics if isinstance(summary, Statistics) else [None, *summary.signals]
+    return [
+        bool(
+            each
+            and each.equals is not None
+            and each.column in fields
+            and not fields[each.column].is_common(each.equals)
+        )
+        for each in numbers
+    ]
+
+
+def _of_summary(summary: Summary, scores: Floats, cutoffs: Indices, private: list[bool]) -> Iterator[Input]:
     """Undo the scaling of each number. One that never varied in training is not stored, and left out."""
     span = f"in the last {spelled(summary.seconds)}".replace("last 1 ", "last ")
     for n, (owner, centre, scale) in enumerate(zip(summary.owners, summary.centres, summary.scales, strict=True)):
@@ -82,7 +101,8 @@ def _of_summary(summary: Summary, scores: Floats, cutoffs: Indices) -> Iterator[
         counted = function in ("count", "distinct")
         values, typical = (pa.array(each, from_pandas=True) for each in both.round(0 if counted else 4) + 0.0)
         if scale:
-            yield Input(f"{name} {span}", owner, values, typical, np.nan_to_num(np.abs(scores[:, n])), counted)
+            unusual = np.nan_to_num(np.abs(scores[:, n]))
+            yield Input(f"{name} {span}", owner, values, typical, unusual, counted, private[n])
 
 
 def _statistic(summary: Statistics, n: int, values: Floats) -> tuple[str, Floats, str]:

@@ -14,6 +14,7 @@ from fmpipe.warehouse.events.labels import LABEL_KINDS
 from fmpipe.warehouse.features.distributions import frequent_values, quantiles, sorted_numbers
 from fmpipe.warehouse.features.items import create_item_versions
 from fmpipe.warehouse.features.layout import with_layout
+from fmpipe.warehouse.features.privacy import with_privacy
 from fmpipe.warehouse.features.rule_plan import plan_rules
 from fmpipe.warehouse.features.summary_plan import plan_summaries
 from fmpipe.warehouse.log_kind import Feature
@@ -40,6 +41,7 @@ def fit_encoding(warehouse: Warehouse, kind: QueryKind) -> Encoding:
         for table in kind.related:
             fields += _related_fields(db, table, has_history and table.describes_events)
         fields.sort(key=lambda field: field.kind == "multi_valued")
+        fields = with_privacy(db, kind, fields)
         learned, labels = "(FROM training_queries WHERE weight > 0)", ["label"] * label_kind.has_classes
         classes = sorted(_vocabularies(db, learned, labels, _EVERY_VALUE).get("label", []))
         items = _item_encoding(db, kind) if kind.ranks_items else None

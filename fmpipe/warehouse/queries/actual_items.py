@@ -8,6 +8,7 @@ from datetime import date
 import pyarrow as pa
 
 from fmpipe.warehouse.database import Connection, Warehouse, joined_key, script
+from fmpipe.warehouse.events.entities import register_keys
 from fmpipe.warehouse.query_kind import QueryKind
 
 
@@ -21,17 +22,13 @@ class ActualItems:
 
     def of(self, day: date, entities: pa.Table) -> pa.Table:
         """Return `position` in `entities`, item `name` and `choices` for all that these entities had, by position."""
-        names = [f"key_{n}" for n in range(entities.num_columns)]
-        self._db.register("entities", entities.rename_columns(names).append_column("position", [range(len(entities))]))
-        joined = joined_key(f"canonical({name})" for name in names)
+        joined = joined_key(register_keys(self._db, "entities", entities))
         self._db.execute(f"CREATE OR REPLACE TEMP VIEW listed AS SELECT position, {joined} AS entity FROM entities")
         return self._db.sql(script("queries/items_of_listed"), params={"day": day}).to_arrow_table()
 
     def names(self, items: pa.Table) -> pa.ChunkedArray:
         """Return the name of each row's item, from its cells of `columns`."""
-        names = [f"key_{n}" for n in range(items.num_columns)]
-        self._db.register("cells", items.rename_columns(names))
-        parts = ", ".join(f"canonical({name})" for name in names)
+        parts = ", ".join(register_keys(self._db, "cells", items))
         return self._db.sql(f"SELECT array_to_string([{parts}], chr(31)) FROM cells").to_arrow_table()[0]
 
 

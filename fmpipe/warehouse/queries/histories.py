@@ -10,6 +10,7 @@ import pyarrow as pa
 from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.warehouse.blocks import append, read_block, stored_by_block
 from fmpipe.warehouse.database import Connection, Warehouse, drop, only_row, replace_rows, run
+from fmpipe.warehouse.events.entities import is_forgotten
 from fmpipe.warehouse.queries.related_rows import attach_related
 from fmpipe.warehouse.queries.windows import Histories
 from fmpipe.warehouse.query_kind import QueryKind
@@ -28,6 +29,7 @@ class _Counts(NamedTuple):
 
 def attach_histories(db: Connection, warehouse: Warehouse, kind: QueryKind, wanted: str = "true") -> None:
     """Create the views from the rows of `new_queries` that meet the SQL condition `wanted`."""
+    wanted = f"({wanted}) AND NOT {is_forgotten(warehouse.forgotten)}"
     for name in ("queries", "history_events"):
         drop(db, name)
     if kind.has_history:

@@ -1,49 +1,85 @@
 """Scores in a Delta table, partitioned by day."""
 
+from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import cached_property
 from typing import Any
 
+import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 from fmpipe.warehouse.connections import delta
+from fmpipe.warehouse.connections.duckdb_file import row_hash
 from fmpipe.warehouse.sinks.sink import DAY_COLUMN, Sink, on_day, with_day, with_their_reasons
+
+_OWNER_PROPERTY = "fmpipe.owner"
 
 
 class DeltaSink(Sink):
     keeps_old_rows = "The published Delta table keeps its replaced rows in older versions, until you run VACUUM on it."
 
-    def __init__(self, path: Location) -> None:
-        self._path, self._library, self.place = path, delta.library(path), str(path)
+    def __init__(self, path: Location, settings: dict[str, Any]) -> None:
+        """`settings` are those of the DuckDB in which the table's rows are counted and hashed."""
+        self._path, self._settings, self._library, self.place = path, settings, delta.library(path), str(path)
 
-    def days(self) -> set[date | None]:
-        with delta.explaining_errors(self._path):
-            if not (table := self._existing()):
-                return set()
-            self._refuse_without_days(pa.schema(table.schema().to_arrow()))
-            batches = pa.RecordBatchReader.from_stream(table.scan(columns=[DAY_COLUMN]))
-            return {day for batch in batches for day in pc.unique(batch[DAY_COLUMN]).to_pylist()}
+    def schema(self) -> pa.Schema | None:
+        return None if self._table is None else pa.schema(self._table.schema().to_arrow())
 
-    def replace_day(self, day: date | None, rows: pa.Table) -> None:
+    def owner(self) -> str | None:
+        return self._table.metadata().configuration.get(_OWNER_PROPERTY)
+
+    def adopt(self, owner: str) -> None:
+        if self.owner() != owner:
+            with delta.explaining_errors(self._path):
+                self._table.alter.set_table_properties({_OWNER_PROPERTY: owner}, raise_if_not_exists=False)
+
+    def replace_day(self, day: date | None, rows: pa.Table, owner: str) -> None:
         rows = with_day(rows, day)
         with delta.explaining_errors(self._path):
-            table = self._existing() or self._library.DeltaTable.create(
-                schema=rows.schema, partition_by=[DAY_COLUMN], **delta.address(self._path)
+            if self._table is None:
+                self._table = self._library.DeltaTable.create(
+                    schema=rows.schema,
+                    partition_by=[DAY_COLUMN],
+                    configuration={_OWNER_PROPERTY: owner},
+                    raise_if_key_not_exists=False,
+                    **delta.address(self._path),
+                )
+            theirs = pa.schema(self._table.schema().to_arrow())
+            new, rows = self._new_columns(theirs, rows.schema), with_their_reasons(rows, theirs)
+            for field in (field for field in theirs if field.name not in rows.column_names):
+                rows = rows.append_column(field.name, pa.nulls(len(rows), field.type))
+            self._library.write_deltalake(
+                self._table,
+                rows.select([*theirs.names, *new]),
+                mode="overwrite",
+                predicate=on_day(day),
+                schema_mode="merge" if new else None,
             )
-            self._refuse_other_shape(theirs := pa.schema(table.schema().to_arrow()), rows.schema)
-            rows = with_their_reasons(rows, theirs)
-            self._library.write_deltalake(table, rows.select(theirs.names), mode="overwrite", predicate=on_day(day))
 
-    def remove_day(self, day: date) -> None:
+    def remove(self, day: date | None, cells: Mapping[str, str] = {}) -> None:
         with delta.explaining_errors(self._path):
-            self._existing().delete(on_day(day))
+            self._table.delete(on_day(day, cells))
 
-    def _existing(self) -> Any:
-        if files.matching(self._path, "_delta_log/*.json"):
-            return self._library.DeltaTable(**delta.address(self._path))
+    def _select(
+        self, day_condition: str, columns: Sequence[str], cells: str, rest: str = ""
+    ) -> list[tuple[object, ...]]:
+        with delta.explaining_errors(self._path), duckdb.connect(config=self._settings) as db:
+            db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            scanned = self._table.scan(columns=list(columns), predicate=day_condition)
+            db.register("scanned", pa.RecordBatchReader.from_stream(scanned))
+            return db.execute(f"SELECT {cells} FROM scanned {rest}").fetchall()
+
+    def _row_hash(self, cells: str) -> str:
+        return row_hash(f"row({cells})")
+
+    @cached_property
+    def _table(self) -> Any:
+        with delta.explaining_errors(self._path):
+            if files.matching(self._path, "_delta_log/*.json"):
+                return self._library.DeltaTable(**delta.address(self._path))
         if files.is_file(self._path) or any("_delta_log" not in file.parts for file in files.matching(self._path)):
             raise UserError(f"output.publish: {self._path} holds files, and is no Delta table. Name a new folder.")
         return None
