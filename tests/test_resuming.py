@@ -65,3 +65,24 @@ def test_a_job_goes_on_from_its_checkpoint_and_reuses_features_until_their_data_
     log.loc[500, "price"] += 1
     train(job_over(tmp_path, log, changes), space)
     assert built()[0] != first[0]
+
+
+CHANGES = {"loss": "tweedie", "negatives": 9, "warmup_steps": 3, "max_gradient_norm": 9, "start_at_base_rate": False}
+
+
+@pytest.mark.parametrize("setting", CHANGES)
+@pytest.mark.drill_after(1)
+def test_a_checkpoint_is_not_resumed_under_another_setting(space, tmp_path, monkeypatch, setting):
+    keys = {"name": "unresumed", "model.name": "lr", "features": {"categorical": ["item"], "summaries": False}}
+    keys |= {"target": {"kind": "regression", "column": "price"}, "train.loss": "squared"}
+
+    def fail(*_):
+        raise fmpipe.UserError("interrupted")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "log_validation", fail)
+        with pytest.raises(fmpipe.UserError, match="interrupted"):
+            train(job_over(tmp_path, shop(rows=400), keys), space)
+    assert list(space.cache("unresumed").rglob("*.pt"))
+    changed = job_over(tmp_path, None, keys | {f"train.{setting}": CHANGES[setting]})
+    assert "resumed from" not in " ".join(train(changed, space).warnings)
