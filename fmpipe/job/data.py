@@ -12,8 +12,6 @@ from fmpipe.job.inputs import Input, SideTable
 from fmpipe.job.values import Columns, Day, LocalPath, Section, Zone, fold
 from fmpipe.runtime.errors import suggest
 
-MOST_FEATURES = 1_000
-
 
 class TableKeys(Dialect, Input):
     """The keys that `[events]` shares with related tables: where the rows are, and which columns say when."""
@@ -100,8 +98,6 @@ class Features(Section):
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
         names = self.names
-        if len(names) > MOST_FEATURES:
-            raise ValueError(f"{len(names):,} columns are listed, and the limit is {MOST_FEATURES:,}. List fewer")
         counts = Counter(map(fold, names))
         for name in names:
             if counts[fold(name)] > 1:

@@ -22,6 +22,9 @@ from fmpipe.job.related import Related, check_related, links_of
 from fmpipe.job.values import Section, fold
 from fmpipe.runtime.errors import suggest
 
+MOST_FEATURES = 1_000
+"""In [features] and all related tables together."""
+
 
 class Model(Section):
     """The network's name and window. Its other keys belong to the network, and the model catalog checks them."""
@@ -144,6 +147,8 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
+        if (count := len(self._features("names"))) > MOST_FEATURES:
+            raise ValueError(f"{count:,} columns are listed, and the limit is {MOST_FEATURES:,} in all. List fewer")
         events, target, split = self.events, self.target, self.split
         faults: dict[str, object] = {
             "target.aggregate needs events.entity and events.time": target.aggregate and not events.entity,
