@@ -1,9 +1,10 @@
 """Boosted trees over a query's fields, its summaries and its last events. They are stored as LightGBM's text."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,6 +21,20 @@ if TYPE_CHECKING:
 
 _ROWS_AT_ONCE, _MOST_ITEMS, _MOST_CATEGORIES = 100_000, 3, 32
 Table = NDArray[np.float32]
+
+
+def tree_threads() -> int:
+    """Return LightGBM's number of threads. On macOS, its OpenMP library and torch's crash if it starts a second."""
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
+def load_lightgbm() -> Any:
+    """Import LightGBM, which takes a second. On macOS, also limit the calls that take no number of threads."""
+    import lightgbm
+
+    if sys.platform == "darwin":
+        lightgbm.basic._LIB.LGBM_SetMaxThreads(1)
+    return lightgbm
 
 
 @dataclass(frozen=True)
@@ -94,12 +109,10 @@ class _Boosted:
 
     @cached_property
     def booster(self) -> "Booster":
-        import lightgbm  # it takes a second, and many models have no trees
-
-        return lightgbm.Booster(model_str=self.text)
+        return load_lightgbm().Booster(model_str=self.text)
 
     def raw(self, table: Table) -> Floats:
-        found = self.booster.predict(table, raw_score=True, num_threads=torch.get_num_threads())
+        found = self.booster.predict(table, raw_score=True, num_threads=tree_threads())
         return np.asarray(found).reshape(len(table), -1)
 
 

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 
 from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import limit_threads
 from fmpipe.inference.members import TREES
-from fmpipe.inference.trees import starting_point
+from fmpipe.inference.trees import load_lightgbm, starting_point, tree_threads
 from fmpipe.objectives.regression import Regression
 from fmpipe.runtime import progress
 from fmpipe.training.loop import MOST_VALIDATION_ROWS
@@ -28,8 +27,7 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
 
     A refit has no valid split, and takes as many rounds as its original.
     """
-    import lightgbm  # it takes a second, and many models have no trees
-
+    lightgbm = load_lightgbm()
     limit_threads()
     inputs = manifest.tree_inputs
     width = inputs.table(arrays, np.zeros(0, np.int64)).shape[1]
@@ -74,7 +72,7 @@ def _parameters(manifest: Manifest, rows: int) -> dict[str, Any]:
         "seed": manifest.train.seed % 2**31,
         "deterministic": True,
         "force_col_wise": True,
-        "num_threads": torch.get_num_threads(),
+        "num_threads": tree_threads(),
         "verbosity": -1,
     }
 
