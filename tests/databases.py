@@ -126,6 +126,16 @@ def iceberg_table(folder, frame):
     return catalog.create_table_if_not_exists("raw.orders", arrow(frame).schema), properties
 
 
+def in_catalog(folder, properties, monkeypatch):
+    """Set up the catalog `lake` by variables, and return the keys of its table."""
+    from pyiceberg.utils.config import Config
+
+    for key, value in properties.items():
+        monkeypatch.setenv(f"PYICEBERG_CATALOG__LAKE__{key.upper().replace('.', '__')}", value)
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG", Config())  # which it reads when it is imported
+    return {"events.path": folder / "lake", "events.table": "raw.orders"}
+
+
 def in_iceberg(folder, frame):
     table, _ = iceberg_table(folder, frame)
     (table.overwrite if table.current_snapshot() else table.append)(arrow(frame))

@@ -16,9 +16,9 @@ from fmpipe.storage import durable
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.events.incremental import row_cache
 from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
-from tests.databases import arrow, iceberg_table, in_delta, in_duckdb, in_postgresql
+from tests.databases import arrow, iceberg_table, in_catalog, in_delta, in_duckdb, in_postgresql
 from tests.logs import DAY, FORECAST, ITEMS, job_over, pending, shop
-from tests.stages import assert_same, prepare, scorer_for
+from tests.stages import assert_same, prepare, scorer_for, scores
 
 ONE_DAY = timedelta(1)
 KINDS = {"day": {}, "event": {"target.as_of": "event"}, "forecast": FORECAST}
@@ -274,3 +274,29 @@ def test_sql_that_looks_across_rows_is_read_whole_unless_the_job_vouches_for_it(
     keys = {"sql": tmp_path / "a.sql", "tables": {"items": tmp_path / "items.parquet"}}
     assert (why in reason(**keys)) if why else (reason(**keys) is None)
     assert reason(**keys, incremental=True) is None
+
+
+def test_a_related_table_reads_the_logs_file_in_its_own_dialect(tmp_path):
+    LOG.drop(columns="tags").to_csv(file := tmp_path / "log.csv", index=False)
+    again = {"path": file, "on": "user", "time": "at", "known_at": "known", "categorical": ["item"], "null": ["a", "b"]}
+    keys = {"events.path": file, "features": {"categorical": ["item"]}, "related": {"again": again}, "model.name": "fm"}
+    bundle = prepare(job := job_over(tmp_path, None, keys)).train()
+    with incremental_snapshot(job, Workspace(tmp_path / "workspace"), False):
+        morning = scores(bundle, job, DAY)
+    assert_same(morning, scores(bundle, job, DAY))
+
+
+@pytest.mark.parametrize("source", ["iceberg", "duckdb"])
+@pytest.mark.drill_after(1)
+def test_columns_that_swap_their_names_are_read_again(tmp_path, bundles, monkeypatch, source):
+    table, properties = iceberg_table(tmp_path, LOG)
+    table.append(arrow(LOG))
+
+    def job(log):
+        keys = in_duckdb(tmp_path, log) if source == "duckdb" else in_catalog(tmp_path, properties, monkeypatch)
+        return job_over(tmp_path, None, keys)
+
+    incremental(bundles("day"), job(LOG), tmp_path)
+    for old, new in [("price", "spare"), ("dwell", "price"), ("spare", "dwell")]:
+        table.update_schema().rename_column(old, new).commit()
+    assert_as_from_nothing(bundles("day"), job(LOG.rename(columns={"price": "dwell", "dwell": "price"})), tmp_path)

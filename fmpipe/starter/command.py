@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fmpipe.job import Events
+from fmpipe.job.inputs import Input
 from fmpipe.job.reading import assign, explain, map_paths, parse_job, read_text
 from fmpipe.job.values import fold
 from fmpipe.models.catalog import settings_for
@@ -23,9 +24,11 @@ from fmpipe.starter.draft import Draft, quoted
 from fmpipe.starter.folder import tables_in
 from fmpipe.starter.related import Profiled, main_log, propose_labels, propose_related
 from fmpipe.starter.roles import ROLES, Proposer
+from fmpipe.storage.locations import locate
 from fmpipe.storage.workspace import Workspace
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.events.column_stats import table_stats
+from fmpipe.warehouse.sources.formats import has_fixed_order
 
 _PREAMBLE = (
     "Proposed by `fmpipe init` from the names and cells of the columns. Read it through: only you know what is known "
@@ -96,7 +99,7 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
         others = [table for table in tables if table is not main]
         shared = Counter(fold(column.name) for table in others for column in table.stats.columns)
         proposer = Proposer(main.stats, draft, roles, shared)
-        proposer.propose_keys()
+        proposer.propose_keys(has_fixed_order(Input(path=locate(main.path)) if tables else events))
         propose_labels(draft, others)
         proposer.propose_target_and_features()
         propose_related(draft, main, others)

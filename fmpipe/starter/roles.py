@@ -34,10 +34,10 @@ class Proposer:
         self.stats, self.draft, self.shared = stats, draft, shared
         self.roles = {stats.find(name, f"--{role.replace('_', '-')}").name: role for name, role in roles.items()}
 
-    def propose_keys(self) -> None:
+    def propose_keys(self, has_fixed_order: bool) -> None:
         self._entity_and_time()
         self._known_at()
-        self._id()
+        self._id(needed=not (has_fixed_order or self.draft.get("events.entity")))
         self._baskets()
 
     def propose_target_and_features(self) -> None:
@@ -91,9 +91,12 @@ class Proposer:
             comment = "When its label and outcomes became known. Until then, no prediction sees the event."
             self.draft.propose("events.known_at", next((column.name for column in later), None), comment)
 
-    def _id(self) -> None:
+    def _id(self, needed: bool) -> None:
+        """Where an id is `needed`, any text that differs in every row will do."""
         free, first = self._free(), self.stats.columns[0]
-        keys = (c for c in free if hints.named_as_key(c) or (c is first and c.whole and c.values == c.filled))
+        keys = [c for c in free if hints.named_as_key(c) or (c is first and c.whole and c.values == c.filled)]
+        if needed:
+            keys += [c for c in free if c.values == self.stats.rows and c.numbers < 1]
         found = (c.name for c in keys if c.name.lower() not in OUTPUT_COLUMNS and self._names_events(c))
         self.draft.propose("events.id", next(found, None), "Names a row in the scores. Rows with one id are one event.")
 

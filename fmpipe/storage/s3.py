@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any
 
 from fmpipe.runtime.errors import Fault, UserError
@@ -28,6 +29,40 @@ def connected(url: str) -> Iterator[Any]:
         if not (cause := next(client_errors, None)):
             raise
         raise _explain(url, cause) from None
+
+
+def endpoint() -> str | None:
+    """Return the URL of a store other than AWS's own, if a variable or the profile names one."""
+    return os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL") or _profile().get("endpoint_url")
+
+
+def region() -> str:
+    """Return the region in which to sign requests to `endpoint`."""
+    return os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION") or _profile().get("region") or "us-east-1"
+
+
+def credentials(url: str) -> dict[str, str]:
+    """Return the keys with which fmpipe itself reads `url`, for a library that would not find them."""
+    with connected(url):
+        from botocore.exceptions import NoCredentialsError
+        from botocore.session import Session
+
+        if not (found := Session().get_credentials()):
+            raise NoCredentialsError
+        key, secret, token, *_ = found.get_frozen_credentials()
+    return {"aws_access_key_id": key, "aws_secret_access_key": secret} | ({"aws_session_token": token} if token else {})
+
+
+def _profile() -> dict[str, str]:
+    """Return the settings of AWS's current profile. Only files are read, and only with the extra `s3`."""
+    if not find_spec("botocore"):
+        return {}
+    from botocore.exceptions import BotoCoreError
+    from botocore.session import Session
+
+    with suppress(BotoCoreError):  # a local table needs no profile, and connecting reports it
+        return Session().get_scoped_config()
+    return {}
 
 
 def _filesystem(url: str) -> Any:

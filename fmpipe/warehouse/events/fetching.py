@@ -6,8 +6,9 @@ from contextlib import contextmanager, nullcontext
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.log_kind import LogKind
 from fmpipe.warehouse.related_table import RelatedTable
+from fmpipe.warehouse.sources.formats import is_in_database
 from fmpipe.warehouse.sources.job_source import JobSource, take_candidates
-from fmpipe.warehouse.sources.snapshot import is_in_database, pinned, pinned_snapshot, snapshot_for
+from fmpipe.warehouse.sources.snapshot import pinned, pinned_snapshot, snapshot_for
 
 
 @contextmanager

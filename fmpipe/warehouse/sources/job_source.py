@@ -18,6 +18,7 @@ from fmpipe.job.values import fold
 from fmpipe.runtime.errors import MissingColumn, UserError
 from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, identifier
 from fmpipe.warehouse.sources.bad_rows import BadRow, without_ragged_lines
+from fmpipe.warehouse.sources.formats import has_fixed_order
 from fmpipe.warehouse.sources.lineage import side_table_columns
 from fmpipe.warehouse.sources.read_errors import naming_files, unchanged
 from fmpipe.warehouse.sources.snapshot import EVENTS_KEY, Snapshot, Tables, snapshot_for
@@ -41,11 +42,18 @@ class JobSource(Source):
     """The parts of the events to read, by default all."""
     headers: Sequence[Header] = ()
     """With `only`, the headers of all parts, so that these get the columns and types that they have among all."""
+    numbers_rows: bool = False
+    """Whether a row is named by its position."""
 
     @classmethod
     def of(cls, spec: DataSpec) -> Self:
         named, aggregate = set(map(fold, spec.columns)), spec.aggregated
-        return cls(spec.events, spec.sql, lambda name: fold(name) in named or mentions(aggregate, name))
+        return cls(
+            spec.events,
+            spec.sql,
+            lambda name: fold(name) in named or mentions(aggregate, name),
+            numbers_rows=not (spec.events.entity or spec.events.id),
+        )
 
     def tables(self, db: Connection, snapshot: Snapshot, rows: bool = True) -> Tables:
         def choose(tables: Tables) -> dict[str, set[int]]:
@@ -56,6 +64,12 @@ class JobSource(Source):
                     needed = {key: needed[key] | more[key] for key in needed}
             return needed
 
+        if self.numbers_rows and not has_fixed_order(self.events):
+            raise UserError(
+                f"The rows of {self.events.place} have no fixed order, so row_number would name other rows on each "
+                "read. Name a column that tells them apart in events.id, and train with that. events.sql can join "
+                "several columns into one."
+            )
         inputs = {_key(name): named for name, named in self.events.inputs.items()}
         return snapshot.take(inputs, self.events, choose if rows else None)
 

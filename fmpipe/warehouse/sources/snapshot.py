@@ -15,14 +15,14 @@ from fmpipe.runtime.errors import UserError
 from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.connections.delta import is_delta_table
 from fmpipe.warehouse.database import Warehouse
 from fmpipe.warehouse.sources.finding import find_files
+from fmpipe.warehouse.sources.formats import format_of
 from fmpipe.warehouse.sources.tables.database import DatabaseTable
 from fmpipe.warehouse.sources.tables.day_copies import DayCopies
 from fmpipe.warehouse.sources.tables.delta import DeltaTable
 from fmpipe.warehouse.sources.tables.files import FileTable
-from fmpipe.warehouse.sources.tables.iceberg import METADATA_FILE, IcebergTable
+from fmpipe.warehouse.sources.tables.iceberg import IcebergTable
 from fmpipe.warehouse.sources.tables.table import ArrowTable, Table
 from fmpipe.warehouse.sources.transactions import Transactions
 
@@ -98,13 +98,13 @@ class Snapshot:
         return tables
 
     def _open(self, key: str, named: Input, events: Events, transactions: Transactions) -> Table:
-        path = named.path
-        if is_in_database(named):
+        path, table_format = named.path, format_of(named)
+        if table_format == "database":
             return DatabaseTable(named, transactions.connect(path), self.folder, events if key == EVENTS_KEY else None)
         assert not isinstance(path, DatabaseUrl)
-        if named.table or METADATA_FILE.fullmatch(path.name):
+        if table_format == "iceberg":
             return IcebergTable(named, self.folder)
-        if is_delta_table(path):
+        if table_format == "delta":
             return DeltaTable(path, self.folder)
         if path.name.lower().endswith(DATABASE_SUFFIXES) and isinstance(path, Path) and path.is_file():
             raise UserError(f"{key}: {path} is a database. Name its table beside the path, as in table = 'orders'.")
@@ -140,12 +140,6 @@ def snapshot_for(warehouse: Warehouse, rows: bool = True) -> Iterator[Snapshot]:
         return
     with scratch_in(warehouse.folder) as folder:
         yield Snapshot(folder, warehouse.memory_limit)
-
-
-def is_in_database(named: Input) -> bool:
-    """Whether it has a table, and its path is not just the name of an Iceberg catalog."""
-    path = named.path
-    return bool(named.table) and not (isinstance(path, Path) and not path.suffix and not path.is_file())
 
 
 def _way_to_read(key: str, named: Input, events: Events) -> str:

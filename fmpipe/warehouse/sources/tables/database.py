@@ -47,7 +47,7 @@ class DatabaseTable(ArrowTable):
             raise UserError(f"Cannot read {'.'.join(self.name)} in {error}") from None
         self._files = {"": (file, Part(str(file), file.stat().st_size))}
 
-    def parts(self) -> dict[str, Part]:
+    def _parts(self) -> dict[str, Part]:
         return {name: part for name, (_, part) in self._files.items()}
 
     def _copy(self, name: str) -> Path:
@@ -65,6 +65,5 @@ def _watermark(columns: list[Column], events: Events) -> str | None:
     if events.watermark and fold(events.watermark) not in times:
         advice = suggest(events.watermark, times) if times else "It has none, so remove the key."
         raise UserError(f"events.watermark: {events.place} has no column of times '{events.watermark}'. {advice}")
-    keeps_order = not (events.entity or events.id)  # its rows are named by their position
     named = (times.get(fold(name or "")) for name in (events.watermark, events.known_at, events.time))
-    return None if keeps_order or events.incremental is False else next(filter(None, named), None)
+    return None if events.incremental is False else next(filter(None, named), None)

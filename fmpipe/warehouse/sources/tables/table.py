@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fmpipe.job import Events
+from fmpipe.storage import cache
 from fmpipe.warehouse.database import Connection
 from fmpipe.warehouse.sources.source_file import Reader, SourceFile, place_for_copy
 from fmpipe.warehouse.sources.union import describe
@@ -52,6 +53,17 @@ class ArrowTable(Table):
         self.needed: list[int] = []
         """The positions of the columns that are read. The others are null."""
         self._copies: dict[str, Path] = {}
+        self._identity = ""
+        """All but the columns' names and types that decides how any part is read."""
+
+    def parts(self) -> dict[str, Part]:
+        """A part's version covers the columns too, since the same stored cells may get other names."""
+        layout = cache.key_of(self._identity, [(field.name, str(field.type)) for field in self.schema])
+        return {name: Part(f"{layout} {version}", size) for name, (version, size) in self._parts().items()}
+
+    @abstractmethod
+    def _parts(self) -> dict[str, Part]:
+        """Return the parts, with versions that change when their stored rows do."""
 
     @abstractmethod
     def _copy(self, name: str) -> Path:
