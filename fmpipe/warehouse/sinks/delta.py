@@ -30,9 +30,10 @@ class DeltaSink(Sink):
     def replace_day(self, day: date | None, rows: pa.Table) -> None:
         rows = with_day(rows, day)
         with delta.explaining_errors(self._path):
-            table = self._existing() or self._library.DeltaTable.create(
-                schema=rows.schema, partition_by=[DAY_COLUMN], **delta.address(self._path)
-            )
+            if not (table := self._existing()):
+                address = delta.address(self._path)
+                self._library.DeltaTable.create(schema=rows.schema, partition_by=[DAY_COLUMN], **address)
+                table = delta.open_table(self._path)
             self._refuse_other_shape(theirs := pa.schema(table.schema().to_arrow()), rows.schema)
             rows = with_their_reasons(rows, theirs)
             self._library.write_deltalake(table, rows.select(theirs.names), mode="overwrite", predicate=on_day(day))
@@ -43,7 +44,7 @@ class DeltaSink(Sink):
 
     def _existing(self) -> Any:
         if files.matching(self._path, "_delta_log/*.json"):
-            return self._library.DeltaTable(**delta.address(self._path))
+            return delta.open_table(self._path)
         if files.is_file(self._path) or any("_delta_log" not in file.parts for file in files.matching(self._path)):
             raise UserError(f"output.publish: {self._path} holds files, and is no Delta table. Name a new folder.")
         return None
