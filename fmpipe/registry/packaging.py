@@ -2,7 +2,7 @@
 
 import shutil
 import warnings
-from importlib import metadata, resources
+from importlib import resources
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -11,23 +11,10 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from fmpipe.inference.bundle import read_manifest
+from fmpipe.inference.bundle import Manifest, read_manifest
+from fmpipe.registry.requirements import requirements
 from fmpipe.warehouse.queries.kinds import kind_of
 
-_NEEDED_TO_SCORE = (
-    "duckdb",
-    "filelock",
-    "fsspec",
-    "joblib",
-    "lightgbm",
-    "mlflow",
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "pydantic",
-    "safetensors",
-    "torch",
-)
 _TYPES = {"rank": "long", "score": "double", "prediction": "string", "model_version": "long"}
 
 
@@ -40,21 +27,32 @@ def save_pyfunc(bundle: Path, scratch: Path) -> Path:
     shutil.copytree(str(resources.files("fmpipe.sql")), source / "fmpipe" / "sql", ignore=compiled, dirs_exist_ok=True)
     texts = (ParamSpec(name, "string", "") for name in ("candidates", "related"))
     params = ParamSchema([ParamSpec("date", "datetime", None), *texts])
+    manifest = read_manifest(bundle)
+    signature = ModelSignature(_inputs(manifest), _outputs(manifest), params)
+    # This is MLflow's one way to declare inputs and leave their checks to the model. Its own would refuse polars and
+    # frames by name, and drop the columns that only an aggregate or a rule mentions.
+    signature._is_signature_from_type_hint = True
     # MLflow urges an input example, which would make it refuse frames that fmpipe reads.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         mlflow.pyfunc.save_model(
             str(model),
             python_model=str(here / "pyfunc_model.py"),
             artifacts={"bundle": str(bundle), "source": str(source)},
-            pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _NEEDED_TO_SCORE],
-            signature=ModelSignature(outputs=_outputs(bundle), params=params),
+            pip_requirements=requirements(manifest.spec),
+            signature=signature,
+            metadata={"reads_any_frame": True},
         )
     return model
 
 
-def _outputs(bundle: Path) -> Schema:
+def _inputs(manifest: Manifest) -> Schema:
+    """Return the columns of the events that the job's keys name. Each may come in several types, or as text."""
+    spec = manifest.spec.for_scoring()
+    return Schema([ColSpec(AnyType(), name) for name in dict.fromkeys(spec.columns)])
+
+
+def _outputs(manifest: Manifest) -> Schema:
     """Return the columns of the scores. Keys keep the types in which they come, so they may have any."""
-    manifest = read_manifest(bundle)
     kind, objective = kind_of(manifest.spec.for_scoring()), manifest.objective
     nothing, classes = np.zeros((1, objective.outputs)), manifest.encoding.classes
     scores = ["score"] if kind.ranks_items else list(manifest.value_objective.score_columns(nothing, classes))
