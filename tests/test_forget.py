@@ -48,8 +48,8 @@ def test_the_key_leaves_the_duckdb_files_bytes_and_stays_out_after_a_restore_and
 
     def assert_gone():
         with duckdb.connect(file) as db:
-            assert db.execute("SELECT count(*) FROM shop WHERE user = ?", [GONE]).fetchone() == (0,)
-            assert db.execute("SELECT count(DISTINCT score_date) FROM shop").fetchone()[0] >= len(WEEK)
+            assert db.execute("SELECT count(*) FROM shop WHERE user = ?", [GONE]).fetchall() == [(0,)]
+            assert db.execute("SELECT count(DISTINCT score_date) FROM shop").fetchall()[0][0] >= len(WEEK)
             assert db.sql("SELECT DISTINCT note FROM notes, high").fetchall() == [("mine",)]
         assert GONE.encode() not in file.read_bytes()
         assert GONE not in set(pd.read_parquet(space.scores("shop"))["user"])

@@ -40,13 +40,14 @@ class DeltaSink(Sink):
         rows = with_day(rows, day)
         with delta.explaining_errors(self._path):
             if self._table is None:
-                self._table = self._library.DeltaTable.create(
+                self._library.DeltaTable.create(
                     schema=rows.schema,
                     partition_by=[DAY_COLUMN],
                     configuration={_OWNER_PROPERTY: owner},
                     raise_if_key_not_exists=False,
                     **delta.address(self._path),
                 )
+                self._table = delta.open_table(self._path)
             theirs = pa.schema(self._table.schema().to_arrow())
             new, rows = self._new_columns(theirs, rows.schema), with_their_reasons(rows, theirs)
             for field in (field for field in theirs if field.name not in rows.column_names):
@@ -79,7 +80,7 @@ class DeltaSink(Sink):
     def _table(self) -> Any:
         with delta.explaining_errors(self._path):
             if files.matching(self._path, "_delta_log/*.json"):
-                return self._library.DeltaTable(**delta.address(self._path))
+                return delta.open_table(self._path)
         if files.is_file(self._path) or any("_delta_log" not in file.parts for file in files.matching(self._path)):
             raise UserError(f"output.publish: {self._path} holds files, and is no Delta table. Name a new folder.")
         return None
