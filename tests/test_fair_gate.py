@@ -46,6 +46,11 @@ def test_a_model_that_clearly_loses_to_a_rule_is_refused(tmp_path, space):
     assert "clearly worse than the rule" in found.reason
 
 
+def test_no_model_is_promoted_on_rows_that_all_have_one_label(tmp_path, space):
+    log = LOG.assign(clicked=LOG["clicked"] & (LOG["at"].dt.date < TEST_FROM))
+    assert "rows have the same label" in attempt(tmp_path, space, log, {}).reason
+
+
 def test_a_champion_that_leaks_is_judged_by_what_it_published(tmp_path, space):
     """A nightly export overwrites `status` once the outcome is known. Live, it says nothing."""
 

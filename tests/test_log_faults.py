@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from fmpipe import UserError
 from fmpipe.pipeline.check import check
 from fmpipe.pipeline.train import train
 from tests.logs import FORECAST, PLAIN, job_over, pending, shop
@@ -58,10 +59,25 @@ def test_old_pending_rows_are_named_and_recent_ones_are_not(tmp_path):
     assert with_pending(LOG["at"] >= "2024-04-18") == ""
 
 
-def test_an_aggregate_that_compares_numbers_as_text_is_named(tmp_path):
+def test_an_aggregate_that_compares_numbers_as_text_is_refused(tmp_path):
     log, changes = LOG.assign(size=(LOG["id"] % 20).astype(str)), FORECAST | {"target.when_null": "fill"}
-    assert "compares 'size' as text" in warnings(tmp_path, log, changes | {"target.aggregate": "max(size) > '5'"})
+    with pytest.raises(UserError, match="compares 'size' as text"):
+        prepared(tmp_path, log, changes | {"target.aggregate": "max(size) > '5'"})
     assert warnings(tmp_path, log, changes | {"target.aggregate": "max(size::INT) > 9"}) == ""
+
+
+def test_an_average_of_no_events_is_not_taken_for_zero(tmp_path):
+    changes = FORECAST | {"target.kind": "regression", "target.aggregate": "avg(price)"}
+    with pytest.raises(UserError, match=r"has no value for \d+ horizons.*when_null"):
+        prepared(tmp_path, LOG, changes)
+    assert prepared(tmp_path, LOG, changes | {"target.when_null": "skip"}).arrays.label.min() >= LOG["price"].min()
+
+
+def test_a_related_table_that_reads_the_log_must_say_when_its_rows_are_known(tmp_path):
+    again = {"path": tmp_path / "log.parquet", "on": "item", "time": "at", "numeric": ["dwell"]}
+    with pytest.raises(UserError, match="reads the events again without their known_at"):
+        prepared(tmp_path, LOG, {"related": {"peers": again}})
+    assert prepared(tmp_path, LOG, {"related": {"peers": again | {"known_at": "at"}}}).dataset.rows.train > 0
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,8 @@ def judge(
             f"promotion.min_rows is {rules.min_rows:,}"
         )
     ours, rival = _score(challenger), "champion" if champion else "constant"
+    if ours.truth.wanted is None and not np.ptp(ours.truth.label):
+        return incomparable(f"all {len(rows):,} rows have the same label")
     theirs = _paired(_score(champion), ours) if champion else _constant(challenger, ours)
     evidence: dict[str, Any] = {"published_rows": len(published.positions)} if published else {}
     if published:

@@ -23,6 +23,7 @@ from fmpipe.reports.shared_parts import (
 )
 from fmpipe.results import Rows
 from fmpipe.runtime import progress
+from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache, durable
 from fmpipe.storage.forgotten import Forgotten
@@ -101,6 +102,7 @@ def prepare(
     With a `cache_folder` the arrays go there, and are reused while the events, the spec and the code stay the same.
     For a `refit`, every label is in the train split.
     """
+    _refuse_early_rows(spec)
     kind = kind_of(with_named_hops(warehouse, spec))
     log = runner.step("load-events", load_events, warehouse, kind, as_of)
     kind, span = kind.with_spec(cell_formats=log.cell_formats), f", from {log.first_day} to {log.last_day}"
@@ -169,15 +171,21 @@ def _build(warehouse: Warehouse, kind: QueryKind, refit: bool, folder: Path, run
     durable.put_in_place(folder / "draft", folder / _RECORD)
 
 
+def _refuse_early_rows(spec: DataSpec) -> None:
+    """Refuse a related table that reads the log again, and would see its rows before the log does."""
+    events = spec.events
+    for name, table in spec.related.items():
+        if table.place == events.place and table.time and events.known_at and not table.known_at:
+            raise UserError(
+                f"related.{name} reads the events again without their known_at, so training may see the future. Add "
+                f"known_at = '{events.known_at}', or known_at = '{table.time}' if its columns are known by then."
+            )
+
+
 def _spec_warnings(kind: QueryKind) -> list[str]:
-    events = kind.spec.events
-    warnings = [
+    if not (kind.has_history and kind.spec.features.outcomes and not kind.spec.events.known_at):
+        return []
+    return [
         "features.outcomes are listed without events.known_at, so each one counts as known at its event's own "
         "time. If they arrive later, training sees the future: name the column that says when."
-    ] * bool(kind.has_history and kind.spec.features.outcomes and not events.known_at)
-    return warnings + [
-        f"related.{name} reads the events again, without their known_at. Its rows count as known at their own time, "
-        f"so training may see the future: add known_at = '{events.known_at}'."
-        for name, table in kind.spec.related.items()
-        if table.place == events.place and table.time and events.known_at and not table.known_at
     ]

@@ -116,9 +116,9 @@ class QueryKind(LogKind, ABC):
         """Refuse any mistake in this kind's own keys and files that can be found without reading rows."""
         return
 
-    def input_warnings(self, db: Connection) -> list[str]:
-        """Return warnings about how this kind's own keys fit the loaded events."""
-        return []
+    def check_labels(self, db: Connection) -> None:
+        """Refuse to train on the labels that `create_labelled` has made, if the job may not mean them."""
+        return
 
     @abstractmethod
     def create_labelled(self, db: Connection) -> list[str]:

@@ -53,7 +53,7 @@ def load_events(
             log = _with_table(log, table, _load_table(warehouse, table, as_of, own_needed, sources.get(table.name)))
     with warehouse.connect() as db:
         kind.completeness(log.coverage, _coverage_of_labels(kind, log)).create_macros(db)
-        return replace(log, warnings=log.warnings + kind.input_warnings(db))
+    return log
 
 
 def warnings_of_gaps(kind: QueryKind, log: EventLog) -> list[str]:

@@ -32,6 +32,7 @@ def build_training_queries(warehouse: Warehouse, kind: QueryKind, refit: bool = 
         split = splits.after_everything(db, kind) if refit else splits.resolve(db, kind)
         kind = kind.with_spec(split=split)
         warnings = _build_labelled(db, warehouse, kind, SPLITS)
+        kind.check_labels(db)
         rows = splits.count_rows(db, kind, ("train",) if refit else SPLITS)
         warnings += splits.one_class_warnings(db, kind.spec.target)
         db.execute(

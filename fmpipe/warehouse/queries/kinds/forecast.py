@@ -3,13 +3,13 @@
 from datetime import date
 
 from fmpipe.job import Target
-from fmpipe.job.values import DAY, fold, seconds
+from fmpipe.job.values import DAY, seconds
 from fmpipe.runtime.errors import UserError
 from fmpipe.warehouse.completeness import Completeness, of_horizons
 from fmpipe.warehouse.coverage import Coverage
-from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, identifier, only_row, run
+from fmpipe.warehouse.database import Connection, Warehouse, as_user_error, only_row, run
 from fmpipe.warehouse.events.labels import LABEL_KINDS
-from fmpipe.warehouse.queries.kinds.aggregates import ordered_columns
+from fmpipe.warehouse.queries.kinds.aggregates import needs_events, numbers_ordered_as_text
 from fmpipe.warehouse.queries.kinds.entity import EntityQueries
 from fmpipe.warehouse.related_table import RelatedTable
 from fmpipe.warehouse.sql_tree import parse, parsed_expression
@@ -48,25 +48,20 @@ class ForecastQueries(EntityQueries):
         with warehouse.connect() as db:
             parsed_expression(db, self.spec.target.aggregate, self.spec.target.place)
 
-    def input_warnings(self, db: Connection) -> list[str]:
-        """Warn if the aggregate orders a column of numbers that is read as text, in which '10' comes before '9'."""
-        if self.spec.scoring:
-            return []
-        rows = f"{self._database}revisions"
-        target, types = self.spec.target, db.execute(f"DESCRIBE SELECT cells.* FROM {rows}").fetchall()
-        ordered = ordered_columns(parse(db, f"SELECT {parsed_expression(db, target.aggregate, target.place)}"))
-        warnings = []
-        for name in (name for name, kind, *_ in types if kind == "VARCHAR" and fold(name) in ordered):
-            # Whole numbers of one length are in the same order as text.
-            cell = f"cells.{identifier(name)}"
-            one_length = f"bool_and({cell} ~ '\\d+') AND count(DISTINCT length({cell})) = 1"
-            numbers = f"bool_and(as_written_number({cell}) IS NOT NULL) AND NOT ({one_length})"
-            if only_row(db.execute(f"SELECT {numbers} FROM {rows} WHERE NOT is_blank({cell})"))[0]:
-                warnings.append(
-                    f"target.aggregate compares '{name}' as text, in which '10' comes before '9', though it holds "
-                    "numbers. Cast it to DOUBLE in the aggregate, or list it under features.numeric."
-                )
-        return warnings
+    def check_labels(self, db: Connection) -> None:
+        target = self.spec.target
+        tree = parse(db, f"SELECT {parsed_expression(db, target.aggregate, target.place)}")
+        if name := numbers_ordered_as_text(db, tree, f"{self._database}revisions"):
+            raise UserError(
+                f"target.aggregate compares '{name}' as text, in which '10' comes before '9', though it holds "
+                "numbers. Cast it to DOUBLE in the aggregate, or list it under features.numeric."
+            )
+        (nulls,) = only_row(db.execute("SELECT count(*) - count(outcome) FROM outcomes"))
+        if nulls and not target.when_null and target.kind == "regression" and needs_events(tree):
+            raise UserError(
+                f"{target.place} has no value for {nulls:,} horizons, such as those without events. Set "
+                "target.when_null to 'skip' to leave them out, or to 'fill' if their label is 0."
+            )
 
     def create_labelled(self, db: Connection) -> list[str]:
         target, split = self.spec.target, self.spec.split.sql_parameters

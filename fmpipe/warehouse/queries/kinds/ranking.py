@@ -68,8 +68,8 @@ class RankingQueries(EntityQueries):
             with warehouse.connect() as db, open_candidates(db, self.spec, warehouse, rows=False) as raw:
                 self._candidate_name(RawColumns(db, self.spec, raw))
 
-    def input_warnings(self, db: Connection) -> list[str]:
-        return []
+    def check_labels(self, db: Connection) -> None:
+        return
 
     def merge_events(self, db: Connection) -> None:
         """Make each basket one event. It has the mean of its lines' numbers, and the other fields of its last line."""
