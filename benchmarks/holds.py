@@ -41,7 +41,7 @@ def main(path: str) -> None:
                 held += 1
                 print(day, error, flush=True)
                 lenient = job.model_copy(update={"output": Output(max_null_rise=1, max_unseen_rise=1)})
-                score(lenient, workspace, day, as_of=day)
+                score(lenient, workspace, day, as_of=day, release=True)
     print(f"{job.name}: {held} of {DAYS} days from {days[0]} to {last} were held.")
 
 

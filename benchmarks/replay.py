@@ -29,7 +29,7 @@ def morning(job: fmpipe.Job, day: date, workspace: Workspace) -> DailyResult:
         return api.daily(job, day, day, workspace)
     except (Held, NotArrived) as error:
         print(day, error, flush=True)
-        fmpipe.score(job, day, as_of=day, workspace=workspace.root)
+        fmpipe.score(job, day, as_of=day, release=True, workspace=workspace.root)
         return api.daily(job, day, day, workspace)
 
 
