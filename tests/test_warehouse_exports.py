@@ -120,7 +120,13 @@ def test_a_partition_above_the_jobs_path_adds_no_column(tmp_path):
         read(folder, csv(LOG.drop(columns="item")))
 
 
-@pytest.mark.parametrize("name", ["2.txt", "_2.csv", "_late/2.csv"])
+@pytest.mark.parametrize("name", ["day-2.txt", "day-2.csv.zst", "day-2.xlsx"])
+def test_a_day_in_a_format_that_is_not_read_is_refused(tmp_path, name):
+    with pytest.raises(UserError, match=rf"{name} is named as the data files are.*events\.format"):
+        read(tmp_path, {"day-1.csv": csv(A), name: csv(B)})
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "1.zip", "2.csv.part", "_2.csv", "_late/2.csv"])
 def test_a_file_that_is_not_read_is_named(tmp_path, name):
     files = {"1.csv": csv(A), name: csv(B), "notes.md": "x", "_temporary/0/3.csv": csv(C)}
     (warning,) = read(tmp_path, files).log.warnings

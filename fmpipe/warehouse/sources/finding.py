@@ -24,6 +24,9 @@ EXTENSIONS: dict[str, Format] = {
 _LOOSE_EXTENSIONS: dict[str, Format] = {".txt": "csv", ".tab": "csv", ".psv": "csv", ".json": "jsonl"}
 """Notes and manifests have these too, so they count only where no file has one of `EXTENSIONS`."""
 
+_UNREAD_EXTENSIONS = (".zip", ".zst", ".bz2", ".xz", ".lz4", ".snappy", ".7z", ".xlsx", ".xls", ".avro", ".orc")
+"""Files with these hold data in a format that is not read."""
+
 _NO_DATA = re.compile(r"(readme|licen[cs]e|manifest)(\..*)?|.*\.(md|crc|done|toml|sql|py)|.*\$folder\$|", re.IGNORECASE)
 _WORK_FILES = re.compile(r"\.|_+(te?mp|staging|started|committed|spark_metadata|checkpoint|MACOSX)")
 """The names under which programs keep unfinished files and their own records."""
@@ -66,6 +69,7 @@ def find_files(path: Location, key: str, default: Format | None = None) -> Found
         raise UserError(f"{key}: {first} and {other} differ in format. Choose one kind with a glob such as *.csv.")
     if found != [path]:
         _refuse_table_formats(base, formats, key)
+    _refuse_unread_parts(skipped, formats, key)
     unnamed = (
         f"{key}: these files are not read, since their names give no format: {_some(skipped)}. If they hold data, "
         "set events.format or rename them. Otherwise leave them out with a glob such as *.csv."
@@ -127,6 +131,20 @@ def _refuse_table_formats(base: Location, data: Iterable[Location], key: str) ->
                     f"{key}: {root} is {name} table, whose folder also holds files that are no longer part of it. "
                     + advice
                 )
+
+
+def _refuse_unread_parts(skipped: list[Location], data: Iterable[Location], key: str) -> None:
+    """Refuse a skipped file such as day-2.csv.zst beside day-1.csv. One with a data file's own stem is its copy."""
+    stems = {(file.parent, file.name.partition(".")[0]) for file in data}
+    shapes = {re.sub(r"\d+", "0", stem) for _, stem in stems}
+    for file in (file for file in skipped if _extension(file) in (*_UNREAD_EXTENSIONS, *_LOOSE_EXTENSIONS)):
+        stem = file.name.partition(".")[0]
+        if re.sub(r"\d+", "0", stem) in shapes and (file.parent, stem) not in stems:
+            raise UserError(
+                f"{key}: {file} is named as the data files are, and its rows would be missing. Save it in their "
+                "format, or set events.format if it has that. If it holds no data, choose the files with a glob such "
+                "as *.csv."
+            )
 
 
 def _some(found: list[Location]) -> str:
