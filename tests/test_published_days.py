@@ -154,6 +154,16 @@ def test_the_newest_day_is_scored_again_when_its_data_changes_and_older_days_sta
     assert day_file(operated.table, NEXT).read_bytes() == newest
 
 
+def test_a_forecast_does_not_wait_for_the_days_of_a_closure(space, tmp_path):
+    changes = QUICK | FORECAST | {"name": "closed"}
+    job, reopening = champion(job_over(tmp_path, LOG, changes), space), LAST + timedelta(11)
+    closed = [[LAST + ONE_DAY, reopening - ONE_DAY]]
+    for waiting in (job, job_over(tmp_path, None, changes | {"events.outages": closed})):
+        with pytest.raises(OSError, match="has not arrived"):
+            daily(waiting, space, reopening)
+    assert daily(job_over(tmp_path, None, changes | {"events.closures": closed}), space, reopening).dates == [reopening]
+
+
 def test_the_newest_day_follows_a_table_that_has_no_times(space, tmp_path):
     items = tables()["items"]
     items.to_parquet(tmp_path / "items.parquet")

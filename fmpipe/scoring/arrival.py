@@ -71,15 +71,15 @@ def too_old_for(days: list[date], guards: Guards, schedule: Schedule) -> dict[da
 
 
 def _why_too_old(day: date, guards: Guards, schedule: Schedule) -> str | None:
-    """By default, weekdays without events are skipped."""
+    """By default, closures and weekdays without events are skipped."""
     kind, log = guards.kind, guards.log
     lag = seconds(schedule.allowed_lag or f"{kind.days_ahead} days")
-    while (
-        not schedule.allowed_lag
-        and lag < 7 * DAY
-        and guards.usually_empty(day - timedelta(seconds=lag))
-        and day - log.last_day < timedelta(8)
-    ):
+
+    def is_closed(needed: date) -> bool:
+        is_weekly = lag < 7 * DAY and day - log.last_day < timedelta(8) and guards.usually_empty(needed)
+        return is_weekly or any(first <= needed <= last for first, last in kind.spec.events.closures)
+
+    while not schedule.allowed_lag and is_closed(day - timedelta(seconds=lag)):
         lag += DAY
     # Local arithmetic, so that a day's lag is the day before also where a clock change makes it 25 hours long.
     earliest = datetime.combine(day, time(), ZoneInfo(kind.spec.events.timezone)) - timedelta(seconds=lag)
