@@ -32,7 +32,7 @@ def test_another_question_is_named_by_every_command_and_each_day_is_judged_by_it
     first, second = TEST_FROM, TEST_FROM + timedelta(1)
     champion(old, space)
     assert status(old, space).warnings == score(old, space, first).warnings == []
-    for result in (run(new, space, first).score, daily(new, space, first), status(new, space)):
+    for result in (run(new, space, first, release=True).score, daily(new, space, first), status(new, space)):
         assert "champion, answers another question" in result.warnings[0]
         assert "target.horizon is '2 days' for it, and '5 days'" in result.warnings[0]
 

@@ -70,7 +70,7 @@ def test_scoring_follows_the_models_definition_and_replaces_a_day(ran, workspace
     file = day_file(ran[1].score.path, DAY)
     before = pd.read_parquet(file)
     edited = job_over(tmp_path, LOG, {"features": {}, "model.window": 1, "events.timezone": "Asia/Tokyo"})
-    fmpipe.score(edited, DAY, workspace=workspace)
+    fmpipe.score(edited, DAY, version=1, workspace=workspace)
     assert list(file.parent.iterdir()) == [file]
     assert_same(pd.read_parquet(file), before)
 
@@ -78,7 +78,7 @@ def test_scoring_follows_the_models_definition_and_replaces_a_day(ran, workspace
 def test_a_day_without_events_is_empty_a_day_past_the_log_refused_and_gaps_are_shown(ran, workspace, tmp_path):
     day = DAY - timedelta(8)
     job = job_over(tmp_path, LOG[LOG["at"].dt.date != day])
-    assert fmpipe.score(job, day, workspace=workspace).rows == 0
+    assert fmpipe.score(job, day, release=True, workspace=workspace).rows == 0
     assert pq.read_schema(day_file(ran[1].score.path, day)) == pq.read_schema(day_file(ran[1].score.path, DAY))
     assert status(job, Workspace(workspace)).gaps == [day + timedelta(1), day + timedelta(2)]
     with pytest.raises(fmpipe.UserError, match="the events run from 2024-03-01 to 2024-04-19"):

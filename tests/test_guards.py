@@ -122,7 +122,7 @@ def test_a_held_day_is_published_once_its_file_is_mended(site, hook):
 
 def test_score_releases_a_held_day_with_a_warning_and_daily_then_leaves_it_alone(site):
     log = [BEFORE, OWN, OWN, AFTER]
-    assert "far more events" in " ".join(score(site.job(log), site.space, site.day).warnings)
+    assert "far more events" in " ".join(score(site.job(log), site.space, site.day, release=True).warnings)
     assert site.daily(log, later=1).dates == [site.day + ONE_DAY]
 
 

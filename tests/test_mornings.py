@@ -80,7 +80,7 @@ def test_a_morning_fetches_once_and_a_day_that_failed_to_publish_comes_with_the_
     assert postgres.log.read_text()[start:].count('COPY (SELECT ("item') == 1
     job = operated.job(keys | {"output.publish": postgres.url(), "output.table": "mornings"})
     daily(job, operated.space, NEXT + ONE_DAY)
-    assert '"known" >= DATE \'2024-04-1' in postgres.log.read_text()[start:]
+    assert '"known" >= DATE \'2024-04-2' in postgres.log.read_text()[start:]
     assert postgres.sql("SELECT count(DISTINCT score_date), max(score_date) FROM mornings") == [(9, NEXT + ONE_DAY)]
     forget(job, operated.space, ["0"])
     assert postgres.sql('SELECT min("user") FROM mornings') == [(1,)]

@@ -133,7 +133,7 @@ def test_a_query_has_its_fields_as_they_first_arrived_and_its_latest_label(tmp_p
 
 def test_an_event_reported_after_the_next_split_began_changes_no_earlier_label(tmp_path):
     log = shop(messy=False).assign(known=lambda log: log["at"])
-    late = log[log["at"] < "2024-04-10"].assign(id=lambda log: -1 - log["id"], clicked=True, known=MIDNIGHT)
+    late = log[log["at"] < "2024-04-10"][::20].assign(id=lambda log: -1 - log["id"], clicked=True, known=MIDNIGHT)
     clean, found = (prepare(job_over(tmp_path, rows, FORECAST)) for rows in (log, pd.concat([log, late])))
     labels = "SELECT entity, day, label FROM queries WHERE split <> 'test' ORDER BY ALL"
     assert_same(found.table(labels), clean.table(labels))

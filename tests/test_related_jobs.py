@@ -174,4 +174,4 @@ def test_the_default_split_holds_labels_that_come_only_every_ten_days(tmp_path):
     frames = tables()
     frames["labels"] = frames["labels"][frames["labels"]["cutoff"].dt.day_of_year % 10 == 0]
     rows = prepare(related_job(tmp_path, "labels", frames, changes=QUICK | {"split": {}}, names=[])).dataset.rows
-    assert (rows.train, rows.valid, rows.test) == (66, 22, 22)
+    assert (rows.train, rows.valid, rows.test) == (44, 22, 22)  # the last day's horizon is not over

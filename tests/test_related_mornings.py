@@ -31,7 +31,7 @@ class Site:
     def __init__(self, folder, space):
         self.folder, self.space = folder, space
         self.trained = train(self.job(), space)
-        assert promote(self.job(), space).promoted
+        promote(self.job(), space, forced_because="a test")
 
     def job(self, frames=None, **changes):
         return related_job(self.folder, "labels", FRAMES | (frames or {}), LOG, KEYS | changes)
@@ -75,7 +75,7 @@ def test_mornings_from_a_database_equal_a_whole_read_and_notice_late_and_stale_r
 
 def test_a_table_that_has_lost_history_or_changed_its_unit_is_named(site):
     news = FRAMES["news"][FRAMES["news"]["at"] > "2024-04-05"]
-    result = score(site.job({"news": news.assign(tone=news["tone"] * 1e4)}), site.space, DAY)
+    result = score(site.job({"news": news.assign(tone=news["tone"] * 1e4)}), site.space, DAY, release=True)
     assert "the related table 'news' has lost history" in result.warnings[-1]
     assert "scale of 'news.tone' seems to have changed" in result.warnings[-1]
 

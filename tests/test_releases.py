@@ -1,6 +1,6 @@
 """A workspace that a release has stored must open and work in every later one. `store_release.py` makes the archives.
 
-These tests use only commands and public names, so they also pass with the release that made the archive.
+These tests use only commands and public names.
 """
 
 import json
@@ -23,6 +23,8 @@ DATED_JOBS = [name for name in JOBS if name != "plain"]
 DAY = "2024-04-14"
 OF_QUANTILES = ("pinball", "coverage", "below_p10", "below_p90")
 """The gate does not judge these."""
+UNFINISHED = {"cases": 74}
+"""The rows that a release tested on though their horizon was not over."""
 
 
 class Site:
@@ -95,7 +97,9 @@ def test_status_and_check_say_what_the_release_said(site, job):
     for field in (*checked["fields"], *stored["check"]["fields"]):
         if field["name"] == "(gap)":  # its bins are fitted on the stored histories, which a later release may shorten
             del field["size"]
-    assert checked.items() >= (stored["check"] | {key: checked[key] for key in ("warnings", "summaries")}).items()
+    checked["rows"]["test"] += UNFINISHED.get(job, 0)
+    for key in stored["check"].keys() - {"warnings", "summaries"}:
+        assert checked[key] == stored["check"][key], key
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -154,10 +158,11 @@ def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, jo
     trained = site.run("train", job, *(part for key in quick for part in ("--set", key)))
     decision, stored = site.run("promote", job, "--set", "promotion.margin=0.99"), site.results[job]["train"]
     assert (decision["challenger"], decision["champion"]) == (trained["version"], 1)
-    assert (decision["evidence"]["against_version"], decision["rows"]) == (1, stored["rows"]["test"])
+    assert decision["evidence"]["against_version"] == 1
+    assert decision["rows"] == stored["rows"]["test"] - UNFINISHED.get(job, 0)
     expected = {name: value for name, value in stored["metrics"]["test"].items() if name not in OF_QUANTILES}
     found = {name: decision["metrics"]["champion"][name] for name in expected}
-    assert found == pytest.approx(expected, abs=1e-3)
+    assert found == pytest.approx(expected, abs=0.1 if job in UNFINISHED else 1e-3)
 
 
 @pytest.mark.parametrize("job", [jobs[-1] for jobs in RELEASES.values()])

@@ -105,7 +105,8 @@ def test_a_model_that_loses_to_a_rule_is_told_so_kept_out_by_the_gate_and_monito
     assert "worse than the best one-line rule, dear" in trained.report.read_text()
     refused = promote(job_over(tmp_path, None, changes | {"promotion.beat_rules": True}), space)
     assert (refused.promoted, "does not beat the rule 'dear'" in refused.reason) == (False, True)
-    assert promote(job, space).promoted
+    assert "clearly worse than the rule 'dear'" in promote(job, space).reason
+    promote(job, space, forced_because="a test")
     published = pd.read_parquet(score(job, space, DAY, DAY + timedelta(1)).path).merge(log, on="id")
     gains = pd.read_parquet(monitor(job, space).path).query("measure == 'gain_over_rule' and column == 'dear'")
     first = published[published["score_date"] == str(DAY)]

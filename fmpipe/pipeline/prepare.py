@@ -79,9 +79,8 @@ class Dataset:
     def facts(self) -> dict[str, Any]:
         """What an MLflow run records about the data."""
         read = {"fingerprint": self.log.fingerprint, "events": self.log.events, "as_of": self.as_of}
-        return (
-            read | {"last_day": self.log.last_day} | self.log.versions | self.spec.split.model_dump(exclude_none=True)
-        )
+        read["last_day"] = max(self.log.rows_by_day, default=self.log.last_day)  # of any row that the model may know
+        return read | self.log.versions | self.spec.split.model_dump(exclude_none=True)
 
     def checkpoints(self, model: str, *settings: object) -> Path:
         """Return the folder for the checkpoints of a training with these settings. Discard it once that is done."""

@@ -12,6 +12,7 @@ from fmpipe.job.values import DAY, seconds
 from fmpipe.warehouse.coverage import Coverage, Gap
 from fmpipe.warehouse.database import Connection, with_texts
 
+_WEEK = 7
 _LEAST_SHARE_OF_HORIZON = 0.05
 """Gaps that are shorter together, as a public holiday is within a month, change hardly any label."""
 
@@ -27,10 +28,15 @@ class Completeness:
     gaps: list[tuple[date, date]] = field(default_factory=list)
     """The first and last days of the stretches that no horizon may touch."""
 
-    def create_macros(self, db: Connection) -> None:
+    def create_macros(self, db: Connection, log: Coverage) -> None:
         """Create those of `sql/queries/completeness.sql`. They last as long as the warehouse."""
-        gaps = ", ".join(f"[{first}, {last}]" for first, last in self.gaps)
-        db.execute(with_texts("queries/completeness", **asdict(self) | {"gaps": f"[{gaps}]"}))
+        empty = [*log.events.outages, *log.events.closures, *(gap[:2] for gap in log.gaps if gap.days >= _WEEK)]
+        stretches = {"gaps": _as_list(self.gaps), "empty": _as_list(empty)}
+        db.execute(with_texts("queries/completeness", **asdict(self) | stretches))
+
+
+def _as_list(stretches: list[tuple[date, date]]) -> str:
+    return f"[{', '.join(f'[{first}, {last}]' for first, last in stretches)}]"
 
 
 def of_events(coverage: Coverage) -> Completeness:

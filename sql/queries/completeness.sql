@@ -17,6 +17,10 @@ CREATE OR REPLACE MACRO label_settles(cutoff) AS later_by(label_ends(cutoff), $d
 CREATE OR REPLACE MACRO touches_gap(cutoff) AS len(label_gaps()) > 0 AND list_bool_or(list_transform(
     label_gaps(), lambda days: cutoff < midnight(days[2] + 1) AND label_ends(cutoff) > midnight(days[1])));
 
+-- Whether a day counts towards the length of a split. The log may have no queries on one that the job lists as quiet.
+CREATE OR REPLACE MACRO has_labels(day) AS NOT touches_gap(midnight(day))
+    AND len(list_filter($empty::DATE[][], lambda days: day BETWEEN days[1] AND days[2])) = 0;
+
 CREATE OR REPLACE MACRO is_complete(cutoff) AS
     cutoff >= labels_from() AND label_settles(cutoff) <= labels_until() AND NOT touches_gap(cutoff);
 

@@ -5,7 +5,7 @@
 WITH span AS (
     SELECT
         first, last, last::DATE AS last_day, last_day - first::DATE + 1 AS days, label_wait() > INTERVAL 0 DAYS AS waits,
-        list_filter(list_transform(range(days), lambda n: last_day - n::INTEGER), lambda day: NOT touches_gap(midnight(day))) AS usable
+        list_filter(list_transform(range(days), lambda n: last_day - n::INTEGER), lambda day: has_labels(day)) AS usable
     FROM label_span
 ),
 

@@ -52,7 +52,7 @@ def load_events(
             own_needed = recent if isinstance(table, RelatedEvents) else needed
             log = _with_table(log, table, _load_table(warehouse, table, as_of, own_needed, sources.get(table.name)))
     with warehouse.connect() as db:
-        kind.completeness(log.coverage, _coverage_of_labels(kind, log)).create_macros(db)
+        kind.completeness(log.coverage, _coverage_of_labels(kind, log)).create_macros(db, log.coverage)
     return log
 
 
