@@ -20,9 +20,9 @@ import fmpipe
 from fmpipe import demo
 from fmpipe.metric_order import best_of
 from fmpipe.models.catalog import with_model
-from fmpipe.objectives.catalog import OBJECTIVES
 from fmpipe.results import TrainResult
 from fmpipe.storage.workspace import Workspace
+from fmpipe.targets.catalog import OBJECTIVES
 
 SHOWN = ("auc", "log_loss", "rmse", "mae", "total_ratio", "pinball", "below_p90")
 OF_LISTS = ("recall", "ndcg", "map", "coverage")

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 import workloads
 
-from fmpipe.batches.arrays import Arrays, Indices
+from fmpipe.features.arrays import Arrays, Indices
 from fmpipe.job import Train
-from fmpipe.objectives.catalog import fit_objective
-from fmpipe.objectives.metrics import auc
+from fmpipe.targets.catalog import fit_objective
+from fmpipe.targets.metrics import auc
 from fmpipe.training.stepper import Stepper
 
 ROWS, FIELDS, VALUES, EPOCHS = 60_000, 3, 100, 24

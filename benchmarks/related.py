@@ -18,7 +18,7 @@ import duckdb
 import fmpipe
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.pipeline.prepare import prepare
-from fmpipe.warehouse.database import Warehouse
+from fmpipe.tables.warehouse import Warehouse
 
 CUSTOMERS, ORDERS = 5_000, 50_000
 ROWS = """

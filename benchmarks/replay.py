@@ -14,9 +14,9 @@ import duckdb
 
 import fmpipe
 from fmpipe import api, demo
-from fmpipe.pipeline.holds import Held
 from fmpipe.results import DailyResult
 from fmpipe.scoring.arrival import NotArrived
+from fmpipe.scoring.holds import Held
 from fmpipe.storage.workspace import Workspace
 
 FIRST, DAYS = date(2013, 11, 1), 30

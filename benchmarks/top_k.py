@@ -18,8 +18,8 @@ import torch
 from speed import hardware, matrix_rate
 
 import fmpipe
-from fmpipe.inference import lists
 from fmpipe.inference.devices import choose_device
+from fmpipe.targets.ranking import lists
 
 LINES = """
     COPY (

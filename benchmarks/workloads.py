@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from fmpipe.batches.arrays import Arrays, Indices
-from fmpipe.batches.encoding import RESERVED, UNSEEN, Sizes
+from fmpipe.features.arrays import Arrays, Indices
+from fmpipe.features.encoding import RESERVED, UNSEEN, Sizes
 from fmpipe.inference.predictor import Predictor, ValuePredictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.catalog import fit_objective
+from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.stepper import Stepper, default_batch_size
 
 FIELDS, FEATURES, WINDOW, EVENTS_PER_ENTITY = 16, 10_000, 32, 200

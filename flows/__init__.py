@@ -1,5 +1,5 @@
 """Prefect and Dask around `fmpipe.pipeline`: the runner, the deployed flows and the servers."""
 
-from fmpipe.runtime import telemetry
+from fmpipe.runtime import process
 
-telemetry.switch_off()
+process.switch_off_telemetry()

@@ -15,7 +15,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.events.worker import EventsWorker
 
 from fmpipe.runtime.errors import Fault, UserError
-from fmpipe.runtime.worker_pool import R, WorkerPool
+from fmpipe.runtime.runner import R, WorkerPool
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -23,8 +23,7 @@ from fmpipe.job import Job, Schedule
 from fmpipe.job.days import check_request
 from fmpipe.job.reading import parse_override, read_job
 from fmpipe.models.catalog import MODELS, settings_for, with_model
-from fmpipe.pipeline.notifications import alert, notify
-from fmpipe.pipeline.retries import with_retries
+from fmpipe.pipeline.notifications import alert, notify, with_retries
 from fmpipe.registry.store import Registry
 from fmpipe.results import Result
 from fmpipe.runtime.runner import Runner

@@ -23,8 +23,7 @@ from fmpipe.registry.store import Registry
 from fmpipe.results import Result
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
-from fmpipe.runtime.runner import Runner
-from fmpipe.runtime.worker_pool import WorkerPool
+from fmpipe.runtime.runner import Runner, WorkerPool
 from fmpipe.storage.workspace import Workspace
 
 P = ParamSpec("P")

@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 from fmpipe.flows.server.connection import start_early
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.job.days import check_request
+from fmpipe.job.days import check_request, today
 from fmpipe.job.reading import job_of, read_job
-from fmpipe.job.schedule_times import today
 from fmpipe.models.catalog import MODELS, settings_for
 from fmpipe.registry.champion_history import plan_rollback, version_to_promote
 from fmpipe.registry.store import Registry
@@ -37,7 +36,7 @@ from fmpipe.scoring.score_table import check_table, scored_days, table_of
 from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.storage.locations import locate
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.sources.finding import list_files
+from fmpipe.tables.finding import list_files
 
 JobOrPath = Job | str | Path | Mapping[str, Any]
 Folder = str | Path | None
@@ -137,8 +136,8 @@ def run(
     workspace: Folder = None,
 ) -> RunResult:
     """Train, promote, then score."""
+    from fmpipe.queries.kinds import kind_of
     from fmpipe.scoring.days import check_dated, refuse_future
-    from fmpipe.warehouse.queries.kinds import kind_of
 
     space, first, last, cutoff = Workspace.at(workspace), parse_day(date), parse_day(until), parse_day(as_of)
     check_request(first, last, cutoff)

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fmpipe.runtime.garbage import collect_less_often
+from fmpipe.runtime.process import collect_less_often
 from fmpipe.storage.workspace import Workspace
 
 collect_less_often()
@@ -35,9 +35,9 @@ def _own_servers(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_", "FMPIPE_"))]:
         del os.environ[name]
     os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
-    from fmpipe.runtime import telemetry
+    from fmpipe.runtime import process
 
-    telemetry.switch_off()
+    process.switch_off_telemetry()
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from fmpipe.warehouse.database import identifier
+from fmpipe.tables.warehouse import identifier
 from tests.drills.servers import free_port
 
 PLACES = [Path(__file__).parents[1] / "build/postgresql/bin", *Path("/usr/lib/postgresql").glob("*/bin")]

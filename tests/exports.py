@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fmpipe.events import loading
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events import loading
-from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.queries.kinds import kind_of
+from fmpipe.tables.warehouse import Warehouse
 from tests.logs import job_over, shop
 
 TYPED = shop(rows=300, users=12, messy=False).drop(columns="mood").round({"dwell": 2})

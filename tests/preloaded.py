@@ -5,12 +5,12 @@ import importlib
 from pathlib import Path
 
 from fmpipe.cli.session import _configure_libraries
-from fmpipe.runtime import telemetry
-from fmpipe.runtime.garbage import collect_less_often
+from fmpipe.runtime import process
+from fmpipe.runtime.process import collect_less_often
 from fmpipe.storage.workspace import Workspace
 
 collect_less_often()
-telemetry.switch_off()
+process.switch_off_telemetry()
 _configure_libraries(Workspace(Path("workspace")))
 for name in (
     "fmpipe.cli.app",

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from fmpipe.batches.arrays import Arrays
-from fmpipe.batches.encoding import Sizes
 from fmpipe.batches.feed import Feed
+from fmpipe.features.arrays import Arrays
+from fmpipe.features.encoding import Sizes
 from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.catalog import fit_objective
+from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.loop import Checkpoints, fit
 
 WINDOW, SLOTS, VALUES, SUMMARIES = 5, (1, 1, 1, 2), 4, 3

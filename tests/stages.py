@@ -14,7 +14,7 @@ from fmpipe.pipeline import prepare as preparing
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset
 from fmpipe.scoring.scorer import load_scorer
-from fmpipe.warehouse.database import Warehouse
+from fmpipe.tables.warehouse import Warehouse
 
 
 @dataclass

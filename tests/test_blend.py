@@ -12,12 +12,12 @@ from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import seal, verify
 from fmpipe.job import Train
 from fmpipe.models.catalog import with_model
-from fmpipe.objectives.catalog import fit_objective
 from fmpipe.pipeline.fit import refit
 from fmpipe.pipeline.prepare import prepare as prepare_dataset
 from fmpipe.runtime.errors import Damaged
+from fmpipe.tables.warehouse import Warehouse
+from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.blending import weigh
-from fmpipe.warehouse.database import Warehouse
 from tests.logs import DAY, FORECAST, START, job_over, shop
 from tests.random_arrays import random_arrays
 from tests.stages import prepare, scores

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 
 import fmpipe
 from fmpipe import api
-from fmpipe.job.schedule_times import day_of, last_scheduled_time
+from fmpipe.job.days import day_of, last_scheduled_time
 from fmpipe.pipeline.daily import daily as run_daily
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.promote import promote

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from prefect.server.schemas.schedules import CronSchedule
 
-from fmpipe.job.schedule_times import last_scheduled_time
+from fmpipe.job.days import last_scheduled_time
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Categories
+from fmpipe.features.coding import encode
+from fmpipe.features.encoding import NULL, RESERVED, UNSEEN, Categories
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.features.coding import encode
 from tests.logs import DAY, PLAIN, job_over, shop
 from tests.stages import assert_same, prepare, scores
 

@@ -13,9 +13,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fmpipe.batches import plans
 from fmpipe.batches.batch import SharedWindows, Tables
-from fmpipe.batches.encoding import PADDING
 from fmpipe.batches.feed import ahead
 from fmpipe.batches.layout import Layout, Shape
+from fmpipe.features.encoding import PADDING
 from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.layers import llama, step_encoder
@@ -24,7 +24,7 @@ from fmpipe.layers.fm import FieldEmbedding, pair_interactions
 from fmpipe.layers.lookup import paired_products
 from fmpipe.layers.lstm import AttentionPool, Recurrence
 from fmpipe.layers.settings import LSTMSettings, StepEncoderSettings
-from fmpipe.objectives.catalog import fit_objective
+from fmpipe.targets.catalog import fit_objective
 from fmpipe.training import optimiser
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import STARTS, WINDOW, gather, network_named, own, random_arrays, trained

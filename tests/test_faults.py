@@ -20,7 +20,7 @@ from mlflow import MlflowClient
 
 import fmpipe
 from fmpipe import api
-from fmpipe.batches.arrays import Arrays
+from fmpipe.features.arrays import Arrays
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import BUNDLE, Registry
 from fmpipe.runtime.errors import Damaged

@@ -5,10 +5,10 @@ import gzip
 import pandas as pd
 import pytest
 
+from fmpipe.events.source import JobSource
 from fmpipe.pipeline.check import preflight
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.sources.job_source import JobSource
+from fmpipe.tables.warehouse import Warehouse
 from tests.exports import CSV, HEADER, LINES, LOG, TYPED, assert_alike, csv, job_for, read, thirds
 from tests.logs import FORECAST, PLAIN, with_candidates
 
@@ -209,7 +209,7 @@ def test_an_aggregate_reads_only_its_horizon(tmp_path, aggregate):
     ids=range(8),
 )
 def test_only_a_csv_file_that_duckdb_would_misread_is_copied(clean, tmp_path, monkeypatch, name, text, in_place):
-    monkeypatch.setattr("fmpipe.warehouse.sources.text._CHARACTERS_AT_ONCE", 5_000)
+    monkeypatch.setattr("fmpipe.tables.text._CHARACTERS_AT_ONCE", 5_000)
     content = {name: gzip.compress(text.encode()) if name.endswith("GZ") else text}
     job = job_for(tmp_path, content)
     warehouse = Warehouse.of(job, tmp_path)

@@ -11,11 +11,11 @@ import torch
 
 from fmpipe.batches import feed, plans
 from fmpipe.inference.predictor import ValuePredictor
-from fmpipe.inference.top_k import best_products
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.catalog import fit_objective
 from fmpipe.runtime.errors import SlowerTraining, UserError
+from fmpipe.targets.catalog import fit_objective
+from fmpipe.targets.ranking.lists import best_products
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import WINDOW, gather, network_named, own, random_arrays, trained, without_dropout
 

@@ -26,10 +26,10 @@ from fmpipe.inference.devices import explain_out_of_memory
 from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.catalog import fit_objective
-from fmpipe.objectives.regression import Regression, Tweedie
 from fmpipe.registry.frames import FrameScorer
 from fmpipe.runtime.errors import SlowerTraining, UserError, collected
+from fmpipe.targets.catalog import fit_objective
+from fmpipe.targets.regression import Regression, Tweedie
 from fmpipe.training.graphs import Graphed
 from fmpipe.training.stepper import Stepper
 from tests.logs import job_over, shop

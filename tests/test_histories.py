@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.events import loading
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.queries.kinds import kind_of
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events import loading
-from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.tables.warehouse import Warehouse
 from tests.logs import job_over, shop
 from tests.stages import prepare
 

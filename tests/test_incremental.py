@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.events import row_cache
 from fmpipe.pipeline.check import preflight
 from fmpipe.pipeline.incremental import incremental_snapshot
+from fmpipe.queries.day_fingerprints import day_fingerprints
 from fmpipe.runtime.errors import Fault, UserError
-from fmpipe.storage import durable
+from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.events.incremental import row_cache
-from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
 from tests.databases import arrow, iceberg_table, in_catalog, in_delta, in_duckdb, in_postgresql
 from tests.logs import DAY, FORECAST, ITEMS, job_over, pending, shop
 from tests.stages import assert_same, prepare, scorer_for, scores
@@ -161,7 +161,7 @@ def killed_at(step, monkeypatch):
         return wrapped
 
     monkeypatch.setattr(row_cache, "run", wrap(row_cache.run))
-    monkeypatch.setattr(durable, "put_in_place", wrap(durable.put_in_place))
+    monkeypatch.setattr(files, "put_in_place", wrap(files.put_in_place))
 
 
 def live_through(days, seed, source, kind, bundle, folder, postgres):

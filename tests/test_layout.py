@@ -32,7 +32,7 @@ def test_a_change_to_any_folder_of_python_or_sql_changes_the_cache_key(tmp_path)
 
     keys = [key()]
     assert key() == keys[0]
-    for name in ("warehouse/features/encoder.py", "sql/queries/queries.sql"):
+    for name in ("features/encoder.py", "sql/queries/queries.sql"):
         with (tmp_path / "fmpipe" / name).open("a") as file:
             file.write("\n")
         keys.append(key())

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from fmpipe.batches.arrays import Truth
 from fmpipe.evaluation.bootstrap import intervals
-from fmpipe.objectives.catalog import OBJECTIVES
+from fmpipe.features.arrays import Truth
+from fmpipe.targets.catalog import OBJECTIVES
 
 ROWS = 600
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN
+from fmpipe.features.coding import encode
+from fmpipe.features.encoding import NULL, RESERVED, UNSEEN
 from fmpipe.pipeline.check import preflight
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.promote import promote
@@ -18,7 +19,6 @@ from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.score_table import day_file
-from fmpipe.warehouse.features.coding import encode
 from tests.exports import LOG, TYPED, csv, dated, job_for
 from tests.logs import DAY, shop
 from tests.stages import prepare

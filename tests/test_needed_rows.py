@@ -6,7 +6,7 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
+from fmpipe.queries.day_fingerprints import day_fingerprints
 from tests.logs import DAY, FORECAST, job_over, shop
 from tests.stages import assert_same, prepare, scorer_for
 

@@ -28,7 +28,7 @@ from fmpipe.scoring.score_table import day_file, scored_days
 from fmpipe.starter.command import init
 from fmpipe.storage.files import local_file, open_binary, replacing
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.sources.finding import find_files
+from fmpipe.tables.finding import find_files
 from tests import exports
 from tests.buckets import KEY, SEAWEED, SECRET, breaking_line, environment, pointed_at, s3_server, store
 from tests.databases import arrow

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import fmpipe
-from fmpipe.monitoring.monitoring_table import read_monitoring_table
 from fmpipe.pipeline.backtest import backtest
 from fmpipe.pipeline.compare import compare
 from fmpipe.pipeline.daily import daily
@@ -19,6 +18,7 @@ from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.arrival import NotArrived
+from fmpipe.scoring.monitoring_table import read_monitoring_table
 from fmpipe.scoring.score_table import day_file
 from fmpipe.starter.command import init
 from tests.logs import DAY, TEST_FROM, job_over, shop

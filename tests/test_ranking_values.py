@@ -8,12 +8,11 @@ import pytest
 import torch
 
 from fmpipe.batches import plans
-from fmpipe.batches.items import COUNTS, RECENT
-from fmpipe.batches.own_items import OwnItems
-from fmpipe.batches.ranking import Negatives, RankingFeed, popularity
 from fmpipe.evaluation.evaluate import evaluate
-from fmpipe.inference import top_k
 from fmpipe.job.days import every_day
+from fmpipe.targets.ranking import lists as top_k
+from fmpipe.targets.ranking.batches import Negatives, RankingFeed, popularity
+from fmpipe.targets.ranking.items import COUNTS, RECENT, OwnItems
 from tests.logs import DAY, START, TEST_FROM
 from tests.purchases import HORIZON, NEXT, plain_metrics, prices, purchases, ranking_job, seen_at
 from tests.stages import assert_same, prepare, scorer_for, scores

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.batches.encoding import Statistics
-from fmpipe.warehouse import blocks
-from fmpipe.warehouse.visible_rows import Visible
+from fmpipe.features.encoding import Statistics
+from fmpipe.queries import visibility as blocks
+from fmpipe.queries.visibility import Visible
 from tests.logs import shop
 from tests.related import related_job, tables
 from tests.stages import prepare

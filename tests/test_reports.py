@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from fmpipe.monitoring.monitoring_table import Entry
 from fmpipe.pipeline.train import train
 from fmpipe.reports.monitoring import monitoring_report
+from fmpipe.scoring.monitoring_table import Entry
 from tests.logs import DAY, job_over, shop
 
 NAMES = [f"前回の購入から今回の購入までに閲覧した商品のカテゴリーと価格帯の組み合わせ<{n}>" for n in range(3)]

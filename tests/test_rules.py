@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.batches.arrays import Truth
 from fmpipe.evaluation.evaluate import evaluate
+from fmpipe.features.arrays import Truth
 from fmpipe.inference.rules import CalibratedRule
-from fmpipe.objectives.regression import Regression
 from fmpipe.pipeline.check import check
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train
 from fmpipe.runtime.errors import UserError
+from fmpipe.targets.regression import Regression
 from tests.logs import DAY, FORECAST, job_over, shop
 from tests.stages import assert_same, prepare, scores
 

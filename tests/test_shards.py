@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.features import distributions
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.pipeline import prepare as preparing
+from fmpipe.queries import visibility as blocks
 from fmpipe.runtime.errors import UserError
-from fmpipe.runtime.worker_pool import WorkerPool
-from fmpipe.warehouse import blocks, shards
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.features import distributions
+from fmpipe.runtime.runner import WorkerPool
+from fmpipe.tables import shards
+from fmpipe.tables.warehouse import Warehouse
 from tests.logs import PLAIN, job_over, shop
 from tests.purchases import HORIZON, purchases, ranking_job
 from tests.related import related_job

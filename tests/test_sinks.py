@@ -21,7 +21,7 @@ from fmpipe.runtime.errors import Denied, UserError
 from fmpipe.scoring.published_table import publish_scores
 from fmpipe.scoring.score_table import day_file, replacing, write_parts
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import identifier
+from fmpipe.tables.warehouse import identifier
 from tests.logs import DAY, job_over
 
 NEXT = DAY + timedelta(1)

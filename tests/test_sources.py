@@ -13,13 +13,13 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 
+from fmpipe.events.source import JobSource
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.reading import parse_job
 from fmpipe.pipeline.check import check, preflight
 from fmpipe.runtime.errors import Denied, Fault, UserError
 from fmpipe.starter.command import init
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.sources.job_source import JobSource
+from fmpipe.tables.warehouse import Warehouse
 from tests.databases import arrow, iceberg_table, in_delta, in_duckdb, in_iceberg, in_postgresql
 from tests.exports import LOG, TYPED, assert_alike, read
 from tests.logs import DAY, ITEMS, job_over, with_candidates
@@ -210,9 +210,9 @@ def test_iceberg_gives_the_current_snapshot_of_a_catalog_under_its_current_names
     code = """if 1:
         import json, pathlib, fmpipe
         from fmpipe.job.data_spec import DataSpec
-        from fmpipe.warehouse.database import Warehouse
-        from fmpipe.warehouse.events.loading import load_events
-        from fmpipe.warehouse.queries.kinds import kind_of
+        from fmpipe.tables.warehouse import Warehouse
+        from fmpipe.events.loading import load_events
+        from fmpipe.queries.kinds import kind_of
         job = fmpipe.Job.model_validate_json(pathlib.Path("job.json").read_text())
         log = load_events(Warehouse.of(job, pathlib.Path("w")), kind_of(DataSpec.of(job)))
         print(json.dumps([log.fingerprint, log.versions]))"""

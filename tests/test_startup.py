@@ -20,7 +20,7 @@ print(json.dumps([[CliRunner().invoke(app, line.split()).exit_code for line in s
 SCORE_TWICE = """
 import json, os, sys
 import fmpipe
-from fmpipe.runtime.garbage import collect_less_often
+from fmpipe.runtime.process import collect_less_often
 
 def note_server(event, arguments):
     if event == "subprocess.Popen" and "fmpipe.flows.server.embedded" in arguments[1]:

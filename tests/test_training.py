@@ -11,8 +11,8 @@ from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.layers.dense import Dropout
 from fmpipe.models.catalog import CATALOG
-from fmpipe.objectives.catalog import fit_objective
 from fmpipe.runtime.errors import UserError
+from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.stepper import Stepper
 from tests.random_arrays import STARTS, gather, network_named, own, random_arrays, trained
 

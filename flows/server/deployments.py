@@ -20,7 +20,7 @@ from fmpipe.flows import deployed
 from fmpipe.flows.old_runs import workspace_tag
 from fmpipe.flows.server.watchdog import HEARTBEATS
 from fmpipe.job import Job
-from fmpipe.job.schedule_times import schedule_zone
+from fmpipe.job.days import schedule_zone
 from fmpipe.storage.workspace import Workspace
 
 _SLUG = "job"

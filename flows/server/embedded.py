@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fmpipe.flows.server.connection import starting
 from fmpipe.runtime.child_process import on_parent_exit
-from fmpipe.runtime.garbage import collect_less_often
+from fmpipe.runtime.process import collect_less_often
 from fmpipe.storage.workspace import Workspace
 
 _SECONDS_TO_STOP = 10

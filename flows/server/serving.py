@@ -18,7 +18,7 @@ from fmpipe.flows.server.deployments import apply, deployments_of
 from fmpipe.flows.server.services import Service, mlflow_ui, prefect_server
 from fmpipe.flows.server.watchdog import HEARTBEATS, Watched, watching
 from fmpipe.job import Job
-from fmpipe.job.schedule_times import day_of, last_scheduled_time
+from fmpipe.job.days import day_of, last_scheduled_time
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.results import ServeResult
 from fmpipe.runtime.errors import UserError

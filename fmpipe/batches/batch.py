@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fmpipe.batches.arrays import Arrays
-from fmpipe.batches.encoding import GAP, NULL, PADDING, UNSEEN
 from fmpipe.batches.layout import Layout
+from fmpipe.features.arrays import Arrays
+from fmpipe.features.encoding import GAP, NULL, PADDING, UNSEEN
 
 FARTHEST = 5.0
 """How many training deviations a network may see a summary lie from its training mean."""

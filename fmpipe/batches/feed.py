@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from fmpipe.batches.arrays import Arrays
 from fmpipe.batches.batch import Batch, Tables
 from fmpipe.batches.layout import NO_PADDING, Layout
 from fmpipe.batches.plans import Plan
+from fmpipe.features.arrays import Arrays
 
 Tensors = TypeVar("Tensors", Batch, Layout, Tables)
 

@@ -8,9 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fmpipe.batches.arrays import Arrays, Indices
-from fmpipe.batches.mapped import spans
 from fmpipe.batches.plans import Plan
+from fmpipe.features.arrays import Arrays, Indices, spans
 
 
 class Shape(NamedTuple):

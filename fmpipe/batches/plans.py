@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fmpipe.batches.arrays import Arrays, Indices
-from fmpipe.batches.mapped import spans
+from fmpipe.features.arrays import Arrays, Indices, spans
 
 MOST_READERS = 64
 """The most readers of a shared window in training. Attention pads a batch to its window with the most readers."""

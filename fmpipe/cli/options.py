@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fmpipe.runtime.garbage import collect_less_often
+from fmpipe.runtime.process import collect_less_often
 
 if TYPE_CHECKING:
     from fmpipe.cli.session import Session

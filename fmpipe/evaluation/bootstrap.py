@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fmpipe.batches.arrays import Floats, Truth
-from fmpipe.objectives.objective import Objective
+from fmpipe.features.arrays import Floats, Truth
+from fmpipe.targets.objective import Objective
 
 RESAMPLES = 200
 

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
-from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
 from fmpipe.metric_order import as_loss
 from fmpipe.results import SplitMetrics
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.evaluation import drift_baseline
 from fmpipe.evaluation.drift_baseline import DriftBaseline
+from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance
 from fmpipe.metric_order import as_loss, gain
-from fmpipe.objectives.metrics import range_metrics
 from fmpipe.results import Metrics, SplitMetrics
 from fmpipe.runtime import progress
+from fmpipe.targets.metrics import range_metrics
 
 
 @dataclass(frozen=True)

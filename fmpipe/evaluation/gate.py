@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
-from fmpipe.batches.encoding import Categories
 from fmpipe.evaluation import bootstrap
+from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Promotion, Split
 from fmpipe.metric_order import as_loss, gain
-from fmpipe.objectives.objective import Objective
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError
+from fmpipe.targets.objective import Objective
 
 _ROUNDING = 1e-6
 """A smaller gain counts as none: equal models differ in the last digits when their batches differ."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
-from fmpipe.batches.encoding import Encoding, Level
-from fmpipe.objectives.ranking_metrics import group_auc, mid_ranks
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoding import Encoding, Level
+from fmpipe.targets.metrics import group_auc, mid_ranks
 
 NEARLY_PERFECT = 0.97
 """The AUC, or for regression the rank correlation, above which a feature is reported.

@@ -6,15 +6,15 @@ from datetime import date
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
-from fmpipe.batches.encoding import Categories
 from fmpipe.evaluation import bootstrap
 from fmpipe.evaluation.evaluate import model_metrics, rule_metrics
 from fmpipe.evaluation.gate import ComparedModel, segments
+from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
 from fmpipe.metric_order import best_of, gain
-from fmpipe.objectives.objective import Objective
 from fmpipe.results import Fold, Metrics, Rival
+from fmpipe.targets.objective import Objective
 
 _LEAST_SEGMENT, _MOST_SEGMENT_VALUES, _MOST_SEGMENT_COLUMNS = 30, 12, 3
 

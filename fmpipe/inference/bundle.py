@@ -11,12 +11,10 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
-from fmpipe.batches.encoding import Encoding, Sizes
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoding import Encoding, Sizes
 from fmpipe.inference.bundle_format import FORMAT_VERSION, WEIGHTS_FILE, stored_manifest, tree_file
 from fmpipe.inference.devices import choose_device
-from fmpipe.inference.list_predictor import ListPredictor
-from fmpipe.inference.list_rules import ListRule
 from fmpipe.inference.members import NETWORK, TREES, Blend, Member, Withheld
 from fmpipe.inference.predictor import Predictor, ValuePredictor
 from fmpipe.inference.rules import CalibratedRule
@@ -25,13 +23,14 @@ from fmpipe.job import Train
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.layers.settings import StepEncoderSettings
 from fmpipe.models.catalog import CATALOG
-from fmpipe.models.ensemble import Ensemble
-from fmpipe.models.network import Network, SequenceNetwork
-from fmpipe.models.ranker import Ranker
+from fmpipe.models.network import Ensemble, Network, SequenceNetwork
 from fmpipe.models.settings import TreeSettings
-from fmpipe.objectives.catalog import StoredObjective
-from fmpipe.objectives.objective import ValueObjective
-from fmpipe.objectives.ranking import Ranking
+from fmpipe.targets.catalog import StoredObjective
+from fmpipe.targets.objective import ValueObjective
+from fmpipe.targets.ranking.network import Ranker
+from fmpipe.targets.ranking.objective import Ranking
+from fmpipe.targets.ranking.predictor import ListPredictor
+from fmpipe.targets.ranking.rules import ListRule
 
 
 class Manifest(BaseModel):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.members import Withheld
 from fmpipe.inference.rules import CalibratedRule

@@ -6,10 +6,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.batch import Batch
-from fmpipe.batches.encoding import PADDING
-from fmpipe.objectives.objective import Objective
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoding import PADDING
+from fmpipe.targets.objective import Objective
 
 NETWORK, TREES, RULE = "network", "trees", "rule"
 

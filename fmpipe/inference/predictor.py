@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from fmpipe.batches import plans
-from fmpipe.batches.arrays import Arrays, Floats, Indices
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.feed import Feed
+from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.devices import explain_out_of_memory, full_precision, keep_freed_memory, limit_threads
 from fmpipe.inference.members import Withheld
 from fmpipe.job import Train
 from fmpipe.layers.step_encoder import StepEncoder
 from fmpipe.models.network import Network
-from fmpipe.objectives.objective import Objective, ValueObjective
+from fmpipe.targets.objective import Objective, ValueObjective
 
 _STEPS_PER_BATCH = {"cpu": 32_768, "cuda": 262_144}
 _FLAT_COST = 32

@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
 from fmpipe.inference.members import Withheld
-from fmpipe.objectives.objective import ValueObjective
+from fmpipe.targets.objective import ValueObjective
 
 _MOST_VALUES = 50
 """Up to this many distinct values are each calibrated on their own. More are grouped by `_CUTS`."""

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
-from fmpipe.batches.encoding import NULL, RESERVED, UNSEEN, Bins, Categories, Encoding, Field, Level
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoding import NULL, RESERVED, UNSEEN, Bins, Categories, Encoding, Field, Level
 from fmpipe.inference.members import Withheld
-from fmpipe.objectives.objective import ValueObjective
-from fmpipe.objectives.regression import Regression
+from fmpipe.targets.objective import ValueObjective
+from fmpipe.targets.regression import Regression
 
 if TYPE_CHECKING:
     from lightgbm import Booster

@@ -7,8 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from fmpipe.job.dialect import Dialect
-from fmpipe.job.inputs import Input, SideTable
+from fmpipe.job.inputs import Dialect, Input, SideTable
 from fmpipe.job.values import Columns, Day, LocalPath, Section, Zone, fold
 from fmpipe.runtime.errors import suggest
 

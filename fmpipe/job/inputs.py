@@ -1,13 +1,57 @@
-"""Where a job reads a table from: the keys `path` and `table`."""
+"""Where a job reads a table from, and the keys that say how it is written."""
 
+import codecs
 import csv
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, PlainSerializer, PlainValidator, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from fmpipe.job.values import Section
+from fmpipe.job.values import Columns, Section
 from fmpipe.storage.database_urls import DatabaseUrl, DataLocation, locate_data
+
+Format = Literal["parquet", "csv", "jsonl"]
+
+
+class Dialect(Section):
+    time_format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = Field(default=None, min_length=1, max_length=4)
+    decimal: Literal[".", ","] | None = None
+    skip_rows: NonNegativeInt | None = None
+    format: Format | None = None
+    quote: str | None = Field(default=None, max_length=1)
+    escape: str | None = Field(default=None, max_length=1)
+    null: Columns = []
+    rename: dict[str, str] = {}
+    max_bad_rows: NonNegativeInt = 0
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_codec(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")  # some codecs, such as 'zip', are not for text
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"'{name}' is not an encoding; use a Python codec name such as 'cp1252'") from None
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_mark(cls, delimiter: str | None) -> str | None:
+        """Read a backslash and a t as a tab, as a shell leaves them. Drop spaces, which never count around cells."""
+        if delimiter and set(delimiter) & set('"\r\n'):
+            raise ValueError("it cannot hold a quote or a line end")
+        return delimiter and (delimiter.replace("\\t", "\t").strip(" ") or delimiter)
+
 
 NO_PATH = Path("/(no path)")
 """The path of a table that is given as a frame."""

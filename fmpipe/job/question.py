@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from fmpipe.job.dialect import Dialect
-from fmpipe.job.inputs import DATABASE_SUFFIXES, DUCKDB_SUFFIXES, Input, TableName
+from fmpipe.job.inputs import DATABASE_SUFFIXES, DUCKDB_SUFFIXES, Dialect, Input, TableName
 from fmpipe.job.values import DAY, Columns, Delay, Duration, Instant, Kind, Section, seconds
 from fmpipe.storage.database_urls import DatabaseUrl, DataLocation
 from fmpipe.storage.locations import Location

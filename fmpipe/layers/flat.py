@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fmpipe.batches.batch import Batch
-from fmpipe.batches.encoding import Sizes
+from fmpipe.features.encoding import Sizes
 from fmpipe.layers.fm import FieldEmbedding
 
 _NOISE = 1.0

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fmpipe.batches.encoding import Sizes
+from fmpipe.features.encoding import Sizes
 from fmpipe.layers.dense import Dropout
 
 _LINEAR_SCALE = 0.1

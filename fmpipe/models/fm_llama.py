@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fmpipe.batches.batch import Batch, SharedWindows
-from fmpipe.batches.encoding import Sizes
+from fmpipe.features.encoding import Sizes
 from fmpipe.layers.dense import Dropout
 from fmpipe.layers.llama import Llama
 from fmpipe.layers.step_encoder import StepEncoder

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fmpipe.batches.batch import Batch, SharedWindows
-from fmpipe.batches.encoding import Sizes
+from fmpipe.features.encoding import Sizes
 from fmpipe.layers.dense import xavier_linear
 from fmpipe.layers.lstm import AttentionPool, Recurrence
 from fmpipe.layers.step_encoder import StepEncoder

@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from fmpipe.batches.batch import Batch
-from fmpipe.batches.encoding import Sizes
+from fmpipe.features.encoding import Sizes
 from fmpipe.layers.settings import Settings
 from fmpipe.models.network import Network
 from fmpipe.models.reference import FMLlamaModel, FMLSTMAttentionModel, ReferenceModel

@@ -10,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from fmpipe.api import Day, Folder, JobOrPath, as_job, parse_day
-from fmpipe.batches.arrays import Indices
 from fmpipe.evaluation.drift_baseline import DriftBaseline
+from fmpipe.features.arrays import Indices
+from fmpipe.features.readable import readable_inputs
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import seal
 from fmpipe.job import Job
 from fmpipe.notebook.tables import Frames
 from fmpipe.pipeline.questions import differences
+from fmpipe.queries.kinds import kind_of
 from fmpipe.registry.store import Registry
 from fmpipe.reports.notebook import framed, parts_as_html
 from fmpipe.reports.parts import Part, plain_text
@@ -29,11 +31,9 @@ from fmpipe.results import Rows, SplitMetrics
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, newest_day, stale_warnings
 from fmpipe.scoring.scorer import EncodedDays, load_scorer
-from fmpipe.storage.frames import Frame, as_frame, library_of
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.features.readable import readable_inputs
-from fmpipe.warehouse.queries.kinds import kind_of
+from fmpipe.tables.frames import Frame, as_frame, library_of
+from fmpipe.tables.warehouse import Warehouse
 
 _Parts = Callable[[EncodedDays, date | None], Iterator[pa.Table]]
 

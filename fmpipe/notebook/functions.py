@@ -21,17 +21,17 @@ from fmpipe.notebook.fitted_model import FittedModel
 from fmpipe.notebook.tables import Frames
 from fmpipe.pipeline import backtest as backtesting
 from fmpipe.pipeline import fit as fitting
-from fmpipe.pipeline.findings import model_warnings, training_report
 from fmpipe.pipeline.prepare import prepare
+from fmpipe.pipeline.report import model_warnings, training_report
 from fmpipe.registry.store import Registry
 from fmpipe.results import BacktestResult
 from fmpipe.runtime.errors import UserError
-from fmpipe.storage.frames import Frame, as_table
 from fmpipe.storage.locations import locate
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
+from fmpipe.tables.frames import Frame, as_table
+from fmpipe.tables.warehouse import Warehouse
 from fmpipe.training.loop import ValidationPoint
-from fmpipe.warehouse.database import Warehouse
 
 _REGISTERED = re.compile(r"models:/(\w[\w.-]*)(?:@(\w+)|/(\d+))")
 

@@ -14,8 +14,8 @@ from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.runtime.faults import explain_faults
-from fmpipe.storage.frames import Frame, as_table
 from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.tables.frames import Frame, as_table
 
 Keys = TypeVar("Keys", Job, DataSpec)
 

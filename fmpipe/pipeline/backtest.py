@@ -14,9 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fmpipe.batches.arrays import Arrays, Floats
 from fmpipe.evaluation.evaluate import lost_to_rules
 from fmpipe.evaluation.periods import Period, measure_period
+from fmpipe.events.hops import with_named_hops
+from fmpipe.events.loading import load_events
+from fmpipe.features.arrays import Arrays, Floats
+from fmpipe.features.encoder import write_arrays
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job, Split
 from fmpipe.job.data_spec import DataSpec
@@ -24,6 +27,11 @@ from fmpipe.job.inputs import Input
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import open_warehouse, prepare
 from fmpipe.pipeline.run_log import logged
+from fmpipe.queries.building import build_test_queries
+from fmpipe.queries.kinds import kind_of
+from fmpipe.queries.matching import their_scores
+from fmpipe.queries.splits import backtest_periods
+from fmpipe.queries.task import QueryKind
 from fmpipe.reports.backtest import backtest_report
 from fmpipe.results import BacktestResult
 from fmpipe.runtime import progress
@@ -32,16 +40,8 @@ from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import files
 from fmpipe.storage.database_urls import DataLocation
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.hops import with_named_hops
-from fmpipe.warehouse.events.loading import load_events
-from fmpipe.warehouse.features.encoder import write_arrays
-from fmpipe.warehouse.queries.building import build_test_queries
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.queries.periods import backtest_periods
-from fmpipe.warehouse.queries.their_scores import their_scores
-from fmpipe.warehouse.query_kind import QueryKind
-from fmpipe.warehouse.sources.snapshot import one_snapshot
+from fmpipe.tables.snapshot import one_snapshot
+from fmpipe.tables.warehouse import Warehouse
 
 DEFAULT_FOLDS = 4
 

@@ -1,22 +1,22 @@
 """Checking a job against its data, without training."""
 
+from fmpipe.events.hops import with_named_hops
+from fmpipe.events.loading import check_columns
+from fmpipe.events.related import RelatedTable
+from fmpipe.features.summary_plan import plan_summaries
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import notices
-from fmpipe.pipeline.bad_rows import save_bad_rows
+from fmpipe.pipeline.findings import save_bad_rows
 from fmpipe.pipeline.prepare import Dataset, prepare
+from fmpipe.queries.kinds import kind_of
 from fmpipe.results import CheckResult, FieldSummary, TableSummary
 from fmpipe.runtime import progress
 from fmpipe.scoring.published_table import check_published_table
 from fmpipe.scoring.score_table import check_table
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.hops import with_named_hops
-from fmpipe.warehouse.events.loading import check_columns
-from fmpipe.warehouse.features.summary_plan import plan_summaries
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.related_table import RelatedTable
+from fmpipe.tables.warehouse import Warehouse
 
 
 def preflight(job: Job) -> str | None:

@@ -7,19 +7,19 @@ from pathlib import Path
 from fmpipe.job import Job
 from fmpipe.job.days import kept_days
 from fmpipe.job.values import seconds
-from fmpipe.monitoring.monitoring_table import read_monitoring_table, write_monitoring_table
 from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.registry.retention import Expired, find_expired, remove
 from fmpipe.registry.store import Registry
 from fmpipe.results import CleanResult
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.monitoring_table import read_monitoring_table, write_monitoring_table
 from fmpipe.scoring.published_table import remove_published
 from fmpipe.scoring.score_table import day_file, scored_days, table_of
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.sinks.opening import place_of
+from fmpipe.tables.sinks.opening import place_of
 
 
 def clean(job: Job, workspace: Workspace, dry_run: bool = False, runner: Runner = PLAIN_RUNNER) -> CleanResult:

@@ -9,9 +9,8 @@ from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
 from fmpipe.job.ranking import RANKING_MODELS
 from fmpipe.models.catalog import MODELS, with_model
-from fmpipe.objectives.catalog import OBJECTIVES
-from fmpipe.pipeline.findings import model_warnings
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
+from fmpipe.pipeline.report import model_warnings
 from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, training_run
 from fmpipe.registry.tracking import Run
@@ -25,6 +24,7 @@ from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
+from fmpipe.targets.catalog import OBJECTIVES
 from fmpipe.training.loop import selection_loss
 
 

@@ -7,14 +7,11 @@ from datetime import date, timedelta
 from functools import partial
 
 from fmpipe.job import Job, Retention
-from fmpipe.job.days import listed
-from fmpipe.job.schedule_times import day_of, today
+from fmpipe.job.days import day_of, listed, today
 from fmpipe.pipeline.clean import clean
-from fmpipe.pipeline.holds import Decisions, Held, decide
 from fmpipe.pipeline.incremental import discard_unused, incremental_snapshot, notes_on_days, specs_of_a_morning
 from fmpipe.pipeline.monitor import monitor
-from fmpipe.pipeline.notifications import alert
-from fmpipe.pipeline.retries import with_retries
+from fmpipe.pipeline.notifications import alert, with_retries
 from fmpipe.pipeline.score import (
     fetch_bundle,
     naming_the_model,
@@ -24,6 +21,8 @@ from fmpipe.pipeline.score import (
     update_published_table,
 )
 from fmpipe.pipeline.shared_scores import claimed_table
+from fmpipe.queries.day_fingerprints import day_fingerprints
+from fmpipe.queries.kinds import kind_of
 from fmpipe.registry.store import Registry
 from fmpipe.results import CleanResult, DailyResult, MonitorResult, ScoreResult
 from fmpipe.runtime.errors import Damaged, UserError
@@ -39,14 +38,13 @@ from fmpipe.scoring.arrival import (
     within_log,
 )
 from fmpipe.scoring.days import refuse_future
+from fmpipe.scoring.holds import Decisions, Held, decide
 from fmpipe.scoring.publishing import FailedCheck, scores_have_changed
 from fmpipe.scoring.score_table import count_rows, damaged_days, day_file, day_versions, scored_days, table_of
 from fmpipe.scoring.scorer import Scorer
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.sources.snapshot import Snapshot
+from fmpipe.tables.snapshot import Snapshot
 
 
 def daily(

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from fmpipe.batches.arrays import Arrays
+from fmpipe.features.arrays import Arrays
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.bundle_format import FORMAT_VERSION
 from fmpipe.inference.devices import choose_device
 from fmpipe.inference.members import NETWORK, RULE, TREES
 from fmpipe.job import Job, Train
 from fmpipe.models.catalog import CATALOG, settings_for, tree_settings
-from fmpipe.objectives.catalog import fit_objective
-from fmpipe.objectives.objective import Objective
-from fmpipe.objectives.ranking import Ranking
 from fmpipe.pipeline.prepare import Dataset
+from fmpipe.targets.catalog import fit_objective
+from fmpipe.targets.objective import Objective
+from fmpipe.targets.ranking.objective import Ranking
 from fmpipe.training.blending import best_rule, fit_rules, weigh
 from fmpipe.training.boosting import boost, quantile_shifts
 from fmpipe.training.launch import launch

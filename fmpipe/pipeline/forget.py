@@ -7,13 +7,17 @@ from functools import partial
 
 import pyarrow as pa
 
-from fmpipe.batches.encoding import Categories, Encoding, Field
+from fmpipe.events.casting import create_macros
+from fmpipe.events.entities import entity_of, first_day_of, without_forgotten
+from fmpipe.events.log import load_log
+from fmpipe.features.encoding import Categories, Encoding, Field
 from fmpipe.inference.bundle_format import stored_manifest
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
 from fmpipe.pipeline.questions import stored_spec
 from fmpipe.pipeline.shared_scores import claimed_table
+from fmpipe.queries.kinds import kind_of
 from fmpipe.registry.store import Registry
 from fmpipe.results import ForgetResult
 from fmpipe.runtime.errors import Damaged, UserError
@@ -33,12 +37,8 @@ from fmpipe.storage import cache
 from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.entities import entity_of, first_day_of, without_forgotten
-from fmpipe.warehouse.events.log import load_log
-from fmpipe.warehouse.events.macros import create_macros
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.sinks.opening import open_sink, place_of
+from fmpipe.tables.sinks.opening import open_sink, place_of
+from fmpipe.tables.warehouse import Warehouse
 
 
 def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:

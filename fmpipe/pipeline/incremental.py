@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
 
+from fmpipe.events.fetching import fetched_together
+from fmpipe.events.notes import Notes
+from fmpipe.events.row_cache import RowCache, updated_cache
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.pipeline.questions import stored_spec
+from fmpipe.queries.kinds import kind_of
+from fmpipe.queries.task import QueryKind
 from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import Runner
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.fetching import fetched_together
-from fmpipe.warehouse.events.incremental.notes import Notes
-from fmpipe.warehouse.events.incremental.row_cache import RowCache, updated_cache
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.query_kind import QueryKind
-from fmpipe.warehouse.sources.snapshot import Snapshot, pinned, pinned_snapshot
-from fmpipe.warehouse.sources.tables.day_copies import DayCopies
+from fmpipe.tables.day_copies import DayCopies
+from fmpipe.tables.snapshot import Snapshot, pinned, pinned_snapshot
+from fmpipe.tables.warehouse import Warehouse
 
 
 @contextmanager

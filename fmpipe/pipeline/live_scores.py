@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from fmpipe.evaluation.gate import ComparedModel, Published
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.queries.matching import published_queries
+from fmpipe.queries.task import QueryKind
 from fmpipe.runtime.errors import Damaged
 from fmpipe.scoring.score_table import day_file, read_rows, read_schema, readable_metadata, scored_days, version_of
 from fmpipe.storage.locations import Location
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.queries.published_keys import published_queries
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.tables.warehouse import Warehouse
 
 
 def live_scores(

@@ -6,21 +6,26 @@ from datetime import date, timedelta
 from functools import cache
 
 from fmpipe.evaluation.drift_baseline import Measurement
+from fmpipe.events.loading import load_events
+from fmpipe.events.needed_rows import NeededRows
+from fmpipe.events.notes import Notes
 from fmpipe.inference.bundle import read_manifest
 from fmpipe.job import Job, Split, Target
 from fmpipe.job.days import kept_days, listed
 from fmpipe.job.values import seconds
-from fmpipe.monitoring.monitoring_table import (
-    Entry,
-    entries_of,
-)
-from fmpipe.monitoring.quality import measure_quality
 from fmpipe.pipeline.incremental import notes_on_days
 from fmpipe.pipeline.questions import changed_keys, stored_spec
+from fmpipe.queries.kinds import kind_of
+from fmpipe.queries.task import QueryKind
 from fmpipe.registry.store import Registry
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import Runner
+from fmpipe.scoring.monitoring_table import (
+    Entry,
+    entries_of,
+)
+from fmpipe.scoring.quality import measure_quality
 from fmpipe.scoring.score_table import (
     damaged_days,
     day_file,
@@ -31,12 +36,7 @@ from fmpipe.scoring.score_table import (
     version_of,
 )
 from fmpipe.storage import files
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.incremental.notes import Notes
-from fmpipe.warehouse.events.loading import load_events
-from fmpipe.warehouse.events.needed_rows import NeededRows
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.tables.warehouse import Warehouse
 
 OPEN_DAYS = 90
 """For this many days after its horizon a day is measured again, since its labels may still change."""

@@ -4,17 +4,6 @@ from contextlib import suppress
 from datetime import date, timedelta
 
 from fmpipe.job import Job
-from fmpipe.monitoring.monitoring_table import (
-    OTHER_QUESTION,
-    RETRAINED,
-    Entry,
-    changes_and_alerts,
-    merged,
-    open_alerts,
-    question_entries,
-    read_monitoring_table,
-    write_monitoring_table,
-)
 from fmpipe.pipeline.measure import measure_days
 from fmpipe.pipeline.notifications import alert, send_alerts
 from fmpipe.pipeline.promote import promote
@@ -30,8 +19,19 @@ from fmpipe.reports.shared_parts import (
 from fmpipe.results import MonitorResult
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.scoring.monitoring_table import (
+    OTHER_QUESTION,
+    RETRAINED,
+    Entry,
+    changes_and_alerts,
+    merged,
+    open_alerts,
+    question_entries,
+    read_monitoring_table,
+    write_monitoring_table,
+)
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.sources.snapshot import pinned
+from fmpipe.tables.snapshot import pinned
 
 
 def monitor(job: Job, workspace: Workspace, as_of: date | None = None, runner: Runner = PLAIN_RUNNER) -> MonitorResult:

@@ -11,13 +11,20 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fmpipe.batches.arrays import Arrays
-from fmpipe.batches.encoding import Encoding
 from fmpipe.evaluation.leaks import leak_warnings
+from fmpipe.events.hops import with_named_hops
+from fmpipe.events.loading import load_events, warnings_of_gaps
+from fmpipe.events.log import EventLog
+from fmpipe.features.arrays import Arrays
+from fmpipe.features.encoder import write_training_arrays
+from fmpipe.features.encoding import Encoding
+from fmpipe.features.vocabulary import fit_encoding
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.pipeline.bad_rows import save_bad_rows
-from fmpipe.pipeline.unchecked import unchecked_features, unchecked_warnings
+from fmpipe.pipeline.findings import save_bad_rows, unchecked_features, unchecked_warnings
+from fmpipe.queries.building import Splits, build_training_queries
+from fmpipe.queries.kinds import kind_of
+from fmpipe.queries.task import QueryKind
 from fmpipe.reports.shared_parts import (
     row_counts,
 )
@@ -25,18 +32,10 @@ from fmpipe.results import Rows
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
-from fmpipe.storage import cache, durable
+from fmpipe.storage import cache, files
 from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.hops import with_named_hops
-from fmpipe.warehouse.events.loading import load_events, warnings_of_gaps
-from fmpipe.warehouse.events.log import EventLog
-from fmpipe.warehouse.features.encoder import write_training_arrays
-from fmpipe.warehouse.features.vocabulary import fit_encoding
-from fmpipe.warehouse.queries.building import Splits, build_training_queries
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.tables.warehouse import Warehouse
 
 _RECORD = "features.json"
 
@@ -166,8 +165,8 @@ def _build(warehouse: Warehouse, kind: QueryKind, refit: bool, folder: Path, run
     leaks = [] if kind.ranks_items else runner.step("look-for-leaks", leak_warnings, encoding, arrays)
     (folder / "draft").write_text(_Record(splits=splits, encoding=encoding, leaks=leaks).model_dump_json(), "utf-8")
     for file in (folder / "arrays").iterdir() if folder != warehouse.folder else ():  # only a cache outlives the run
-        durable.flush(file)
-    durable.put_in_place(folder / "draft", folder / _RECORD)
+        files.flush(file)
+    files.put_in_place(folder / "draft", folder / _RECORD)
 
 
 def _refuse_early_rows(spec: DataSpec) -> None:

@@ -5,10 +5,12 @@ from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
 
-from fmpipe.batches.arrays import Arrays
 from fmpipe.evaluation import gate
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.evaluation.evaluate import baseline_of_refit
+from fmpipe.events.loading import load_events
+from fmpipe.features.arrays import Arrays
+from fmpipe.features.encoder import write_arrays
 from fmpipe.inference.bundle import Bundle, read_manifest
 from fmpipe.job import Job
 from fmpipe.pipeline.fit import refit
@@ -17,6 +19,10 @@ from fmpipe.pipeline.notifications import alert
 from fmpipe.pipeline.prepare import cached_dataset, open_warehouse
 from fmpipe.pipeline.questions import differences, stored_spec
 from fmpipe.pipeline.run_log import logged
+from fmpipe.queries.building import build_test_queries
+from fmpipe.queries.kinds import kind_of
+from fmpipe.queries.matching import rows_in_common
+from fmpipe.queries.task import QueryKind
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.registry.tracking import tracked
@@ -26,13 +32,7 @@ from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.score_table import table_of
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.loading import load_events
-from fmpipe.warehouse.features.encoder import write_arrays
-from fmpipe.warehouse.queries.building import build_test_queries
-from fmpipe.warehouse.queries.common_rows import rows_in_common
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.query_kind import QueryKind
+from fmpipe.tables.warehouse import Warehouse
 
 
 def promote(

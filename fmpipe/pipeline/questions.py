@@ -73,7 +73,7 @@ def _value(spec: DataSpec | Job, key: str) -> Any:
 
 
 def _expression(sql: str) -> object:
-    from fmpipe.warehouse.sql_tree import normal_form  # `status` needs DuckDB only if the texts differ
+    from fmpipe.tables.sql_tree import normal_form  # `status` needs DuckDB only if the texts differ
 
     return normal_form(sql)
 

@@ -3,7 +3,6 @@
 from datetime import date
 
 from fmpipe.job import Job
-from fmpipe.pipeline.holds import Held
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train
@@ -11,8 +10,9 @@ from fmpipe.results import RunResult
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.arrival import NotArrived
+from fmpipe.scoring.holds import Held
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.sources.snapshot import one_snapshot
+from fmpipe.tables.snapshot import one_snapshot
 
 
 def run(

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
-from fmpipe.job.days import listed
-from fmpipe.job.schedule_times import today
-from fmpipe.pipeline.bad_rows import save_bad_rows
-from fmpipe.pipeline.holds import Decisions, Held, decide
+from fmpipe.job.days import listed, today
+from fmpipe.pipeline.findings import save_bad_rows
 from fmpipe.pipeline.prepare import open_warehouse
 from fmpipe.pipeline.questions import NEW_QUESTION, name_of, other_question, question_warnings
 from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.shared_scores import claimed_table
+from fmpipe.queries.kinds import kind_of
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.results import ScoreResult
 from fmpipe.runtime.errors import MissingColumn
@@ -29,15 +28,15 @@ from fmpipe.scoring.days import (
     refuse_future,
     stale_warnings,
 )
+from fmpipe.scoring.holds import Decisions, Held, decide
 from fmpipe.scoring.published_table import publish_scores
 from fmpipe.scoring.publishing import Failures, publish_days
 from fmpipe.scoring.score_table import scored_days
 from fmpipe.scoring.scorer import Scorer, load_scorer
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.sinks.opening import place_of
-from fmpipe.warehouse.sources.snapshot import one_snapshot
+from fmpipe.tables.sinks.opening import place_of
+from fmpipe.tables.snapshot import one_snapshot
 
 
 def score(

@@ -3,14 +3,13 @@
 from datetime import UTC, datetime
 
 from fmpipe.job import Job
-from fmpipe.job.days import every_day, kept_days, listed
-from fmpipe.job.schedule_times import day_of, last_scheduled_time
+from fmpipe.job.days import day_of, every_day, kept_days, last_scheduled_time, listed
 from fmpipe.job.values import seconds
-from fmpipe.monitoring.monitoring_table import open_alerts, read_monitoring_table
 from fmpipe.pipeline.questions import champion_warnings
 from fmpipe.registry.store import CHALLENGER, CHAMPION, Registry
 from fmpipe.results import StatusResult
 from fmpipe.runtime.errors import Damaged
+from fmpipe.scoring.monitoring_table import open_alerts, read_monitoring_table
 from fmpipe.scoring.score_table import damaged_days, day_file, scored_days, table_of
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace

@@ -12,9 +12,9 @@ from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import choose_device
 from fmpipe.job import Job
 from fmpipe.models.catalog import notices
-from fmpipe.pipeline.findings import model_warnings, training_report
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
+from fmpipe.pipeline.report import model_warnings, training_report
 from fmpipe.pipeline.run_log import logged
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked

@@ -15,6 +15,7 @@ from fmpipe.models.catalog import notices, settings_for
 from fmpipe.pipeline.fit import fit
 from fmpipe.pipeline.prepare import Dataset, cached_dataset
 from fmpipe.pipeline.train import training_run
+from fmpipe.queries.kinds import kind_of
 from fmpipe.registry.tracking import Run
 from fmpipe.results import TuneResult
 from fmpipe.runtime import progress
@@ -22,7 +23,6 @@ from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.storage.workspace import Workspace
 from fmpipe.training.loop import ValidationPoint
 from fmpipe.training.tuning import Search
-from fmpipe.warehouse.queries.kinds import kind_of
 
 DEFAULT_TRIALS = 20
 

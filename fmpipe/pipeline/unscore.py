@@ -4,14 +4,14 @@ from datetime import date
 
 from fmpipe.job import Job
 from fmpipe.job.days import every_day
-from fmpipe.monitoring.monitoring_table import read_monitoring_table, write_monitoring_table
 from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.results import UnscoreResult
+from fmpipe.scoring.monitoring_table import read_monitoring_table, write_monitoring_table
 from fmpipe.scoring.published_table import remove_published
 from fmpipe.scoring.score_table import day_file, scored_days
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.sinks.opening import place_of
+from fmpipe.tables.sinks.opening import place_of
 
 
 def unscore(job: Job, workspace: Workspace, first: date, last: date) -> UnscoreResult:

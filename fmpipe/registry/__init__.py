@@ -2,9 +2,9 @@
 
 import os
 
-from fmpipe.runtime import telemetry
+from fmpipe.runtime import process
 
-telemetry.switch_off()
+process.switch_off_telemetry()
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # by default a dead server is tried for four minutes
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")

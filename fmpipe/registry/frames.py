@@ -8,22 +8,22 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from fmpipe.events.frame_source import FrameSource
+from fmpipe.events.loading import MAIN
+from fmpipe.events.raw_rows import Source
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import VERSION_FILE, verify
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.related import LABELS
+from fmpipe.queries.kinds import kind_of
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.days import check_dated
 from fmpipe.scoring.scorer import load_scorer
 from fmpipe.storage.database_urls import DataLocation
-from fmpipe.storage.frames import Frame, as_frame, as_table, library_of
 from fmpipe.storage.locations import locate
 from fmpipe.storage.owner_locks import scratch_in
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.loading import MAIN
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.sources.frame_source import FrameSource
-from fmpipe.warehouse.sources.source import Source
+from fmpipe.tables.frames import Frame, as_frame, as_table, library_of
+from fmpipe.tables.warehouse import Warehouse
 
 
 class FrameScorer:

@@ -18,11 +18,11 @@ from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.inference.bundle_format import VERSION_FILE, seal
 from fmpipe.job import Job
 from fmpipe.models.catalog import settings_for
-from fmpipe.monitoring.monitoring_table import Entry
-from fmpipe.registry.cleanup import OWNER_LOCK_TAG, clean_up_runs, owner_lock_folder
 from fmpipe.registry.packaging import save_pyfunc
+from fmpipe.registry.retention import OWNER_LOCK_TAG, clean_up_runs, owner_lock_folder
 from fmpipe.registry.store import BUNDLE, CHALLENGER, REFIT_OF, REPORT, Registry, ignoring
 from fmpipe.runtime import progress
+from fmpipe.scoring.monitoring_table import Entry
 from fmpipe.storage.owner_locks import owner_lock
 from fmpipe.training.loop import Stopped, ValidationPoint
 

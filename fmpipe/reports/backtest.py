@@ -7,10 +7,9 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.axes import Axes
 
-from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.evaluation.periods import Period
+from fmpipe.features.arrays import Floats, Indices
 from fmpipe.metric_order import as_loss, best_of, gain
-from fmpipe.objectives.ranking import Ranking
 from fmpipe.reports.model import draw_calibration, rank_chart
 from fmpipe.reports.page import Chart, page
 from fmpipe.reports.parts import Grid, Part, grid
@@ -19,6 +18,7 @@ from fmpipe.reports.shared_parts import (
     rival_parts,
 )
 from fmpipe.results import BacktestResult
+from fmpipe.targets.ranking.objective import Ranking
 
 _STALE = 0.01
 """A model is stale once its criterion is this much worse than that of a new one."""

@@ -9,13 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from fmpipe.batches.arrays import Floats, Truth
 from fmpipe.evaluation.evaluate import Evaluation
+from fmpipe.features.arrays import Floats, Truth
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.metric_order import best_of, gain
-from fmpipe.objectives.objective import Objective, ValueObjective
-from fmpipe.objectives.ranking import Ranking
 from fmpipe.reports.page import Bars, Chart, page
 from fmpipe.reports.parts import Grid, Part, grid
 from fmpipe.reports.shared_parts import (
@@ -24,6 +22,8 @@ from fmpipe.reports.shared_parts import (
     rule_parts,
 )
 from fmpipe.results import Rows
+from fmpipe.targets.objective import Objective, ValueObjective
+from fmpipe.targets.ranking.objective import Ranking
 from fmpipe.training.loop import ValidationPoint
 
 _GUIDE = {"color": "grey", "linestyle": ":"}

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fmpipe.job.days import listed
-from fmpipe.monitoring.monitoring_table import Entry, open_alerts
 from fmpipe.reports.page import COLOURS, Chart, page
 from fmpipe.reports.shared_parts import (
     open_alert_parts,
 )
+from fmpipe.scoring.monitoring_table import Entry, open_alerts
 
 _MOST_LINES = 6
 _MEASURES = {

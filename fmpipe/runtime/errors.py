@@ -4,6 +4,7 @@ import difflib
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, cast
 
 
@@ -67,3 +68,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.casefold(), names, n=1):
         return f"Did you mean '{names[close[0]]}'?"
     return f"Choose from: {', '.join(names.values())}."
+
+
+def import_extra(module: str, extra: str, place: object) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UserError(
+            f"{place} needs fmpipe's extra `{extra}`. Install it as fmpipe[{extra}]: in a clone, run "
+            f"`pip install '.[{extra}]'`."
+        ) from None

@@ -1,15 +1,30 @@
 """How the steps of a pipeline are run: as plain calls here, or as Prefect tasks by the subclass in `flows`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from fmpipe.runtime.worker_pool import WorkerPool
-
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class WorkerPool(ABC):
+    @abstractmethod
+    def size(self) -> int:
+        """Return how many workers there are now."""
+
+    @abstractmethod
+    def map(self, name: str, work: Callable[[int], R], shards: int) -> list[R]:
+        """Return `work` of every shard's number, in order. If a worker dies, another runs its shard again."""
+
+    @cached_property
+    def shards(self) -> int:
+        """How many shards to use: two per worker, so that a quick one can take a second."""
+        return 2 * max(self.size(), 1)
 
 
 class Runner:

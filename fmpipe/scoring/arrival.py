@@ -4,16 +4,16 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from fmpipe.events.log import EventLog
 from fmpipe.job import Job, Schedule
 from fmpipe.job.days import every_day, kept_days, listed
 from fmpipe.job.values import DAY, seconds
+from fmpipe.queries.task import QueryKind
 from fmpipe.runtime.errors import IncompleteFile, UserError
 from fmpipe.scoring.guards import Guards
 from fmpipe.scoring.score_table import readable_metadata, scored_days
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location, Url, locate
-from fmpipe.warehouse.events.log import EventLog
-from fmpipe.warehouse.query_kind import QueryKind
 
 _STILL_WRITING = timedelta(hours=2)
 

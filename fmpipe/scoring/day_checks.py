@@ -11,10 +11,10 @@ from statistics import NormalDist, median
 
 import numpy as np
 
-from fmpipe.batches.encoding import Level
-from fmpipe.warehouse.events.activity import Activity
-from fmpipe.warehouse.events.log import EventLog
-from fmpipe.warehouse.log_kind import LogKind
+from fmpipe.events.activity import Activity
+from fmpipe.events.log import EventLog
+from fmpipe.events.schema import LogKind
+from fmpipe.features.encoding import Level
 
 _RECENT_WEEKS, _RECENT_DAYS, _WEEKS_CLOSED = 8, 56, 4
 _THIN, _HEAVY = 0.6, 1.7

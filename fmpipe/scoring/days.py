@@ -3,11 +3,11 @@
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from fmpipe.events.log import EventLog
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import every_day, listed
+from fmpipe.queries.task import QueryKind
 from fmpipe.runtime.errors import UserError
-from fmpipe.warehouse.events.log import EventLog
-from fmpipe.warehouse.query_kind import QueryKind
 
 
 def check_dated(kind: QueryKind, day: date | None) -> None:

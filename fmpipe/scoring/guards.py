@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
-from fmpipe.batches.encoding import Level
+from fmpipe.events.log import EventLog
+from fmpipe.events.related import LabelTable, RelatedTable
+from fmpipe.features.encoding import Level
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.days import every_day
 from fmpipe.job.values import DAY, seconds
+from fmpipe.queries.task import QueryKind
 from fmpipe.scoring.day_checks import DayChecks, Doubt
-from fmpipe.warehouse.events.log import EventLog
-from fmpipe.warehouse.query_kind import QueryKind
-from fmpipe.warehouse.related_table import LabelTable, RelatedTable
 
 _LEAST_HISTORY = 0.8
 """The share of the days that a model reads which a table must still hold."""

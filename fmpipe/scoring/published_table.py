@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from fmpipe.events.entities import forgotten_keys, without_forgotten
 from fmpipe.job import Job
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import Damaged, UserError
@@ -23,9 +24,8 @@ from fmpipe.storage import files
 from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.events.entities import forgotten_keys, without_forgotten
-from fmpipe.warehouse.sinks.opening import open_sink
-from fmpipe.warehouse.sinks.sink import OtherShape, Sink
+from fmpipe.tables.sinks.opening import open_sink
+from fmpipe.tables.sinks.sink import OtherShape, Sink
 
 _FORMAT_VERSION = 2
 _DAYS_HASHED = 30

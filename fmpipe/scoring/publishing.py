@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.evaluation.drift_baseline import MEASUREMENTS, DriftBaseline, Measurement
+from fmpipe.features.arrays import Floats, Indices
 from fmpipe.job import Output
+from fmpipe.queries.day_fingerprints import day_fingerprints
+from fmpipe.queries.task import QueryKind
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.rule_sample import rule_metadata
 from fmpipe.scoring.score_table import (
@@ -26,8 +28,6 @@ from fmpipe.scoring.score_table import (
 )
 from fmpipe.scoring.scorer import EncodedDays, Scorer
 from fmpipe.storage.locations import Location
-from fmpipe.warehouse.queries.day_fingerprints import day_fingerprints
-from fmpipe.warehouse.query_kind import QueryKind
 
 _SAME = 1e-4
 """Scores that differ by less than this share of the largest one differ only by rounding."""

@@ -5,13 +5,13 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.readable import Input, readable_inputs
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.explain import columns, without_each
 from fmpipe.scoring.redaction import unquoted
 from fmpipe.scoring.sharded import in_shards
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.features.readable import Input, readable_inputs
+from fmpipe.tables.warehouse import Warehouse
 
 _FIRST_FORMAT_WITH_WORDS = 3
 """Older models keep their column's type, and so that of the tables that they fill."""

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Manifest
 from fmpipe.inference.rules import CalibratedRule
 

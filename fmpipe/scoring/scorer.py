@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.events.cached_rows import with_morning_memory
+from fmpipe.events.loading import load_events
+from fmpipe.events.log import EventLog
+from fmpipe.events.needed_rows import NeededRows
+from fmpipe.events.raw_rows import Source
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoder import write_arrays
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import in_batches
+from fmpipe.queries.building import build_day_queries
+from fmpipe.queries.kinds import kind_of
+from fmpipe.queries.task import KeyedRows, QueryKind
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.days import newest_day
 from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import in_shards
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.incremental.cached_rows import with_morning_memory
-from fmpipe.warehouse.events.loading import load_events
-from fmpipe.warehouse.events.log import EventLog
-from fmpipe.warehouse.events.needed_rows import NeededRows
-from fmpipe.warehouse.features.encoder import write_arrays
-from fmpipe.warehouse.queries.building import build_day_queries
-from fmpipe.warehouse.queries.kinds import kind_of
-from fmpipe.warehouse.query_kind import KeyedRows, QueryKind
-from fmpipe.warehouse.sources.source import Source
+from fmpipe.tables.warehouse import Warehouse
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle
-from fmpipe.warehouse.database import Warehouse
+from fmpipe.tables.warehouse import Warehouse
 
 OfRows = Callable[[Bundle, Arrays, Indices], Floats]
 """A function with one row of numbers for each of these queries."""

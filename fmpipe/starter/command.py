@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fmpipe.events.column_stats import table_stats
 from fmpipe.job import Events
 from fmpipe.job.inputs import Input
 from fmpipe.job.reading import assign, explain, map_paths, parse_job, read_text
@@ -26,9 +27,8 @@ from fmpipe.starter.related import Profiled, main_log, propose_labels, propose_r
 from fmpipe.starter.roles import ROLES, Proposer
 from fmpipe.storage.locations import locate
 from fmpipe.storage.workspace import Workspace
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.column_stats import table_stats
-from fmpipe.warehouse.sources.formats import has_fixed_order
+from fmpipe.tables.snapshot import has_fixed_order
+from fmpipe.tables.warehouse import Warehouse
 
 _PREAMBLE = (
     "Proposed by `fmpipe init` from the names and cells of the columns. Read it through: only you know what is known "

@@ -4,15 +4,15 @@ import re
 from collections import defaultdict
 from itertools import combinations
 
+from fmpipe.events.hops import header_of
+from fmpipe.events.source import JobSource
 from fmpipe.job import Events
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.storage.locations import Location
-from fmpipe.warehouse.connections.delta import is_delta_table
-from fmpipe.warehouse.database import Warehouse
-from fmpipe.warehouse.events.hops import header_of
-from fmpipe.warehouse.sources.finding import list_files
-from fmpipe.warehouse.sources.job_source import JobSource
+from fmpipe.tables.delta import is_delta_table
+from fmpipe.tables.finding import list_files
+from fmpipe.tables.warehouse import Warehouse
 
 _MOST_TABLES = 40
 

@@ -2,7 +2,7 @@
 
 import re
 
-from fmpipe.warehouse.events.column_stats import ColumnStats
+from fmpipe.events.column_stats import ColumnStats
 
 NEARLY_ALL = 0.95
 

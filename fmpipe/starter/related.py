@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fmpipe.events.column_stats import ColumnStats, TableStats
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
 from fmpipe.starter.roles import kind_of_label, propose_roles, role_of
-from fmpipe.warehouse.events.column_stats import ColumnStats, TableStats
 
 _LEAST_FOUND = 0.5
 """The share of one side's values that the other must have, for two columns to count as one key."""

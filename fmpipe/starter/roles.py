@@ -2,14 +2,14 @@
 
 from collections import Counter
 
+from fmpipe.events.casting import OUTPUT_COLUMNS
+from fmpipe.events.column_stats import ColumnStats, TableStats
 from fmpipe.job import Model
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
-from fmpipe.warehouse.database import identifier
-from fmpipe.warehouse.events.casting import OUTPUT_COLUMNS
-from fmpipe.warehouse.events.column_stats import ColumnStats, TableStats
+from fmpipe.tables.warehouse import identifier
 
 ROLES = ("categorical", "numeric", "multi_valued")
 

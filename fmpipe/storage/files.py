@@ -1,5 +1,6 @@
-"""Reading and replacing files at a `Location`, through fsspec, so that callers treat local paths and S3 alike."""
+"""Reading and replacing files, through fsspec, so that callers treat local paths and S3 alike."""
 
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -12,9 +13,21 @@ from typing import Any, BinaryIO, TypeVar
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
-from fmpipe.storage import durable, s3
+from fmpipe.storage import s3
 from fmpipe.storage.locations import Location, Url
 from fmpipe.storage.owner_locks import scratch_in
+
+
+def flush(file: Path) -> None:
+    with file.open("rb+") as opened:
+        os.fsync(opened.fileno())
+
+
+def put_in_place(draft: Path, target: Path) -> None:
+    flush(draft)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(target)
+
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -108,7 +121,7 @@ def replacing(target: Location, drafts: Location) -> Iterator[Path]:
     with scratch_in(drafts if isinstance(drafts, Path) else None) as folder:
         yield (draft := folder / "draft")
         if isinstance(target, Path):
-            durable.put_in_place(draft, target)
+            put_in_place(draft, target)
             return
         with _filesystem(target) as filesystem:
             filesystem.put_file(

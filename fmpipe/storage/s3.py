@@ -6,8 +6,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
-from fmpipe.runtime.errors import Fault, UserError
-from fmpipe.runtime.extras import import_extra
+from fmpipe.runtime.errors import Fault, UserError, import_extra
 from fmpipe.runtime.faults import causes
 
 BLOCK_BYTES = 8 << 20

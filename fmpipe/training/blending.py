@@ -4,15 +4,15 @@ from itertools import product
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
-from fmpipe.batches.encoding import Encoding
-from fmpipe.inference.list_rules import ListRule, list_rules
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoding import Encoding
 from fmpipe.inference.members import RULE
 from fmpipe.inference.rules import CalibratedRule
 from fmpipe.job.values import DAY
 from fmpipe.metric_order import as_loss
-from fmpipe.objectives.objective import Objective, ValueObjective
-from fmpipe.objectives.ranking import Ranking
+from fmpipe.targets.objective import Objective, ValueObjective
+from fmpipe.targets.ranking.objective import Ranking
+from fmpipe.targets.ranking.rules import ListRule, list_rules
 
 _MOST_ROWS = 500_000
 _LEAST_COVERED = 0.1

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fmpipe.batches.arrays import Arrays, Floats, Indices
+from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import limit_threads
 from fmpipe.inference.members import TREES
 from fmpipe.inference.trees import load_lightgbm, starting_point, tree_threads
-from fmpipe.objectives.regression import Regression
 from fmpipe.runtime import progress
+from fmpipe.targets.regression import Regression
 from fmpipe.training.loop import MOST_VALIDATION_ROWS
 
 _MOST_CELLS = 100_000_000

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fmpipe.batches.arrays import Arrays
+from fmpipe.features.arrays import Arrays
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
 from fmpipe.results import Metrics
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
-from fmpipe.storage import durable
+from fmpipe.storage import files
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
 from fmpipe.training.stepper import Stepper
 
@@ -59,7 +59,7 @@ class Checkpoints:
             draft = self.folder / "draft"
             with draft.open("wb") as file:
                 torch.save({"stepper": stepper.state(), **progress}, file)
-            durable.put_in_place(draft, self.folder / f"{self.curve}.pt")
+            files.put_in_place(draft, self.folder / f"{self.curve}.pt")
 
     def restore(self, stepper: Stepper) -> dict[str, Any]:
         if not self.folder or not (file := self.folder / f"{self.curve}.pt").exists():

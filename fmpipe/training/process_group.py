@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fmpipe.batches.arrays import Floats, Indices
 from fmpipe.batches.plans import Plan
+from fmpipe.features.arrays import Floats, Indices
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Taking optimiser steps on batches."""
+"""Taking optimiser steps on batches. On a GPU a whole step can be captured, so it may not wait for the device."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,18 +7,72 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fmpipe.batches import plans
-from fmpipe.batches.arrays import Arrays
+from fmpipe.batches.batch import Batch
+from fmpipe.features.arrays import Arrays, Indices
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
-from fmpipe.training.averaging import Average
-from fmpipe.training.dropout import FieldDropout
+from fmpipe.layers.fm import FieldEmbedding
+from fmpipe.targets.objective import Objective
 from fmpipe.training.graphs import Graphed, Learn, Recorder
-from fmpipe.training.optimiser import Optimiser
+from fmpipe.training.optimiser import Average, Optimiser
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
-from fmpipe.training.step import Step
+
+_RARE = 2
+
+
+class FieldDropout:
+    """Withholds any slot at `rate`, and a value that training queries use n times at a further 2 / (2 + n)."""
+
+    def __init__(self, arrays: Arrays, rows: Indices, rate: float, device: torch.device) -> None:
+        size = int(max(arrays.query_index.max(), arrays.event_index.max(initial=0))) + 1
+        counts = arrays.row_counts(rows, size)
+        rare = np.where(counts > 0, _RARE / (_RARE + counts.clip(1)), 0)
+        self.chance = torch.tensor(rate + (1 - rate) * rare, dtype=torch.float32, device=device) if rate else None
+        self.unseen = torch.tensor(arrays.unseen, device=device)
+
+    def __call__(self, batch: Batch) -> Batch:
+        if self.chance is None:
+            return batch
+        return batch.withholding(torch.rand_like(batch.value) < self.chance.take(batch.index), self.unseen)
+
+
+class Step:
+    def __init__(
+        self,
+        network: nn.Module,
+        objective: Objective,
+        optimiser: Optimiser,
+        withhold: FieldDropout,
+        *,
+        mean_weight: float,
+        embedding_l2: float,
+        half_precision: bool,
+    ) -> None:
+        self.network, self.objective, self.optimiser, self.withhold = network, objective, optimiser, withhold
+        self.mean_weight, self.embedding_l2, self.half_precision = mean_weight, embedding_l2, half_precision
+        self._tables = [module.weight for module in network.modules() if isinstance(module, FieldEmbedding)]
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """Learn from the batch, and return its loss."""
+        self.optimiser.clear_gradients()
+        raw = self._outputs(self.withhold(batch))
+        losses = self.objective.losses(self.objective.from_run_rate(raw.float(), batch.run_rate), batch.label)
+        loss = (losses * batch.weight).sum() / self.mean_weight
+        penalty = self.embedding_l2 / 2 * sum(table.square().sum() for table in self._tables if self.embedding_l2)
+        (loss + penalty).backward()
+        self.optimiser.step()
+        return loss.detach()
+
+    def _outputs(self, batch: Batch) -> Tensor:
+        if not self.half_precision:
+            return self.network(batch)
+        # A graph must cast the weights anew in each step, so the casts are not cached.
+        with torch.autocast(batch.label.device.type, torch.bfloat16, cache_enabled=False):
+            return self.network(batch)
+
 
 _BATCH_NORM_BATCHES = 16
 

@@ -8,7 +8,7 @@ from statistics import mean
 import torch
 from pydantic import BaseModel, ConfigDict
 
-from fmpipe.batches.arrays import Arrays
+from fmpipe.features.arrays import Arrays
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import explain_out_of_memory
 from fmpipe.training.loop import Checkpoints, ValidationPoint, fit, fit_for

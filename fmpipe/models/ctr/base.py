@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from fmpipe.batches.batch import Batch
-from fmpipe.batches.encoding import Sizes
+from fmpipe.features.encoding import Sizes
 from fmpipe.layers.flat import Embeddings, Fields, Flatten
 from fmpipe.layers.settings import EmbeddingSettings, Settings
 from fmpipe.models.network import Network

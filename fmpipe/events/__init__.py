@@ -1,0 +1,1 @@
+"""Parsing and checking rows, and the event store that every table goes through."""

@@ -1,0 +1,68 @@
+"""How each `target.kind` is read: from a column of the events, or from a forecast's aggregate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fmpipe.events.casting import Cast, RawColumns
+from fmpipe.job.values import Kind
+
+BINARY_ADVICE = (
+    "A binary label is true/false, yes/no, 1/0 or 1/-1. Map it in events.sql, or set target.kind = 'multiclass'."
+)
+
+_KEY = "target.column"
+_NO_FLAG = Cast("NULL::DOUBLE")
+
+
+@dataclass(frozen=True)
+class LabelKind:
+    from_column: Callable[[RawColumns, str], tuple[Cast, Cast]]
+    """Return the casts of the label and of `flag`, the number that a binary label was written as."""
+    from_aggregate: str
+    """SQL that makes a label of the value at `{}`."""
+    without_events: str | float
+    """The label of a horizon whose aggregate is null."""
+    advice: str
+    """What to tell the user about a value that is no such label."""
+    has_classes: bool = True
+    varies: bool = True
+    """Whether labels that are all the same leave nothing to learn."""
+
+    @property
+    def role(self) -> str:
+        """The role of the label as a field of the history."""
+        return "categorical" if self.has_classes else "numeric"
+
+    def casts(self, cells: RawColumns, column: str | None) -> dict[str, Cast]:
+        """Return the casts of `label` and `flag`. Without a `column` both are null."""
+        nulls = Cast("NULL::VARCHAR" if self.has_classes else "NULL::DOUBLE"), _NO_FLAG
+        label, flag = self.from_column(cells, column) if column else nulls
+        return {"label": label, "flag": flag}
+
+
+def _binary(cells: RawColumns, name: str) -> tuple[Cast, Cast]:
+    cell = cells.find(name, _KEY)
+    if cells.types[cell.column] == "BOOLEAN":
+        return Cast(f"{cell.sql}::VARCHAR"), _NO_FLAG
+    label = replace(cell, sql=f"as_flag({cell.sql})", fault="is not binary", advice=BINARY_ADVICE)
+    return label, Cast(f"flag_number({cell.sql})")
+
+
+def _multiclass(cells: RawColumns, name: str) -> tuple[Cast, Cast]:
+    return cells.text(name, _KEY), _NO_FLAG
+
+
+def _regression(cells: RawColumns, name: str) -> tuple[Cast, Cast]:
+    number = cells.number(name, _KEY)
+    return replace(number, sql=f"finite({number.sql})", fault="is not a finite number"), _NO_FLAG
+
+
+LABEL_KINDS: dict[Kind, LabelKind] = {
+    "binary": LabelKind(_binary, "as_flag({})", "false", BINARY_ADVICE),
+    "multiclass": LabelKind(_multiclass, "canonical({})", "(none)", "A multiclass label is the name of a class."),
+    "regression": LabelKind(
+        _regression, "finite(as_number({}))", 0.0, "A regression label is a finite number.", has_classes=False
+    ),
+    # The items are a column of their own. A query's label is their number.
+    "ranking": LabelKind(_regression, "{}", 0.0, "", has_classes=False, varies=False),
+}

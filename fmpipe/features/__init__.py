@@ -1,0 +1,1 @@
+"""What a query may know: windows, the engine that computes them, encodings and rules."""

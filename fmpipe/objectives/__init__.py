@@ -1,1 +1,0 @@
-"""One objective per kind of label: its loss, its predictions, its metrics and its score columns."""

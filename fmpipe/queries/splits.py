@@ -1,0 +1,133 @@
+"""Where the splits and a backtest's periods begin, and whether anything can be learned from them."""
+
+from datetime import UTC, date, timedelta
+
+from fmpipe.events.labels import LABEL_KINDS
+from fmpipe.features.arrays import SPLITS
+from fmpipe.job import Split, Target
+from fmpipe.job.values import DAY, seconds
+from fmpipe.queries.task import QueryKind
+from fmpipe.results import Rows
+from fmpipe.runtime.errors import UserError
+from fmpipe.tables.warehouse import Connection, Warehouse, only_row, run
+
+MOST_CLASSES = 1_000
+_ONLY_POSITIVES = (
+    " If the log holds only what was bought or clicked, recommend from it: set target.kind = 'ranking' and "
+    "target.item, in place of target.column."
+)
+
+
+def resolve(db: Connection, kind: QueryKind) -> Split:
+    """Return a split by time as two fixed times. A split by column or at random is returned as it is."""
+    split, target = kind.spec.split, kind.spec.target
+    db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {kind.label_span}")
+    if only_row(db.execute("SELECT last IS NULL FROM label_span"))[0]:
+        raise UserError(f"{target.place} has no value in any known event, or none whose horizon is over.")
+    if split.column or split.at_random:
+        return split
+    if split.valid_from:
+        times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
+    else:
+        least = kind.label_spacing(db)
+        times = run(db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, least=least)
+    valid_from, test_from = only_row(times)
+    if valid_from.astimezone(UTC) >= test_from.astimezone(UTC):
+        raise UserError("split: all labelled events have the same time, so time cannot split them. Use split.column.")
+    return Split(valid_from=valid_from.isoformat(), test_from=test_from.isoformat())
+
+
+def after_everything(db: Connection, kind: QueryKind) -> Split:
+    labels = f"UNION ALL SELECT known FROM {kind.label_source.database}.events" if kind.label_source else ""
+    (end,) = only_row(db.execute(f"SELECT max(known) + INTERVAL 1 SECOND FROM (SELECT known FROM events {labels})"))
+    return Split(valid_from=end.isoformat(), test_from=(end.astimezone(UTC) + timedelta(seconds=1)).isoformat())
+
+
+def count_rows(db: Connection, kind: QueryKind, needed: tuple[str, ...]) -> Rows:
+    """Return the size of each split in `queries`, or refuse splits and labels that nothing can be learned from."""
+    counts = dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall())
+    if empty := next((split for split in needed if split not in counts), None):
+        raise UserError(_explain_empty(db, empty, kind))
+    _check_labels(db, kind.spec.target)
+    return Rows(**dict.fromkeys(SPLITS, 0) | counts)
+
+
+def _explain_empty(db: Connection, name: str, kind: QueryKind) -> str:
+    split = kind.spec.split
+    if split.column:
+        return f"split.column: no labelled row has '{name}' in '{split.column}'. Mark some rows for each split."
+    if split.at_random:
+        return f"split: no labelled row was drawn for the {name} split. The table needs more rows."
+    first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({kind.label_span})"))
+    wait, gaps = only_row(db.execute("SELECT label_wait()::VARCHAR, label_gaps()::VARCHAR"))
+    causes = "" if wait == "00:00:00" else f" A label is complete {wait} after its cutoff."
+    if gaps != "[]":
+        causes += (
+            f" No label is made from a horizon that touches these days without events: {gaps}. If nothing happened "
+            "on them, list them in events.closures."
+        )
+    return (
+        f"split: the {name} split has no labelled rows. Complete labels run from {first} to {last}; valid begins at "
+        f"{split.valid_from} and test at {split.test_from}. Move them inside that span. A label counts for train or "
+        f"valid only if it was known before the next split began.{causes}"
+    )
+
+
+def _check_labels(db: Connection, target: Target) -> None:
+    (unweighted,) = only_row(db.execute("SELECT count(*) - count(weight) FROM queries"))
+    if unweighted:
+        raise UserError(f"target.weight: '{target.weight}' is null in {unweighted:,} labelled rows. Fill it in.")
+    for (name,) in db.execute("SELECT split FROM queries GROUP BY split HAVING sum(weight) = 0").fetchall():
+        raise UserError(f"target.weight: '{target.weight}' is 0 in every row of the {name} split.")
+    labels = "SELECT count(DISTINCT label), min(label) FROM queries WHERE split = 'train' AND weight > 0"
+    distinct, example = only_row(db.execute(labels))
+    has_classes = LABEL_KINDS[target.kind].has_classes
+    if distinct == 1 and LABEL_KINDS[target.kind].varies:
+        raise UserError(
+            f"{target.place} has only one {'class' if has_classes else 'value'} in the train "
+            f"split ({example}), so there is nothing to learn. Check it, or move the split."
+            + _ONLY_POSITIVES
+            * (bool(target.column) and example in ("true", "1", 1))
+        )
+    if has_classes and distinct > MOST_CLASSES:
+        raise UserError(
+            f"{target.place} has {distinct:,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Group them in events.sql, or set target.kind = 'regression' for a number."
+        )
+
+
+def one_class_warnings(db: Connection, target: Target) -> list[str]:
+    """Warn about a valid or test split whose labels are all the same."""
+    word = "class" if LABEL_KINDS[target.kind].has_classes else "value"
+    alike = """SELECT split, min(label), count(*) FROM queries WHERE weight > 0 GROUP BY split
+               HAVING min(label) = max(label) ORDER BY split DESC"""
+    return [
+        f"The {split} split has only one {word} ({label}, in all {rows:,} rows), so its metrics cannot show whether "
+        "the model tells rows apart. Check the labels of those days, or move the split."
+        for split, label, rows in db.execute(alike).fetchall()
+        if LABEL_KINDS[target.kind].varies
+    ]
+
+
+_SPAN_PER_PERIOD = 10
+
+
+def backtest_periods(warehouse: Warehouse, kind: QueryKind, folds: int) -> list[tuple[date, date]]:
+    """Return the first and last day of equal periods that end with the newest label, and fill at most half the span.
+
+    Each is `split.test_days` long, or else a tenth of the span, and a whole number of a forecast's steps.
+    """
+    target = kind.spec.target
+    with warehouse.connect() as db:
+        least = kind.label_spacing(db)
+        first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({kind.label_span})"))
+    days = (last - first).days + 1 if last else 0
+    step = seconds(target.grid) // DAY if target.horizon and not target.path else 1
+    length = kind.spec.split.test_days or days // max(_SPAN_PER_PERIOD, 2 * folds)
+    length = max(length // step * step, least)
+    if folds * length >= days:
+        raise UserError(
+            f"The labels span {max(days, 0)} days, too few for {folds} periods of {length}. Use fewer --folds."
+        )
+    starts = [last - timedelta(n * length - 1) for n in range(folds, 0, -1)]
+    return [(start, start + timedelta(length - 1)) for start in starts]

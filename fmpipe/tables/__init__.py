@@ -1,0 +1,1 @@
+"""Reading and writing tables: files, databases, lakes and frames."""

@@ -1,0 +1,1 @@
+"""Connections to users' databases, and their errors as messages."""

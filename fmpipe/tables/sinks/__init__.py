@@ -1,0 +1,1 @@
+"""The published table, in a database or Delta."""

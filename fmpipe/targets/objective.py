@@ -1,0 +1,155 @@
+"""The interface of an objective: what a kind of label needs besides a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.job.values import Kind
+from fmpipe.results import Metrics
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Objective(BaseModel, ABC):
+    """How a network learns a label, and how its predictions (Q, outputs) are measured. Bundles store the fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+    criterion: ClassVar[str]
+    """The metric that picks checkpoints and champions. `as_loss` knows whether it should be low or high."""
+    loss_name: ClassVar[str] = "log_loss"
+    """What training minimises."""
+    predicts_amounts: ClassVar[bool] = False
+    """Whether predictions are in the label's units, and not probabilities."""
+
+    kind: Kind
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many numbers a query's prediction has."""
+
+    @abstractmethod
+    def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
+        """Return each query's training loss from the network's outputs: (Q, ...), (Q,) -> (Q,)."""
+
+    def from_run_rate(self, raw: Tensor, run_rate: Tensor) -> Tensor:
+        """Return the raw outputs of a model that predicts relative to each query's run rate, if this one does."""
+        return raw
+
+    @abstractmethod
+    def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
+        """Return a number for each row. The criterion rises with their mean."""
+
+    def error(self, predictions: Floats, truth: Truth) -> float:
+        """Return the value of the criterion."""
+        return float(np.average(self.row_errors(predictions, truth), weights=truth.weight))
+
+    @abstractmethod
+    def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
+        """Return all metrics by name, except those that these labels leave undefined."""
+
+    def resampled_metrics(self, predictions: Floats, truth: Truth) -> dict[str, Callable[[Floats], float]]:
+        """Return the metrics that get confidence intervals, each as a function of how often every row is drawn."""
+        return {self.criterion: lambda draws: self.error(predictions, replace(truth, weight=truth.weight * draws))}
+
+    @abstractmethod
+    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Floats:
+        """Return the best prediction that is the same for all queries."""
+
+    def scores_and_hits(self, predictions: Floats, truth: Truth) -> tuple[Floats, Floats]:
+        """Return one score per row, and the outcome that it stands for."""
+        return predictions[:, 0], truth.label
+
+    def label_column(self, predictions: Floats, truth: Truth, classes: list[str]) -> Any:
+        """Return the outcome of each of the `score_rows`."""
+        return truth.label
+
+    @abstractmethod
+    def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
+        """Return rows of the score table: the prediction that each is from, and their columns after the key."""
+
+    @abstractmethod
+    def from_score_rows(self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]) -> Floats | None:
+        """Undo `score_rows`. `source` has each row's prediction. Return None if the rows are of other classes."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a `ValueObjective` depends on besides the labels."""
+
+    unit_range: bool = False
+    """Whether the network's raw outputs lie between 0 and 1."""
+    loss: str = "auto"
+    has_run_rate: bool = False
+    start_at_base_rate: bool = True
+    """Whether an untrained network predicts the classes' shares, or the same for each."""
+
+
+class ValueObjective(Objective):
+    """For a label that is one class or number. Trees and calibrated rules can predict it too.
+
+    A prediction is `link(offset + scale * raw)`. The offset makes an untrained network predict the constant.
+    """
+
+    constant: list[float]
+    """The best prediction without features: the training labels' mean, or their class shares."""
+    offset: list[float]
+    scale: float = 1.0
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> "ValueObjective":
+        """Fit to the training labels."""
+
+    @property
+    def outputs(self) -> int:
+        return len(self.constant)
+
+    @abstractmethod
+    def link(self, shifted: Tensor) -> Tensor:
+        """Turn scaled and shifted outputs into predictions: (Q, outputs) -> (Q, outputs)."""
+
+    @abstractmethod
+    def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
+        """Return LightGBM's parameters for this loss, and the labels for it. Trees learn `offset + scale * raw`."""
+
+    def as_predictions(self, labels: Floats) -> Floats:
+        """Return the predictions (Q, outputs) that would be exactly right."""
+        return labels[:, None]
+
+    def predictions(self, raw: Tensor) -> Floats:
+        return self.link(self.shifted(raw)).numpy()
+
+    def shifted(self, raw: Tensor) -> Tensor:
+        return raw.cpu().double() * self.scale + torch.tensor(self.offset, dtype=torch.float64)
+
+    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Floats:
+        return np.tile(self.constant, (len(rows), 1))
+
+    def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
+        return np.arange(len(predictions)), self.score_columns(predictions, classes)
+
+    def from_score_rows(self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]) -> Floats | None:
+        predictions, own = self.read_scores(rows)
+        return predictions[np.unique(source, return_index=True)[1]] if own == classes else None
+
+    def score_columns(self, predictions: Floats, classes: list[str]) -> dict[str, Any]:
+        """Return the columns of the score table, as NumPy or Arrow arrays."""
+        return {"score": predictions[:, 0]}
+
+    def read_scores(self, scores: "pa.Table") -> tuple[Floats, list[str]]:
+        """Return the predictions and the classes from which `score_columns` made this table."""
+        return scores["score"].to_numpy()[:, None], []
+
+    def ranking_output(self, classes: list[str], rank_by: str | None) -> int:
+        """Return the position of the output that candidates are ranked by."""
+        return 0

@@ -1,0 +1,207 @@
+"""The items of a ranking on disk: what each is, when it competes, and its interaction counts."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fmpipe.features.arrays import Arrays, Indices, open_mapped, spans
+from fmpipe.job.values import DAY
+
+ALWAYS, NEVER = -(2**62), 2**62
+"""Times in microseconds that lie before and after all others."""
+
+_EVER = 1_000_000
+COUNTS = (
+    *(("entities", days) for days in (1, 7, 14, 30, 90, _EVER)),
+    *(("repeats", days) for days in (30, _EVER)),
+    *(("shares", days) for days in (7, 30, 90)),
+)
+"""What is counted of an item, and over how many days. `sql/ranking/daily_counts.sql` defines each."""
+RECENT, WHOLE_LOG = COUNTS.index(("entities", 30)), COUNTS.index(("entities", _EVER))
+
+MOST_LINE_NUMBERS = 4
+NAMES_FILE = "item_names.arrow"
+
+
+@dataclass(frozen=True)
+class ItemSets:
+    """A set of items for each of Q queries."""
+
+    sizes: Indices  # (Q,)
+    items: Indices  # (sum of sizes,)
+    choices: Indices  # (Q,) how many items competed
+
+    @property
+    def query(self) -> Indices:
+        """The query that each of `items` belongs to."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def part(self, rows: Indices) -> "ItemSets":
+        starts = np.cumsum(self.sizes) - self.sizes
+        return ItemSets(self.sizes[rows], self.items[spans(starts[rows], self.sizes[rows])], self.choices[rows])
+
+    def hold(self, listed: Indices) -> NDArray[np.bool_]:
+        """Return whether each of the items (Q, K) is in its query's set. -1 is in none."""
+        return np.isin(np.arange(len(listed))[:, None] << 32 | (listed + 1), self.query << 32 | (self.items + 1))
+
+
+class Versions:
+    """Finds the version of an item that holds at a cutoff."""
+
+    def __init__(self, item: Indices, since: Indices) -> None:
+        self._changes, place = np.unique(since, return_inverse=True)
+        self._keys = item << 32 | place
+
+    def at(self, item: Indices, cutoff: Indices) -> Indices:
+        if len(self._changes) <= 1:
+            return item
+        return np.searchsorted(self._keys, item << 32 | np.searchsorted(self._changes, cutoff)) - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Items:
+    """I items in V versions, L lines of the N events, and Q queries. Times are in microseconds.
+
+    Items are numbered by when they became known. An item has a new version whenever its attributes change. An event is
+    a basket: all lines of one entity and time.
+    """
+
+    folder: Path
+    offered: Indices  # (I,) an item competes at cutoffs after this
+    version_item: Indices  # (V,) ascending
+    version_since: Indices  # (V,) a version holds at cutoffs after this; ALWAYS for an item's first
+    version_index: NDArray[np.int32]  # (V, A) rows of the items' embedding table; the first is the item's own
+    version_value: NDArray[np.float32]  # (V, A)
+    counts: NDArray[np.float32]  # (D, I, len(COUNTS)) before each of D midnights
+    mean_counts: NDArray[np.float32]  # (D, len(COUNTS)) over the items that were known by then
+    event_time: Indices  # (N,)
+    first_line: Indices  # (N + 1,) of each event, then L
+    line_event: Indices  # (L,)
+    line_version: NDArray[np.int32]  # (L,)
+    line_numbers: NDArray[np.float32]  # (L, MOST_LINE_NUMBERS) its first numeric features, as normal scores
+    cutoff: Indices  # (Q,)
+    count_day: Indices  # (Q,) its row of `counts`
+    first_wanted: Indices  # (Q + 1,)
+    wanted_item: Indices  # the items of all labels
+
+    @classmethod
+    def open(cls, folder: Path) -> Self | None:
+        if not (folder / NAMES_FILE).exists():
+            return None
+        return cls(folder=folder, **{field.name: open_mapped(folder, field.name) for field in fields(cls)[1:]})
+
+    @cached_property
+    def names(self) -> pa.Table:
+        """Each item's `key`, as the log has it, and its `name` as text."""
+        return pa.ipc.open_file(pa.memory_map(str(self.folder / NAMES_FILE))).read_all()
+
+    @cached_property
+    def version_until(self) -> Indices:
+        """The last cutoff at which each version holds."""
+        following = np.append(self.version_since[1:], ALWAYS)[: len(self.version_since)]
+        return np.where(following == ALWAYS, NEVER, following)
+
+    @cached_property
+    def version_from(self) -> Indices:
+        """A version competes at cutoffs after this, up to `version_until`."""
+        return np.maximum(self.version_since, self.offered[self.version_item])
+
+    def version_at(self, item: Indices, cutoff: Indices) -> Indices:
+        return self._versions.at(item, cutoff)
+
+    def outside(self, since: Indices, versions: Indices, cutoff: Indices) -> tuple[Indices, Indices]:
+        """Return the pairs of a cutoff and a version that does not hold at it, as positions in the two arguments.
+
+        Each version holds at cutoffs after its `since`, up to its `version_until`.
+        """
+        until = self.version_until[versions]
+        changing = np.flatnonzero((since >= cutoff.min()) | (until < cutoff.max()))
+        query, column = np.nonzero((since[changing] >= cutoff[:, None]) | (until[changing] < cutoff[:, None]))
+        return query, changing[column]
+
+    def wanted(self, rows: Indices) -> ItemSets:
+        sizes = self.first_wanted[rows + 1] - self.first_wanted[rows]
+        choices = np.searchsorted(self._offered_in_order, self.cutoff[rows])
+        return ItemSets(sizes, self.wanted_item[spans(self.first_wanted[rows], sizes)], choices)
+
+    def lines(self, start: Indices, end: Indices, most: int) -> tuple[Indices, Indices]:
+        """Return the last `most` lines of each range of events: the position of each one's range, and its number."""
+        length = np.minimum(self.first_line[end] - self.first_line[start], most)
+        return np.repeat(np.arange(len(end)), length), spans(self.first_line[end] - length, length)
+
+    def item_of(self, lines: Indices) -> Indices:
+        return self.version_item[self.line_version[lines]]
+
+    @cached_property
+    def _offered_in_order(self) -> Indices:
+        return np.sort(self.offered)
+
+    @cached_property
+    def _versions(self) -> Versions:
+        return Versions(self.version_item, self.version_since)
+
+
+MOST_LINES = 2_048
+"""How far back an entity's history with an item is read. It bounds the work per query."""
+
+_FADING_DAYS, _FADING_BASKETS = (7, 30, 120), (2, 10)
+OWN_FEATURES = 10 + len(_FADING_DAYS) + len(_FADING_BASKETS) + 2 * MOST_LINE_NUMBERS
+
+
+@dataclass(frozen=True)
+class OwnItems:
+    """P pairs of a query and an item, sorted by both."""
+
+    query: Indices  # (P,) a position in the rows that were asked for
+    item: Indices  # (P,)
+    times: Indices  # (P,) in how many baskets it was
+    days_since: NDArray[np.float32]  # (P,)
+    features: NDArray[np.float32]  # (P, OWN_FEATURES)
+
+    @classmethod
+    def of(cls, arrays: Arrays, rows: Indices) -> Self:
+        items, end = arrays.ranked, arrays.end[rows]
+        query, lines = items.lines(arrays.start(rows), end, MOST_LINES)
+        # numpy sorts numbers many times faster than it sorts positions, so each line's position rides in its number.
+        last_line = items.first_line[end][query] - 1
+        back = last_line - lines
+        pair, back = np.divmod(np.sort((query << 32 | items.item_of(lines)) * MOST_LINES + back), MOST_LINES)
+        lines = last_line - back
+        event = items.line_event[lines]
+        days = ((items.cutoff[rows][query] - items.event_time[event]) / (DAY * 1e6)).astype(np.float32)
+        baskets = (end[query] - 1 - event).astype(np.float32)
+        latest = np.flatnonzero(np.diff(pair, prepend=-1))
+        times = np.diff(latest, append=len(pair))
+        asking, oldest = query[latest], latest + times - 1
+        visits, distinct = (end - arrays.start(rows))[asking], np.bincount(asking, minlength=len(rows))
+        gap = (days[oldest] - days[latest]).clip(0) / np.maximum(times - 1, 1)
+        amounts = [
+            times,
+            visits,
+            days[latest],
+            days[oldest],
+            gap,
+            baskets[latest],
+            baskets[oldest],
+            distinct[asking],
+            items.first_line[event[latest] + 1] - items.first_line[event[latest]],
+            8 * times / (baskets[oldest] + 1),
+            *(4 * np.add.reduceat(np.exp(days / -scale), latest) for scale in _FADING_DAYS),
+            *(4 * np.add.reduceat(np.exp(baskets / -scale), latest) for scale in _FADING_BASKETS),
+        ]
+        # The numbers of the item's latest line, and how they differ from those of the entity's other items.
+        numbers, size = items.line_numbers[lines[latest]], distinct.clip(1)
+        usual = np.stack([np.bincount(asking, own, len(rows)) / size for own in numbers.T], axis=1)
+        parts = [np.log1p(np.stack(amounts, dtype=np.float32)).T / 2 - 1, numbers / 2, (numbers - usual[asking]) / 2]
+        return cls(asking, pair[latest] & 0xFFFFFFFF, times, days[latest], np.hstack(parts, dtype=np.float32))
+
+
+def had_items(arrays: Arrays, rows: Indices, most: int = NEVER) -> tuple[Indices, Indices]:
+    """Return the position in `rows` and the item of each of the queries' last `most` lines."""
+    query, lines = arrays.ranked.lines(arrays.start(rows), arrays.end[rows], most)
+    return query, arrays.ranked.item_of(lines)

@@ -1,1 +1,0 @@
-"""Connections to the user's databases and Delta tables, which sources read and sinks write."""

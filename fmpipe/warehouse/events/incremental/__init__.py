@@ -1,1 +1,0 @@
-"""The cache of checked rows, with which `daily` reads only what is new."""

@@ -1,1 +1,0 @@
-"""Step 4: fit the encoding, compute summaries, and write queries and histories into arrays."""

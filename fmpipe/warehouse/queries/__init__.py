@@ -1,1 +1,0 @@
-"""Step 3: decide what to predict, and attach to each query the history that it may see."""

@@ -1,1 +1,0 @@
-"""The tables to which scores are published beside the Parquet table."""

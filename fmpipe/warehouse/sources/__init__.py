@@ -1,1 +1,0 @@
-"""Step 1: present the user's data as the view `raw`."""
