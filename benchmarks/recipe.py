@@ -12,7 +12,7 @@ import torch
 import workloads
 
 from fmpipe.features.arrays import Arrays, Indices
-from fmpipe.job import Train
+from fmpipe.job import Target, Train
 from fmpipe.targets.catalog import fit_objective
 from fmpipe.targets.metrics import auc
 from fmpipe.training.stepper import Stepper
@@ -36,7 +36,7 @@ def curves(data: workloads.Data, settings: Train) -> list[list[float | None]]:
     torch.manual_seed(0)
     arrays, shape = data.arrays, {key: RECIPE["model"][key] for key in ("embedding_size", "embedding_deviation")}
     ours = workloads.predictor("fm", data, torch.device("cpu"), **shape)
-    ours = replace(ours, objective=fit_objective("binary", arrays, settings))
+    ours = replace(ours, objective=fit_objective(Target(kind="binary", column="label"), arrays, settings))
     theirs = fuxi.model(FIELDS, VALUES, shape, settings.embedding_l2, gpu=-1)
     for tables, own in ((theirs.embed, ours.network.embed), (theirs.fm, ours.network.linear)):
         for table, rows in zip(

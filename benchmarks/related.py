@@ -17,8 +17,8 @@ import duckdb
 
 import fmpipe
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.pipeline.prepare import prepare
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.session import Session
+from fmpipe.storage.workspace import Workspace
 
 CUSTOMERS, ORDERS = 5_000, 50_000
 ROWS = """
@@ -45,7 +45,8 @@ def measure(folder: Path) -> tuple[float, float]:
         }
     )
     began = time.perf_counter()
-    prepare(Warehouse.of(job, folder / "warehouse"), DataSpec.of(job))
+    with Session.of_job(job, Workspace(folder / "workspace")) as session:
+        session.dataset(DataSpec.of(job))
     return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

@@ -15,7 +15,7 @@ import torch
 from fmpipe.features.arrays import Arrays, Indices
 from fmpipe.features.encoding import RESERVED, UNSEEN, Sizes
 from fmpipe.inference.predictor import Predictor, ValuePredictor
-from fmpipe.job import Train
+from fmpipe.job import Target, Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.stepper import Stepper, default_batch_size
@@ -65,7 +65,8 @@ def table(folder: Path, rows: int, fields: int, features: int) -> Data:
 
 def predictor(name: str, data: Data, device: torch.device, **settings: Any) -> Predictor:
     network = CATALOG[name].network_class(CATALOG[name].settings_class(**settings), data.sizes).to(device)
-    return ValuePredictor(network, fit_objective("binary", data.arrays), WINDOW if network.reads_history else 0)
+    objective = fit_objective(Target(kind="binary", column="label"), data.arrays, Train())
+    return ValuePredictor(network, objective, WINDOW if network.reads_history else 0)
 
 
 def training(model: Predictor, data: Data, settings: Train, steps: int) -> Work:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from uuid import UUID
 
@@ -31,13 +31,13 @@ def show_markdown(name: str, text: str, description: str | None = None) -> None:
     create_markdown_artifact(text, key=re.sub("[^a-z0-9]", "-", name.lower()), description=description)
 
 
-def summarise(registry: Registry, what: str, results: list[Result], worded: Callable[[str], str]) -> dict[str, str]:
+def summarise(registry: Registry, what: str, results: list[Result]) -> dict[str, str]:
     """Show the results on the run's page, below links to their reports and versions. Return those links."""
     links = {name: url for result in results for name, url in _links(registry, result).items() if url}
     parts = [part for result in results for part in views.render(result)]
     parts += [f"Warning: {warning}" for result in results for warning in views.warnings(result)]
     shown = (part for part in parts if not (links and isinstance(part, ReportPath)))
-    text = markdown(worded(part) if isinstance(part, str) else part for part in shown)
+    text = markdown(shown)
     header = " · ".join(f"[{name}]({url})" for name, url in links.items())
     show_markdown(f"{registry.name}-{what}", f"{header}\n\n{text}".strip(), "Summary")
     return links

@@ -17,7 +17,7 @@ from prefect.runtime import deployment, flow_run
 from pydantic import Field
 
 from fmpipe.flows.artifacts import progress_shown
-from fmpipe.flows.form_terms import in_form_terms
+from fmpipe.flows.form_terms import FormTerms
 from fmpipe.flows.runner import PrefectRunner
 from fmpipe.job import Job, Schedule
 from fmpipe.job.days import check_request
@@ -26,7 +26,9 @@ from fmpipe.models.catalog import MODELS, settings_for, with_model
 from fmpipe.pipeline.notifications import alert, notify, with_retries
 from fmpipe.registry.store import Registry
 from fmpipe.results import Result
+from fmpipe.runtime.faults import explain_faults
 from fmpipe.runtime.runner import Runner
+from fmpipe.runtime.terms import speaking
 from fmpipe.storage.workspace import Workspace
 
 P = ParamSpec("P")
@@ -71,8 +73,8 @@ def deployable(function: Callable[P, State[Any]]) -> Flow[P, State[Any]]:
 
 
 def _perform(job_file: str, workspace: str, overrides: tuple[str, ...], work: Work, retry: bool = True) -> State[Any]:
-    what, runner = flow_run.flow_name or "", PrefectRunner(in_form_terms)
-    with runner.wording_errors():
+    what, runner = flow_run.flow_name or "", PrefectRunner()
+    with speaking(FormTerms()), explain_faults():
         job = _read_job(job_file, overrides, what, runner)
         registry = Registry(Workspace.at(workspace), job.name)
         attempt = partial(work, job, registry.workspace, runner)

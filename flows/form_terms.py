@@ -1,28 +1,19 @@
-"""Rewording a message for Prefect's UI, where the commands are deployments and their flags are fields of a form."""
+"""The terms of Prefect's UI, where commands are deployments and their options are fields of a form."""
 
-import re
+from collections.abc import Mapping
+
+from fmpipe.runtime.terms import Terms
 
 _DEPLOYMENTS = {"score": "backfill", "daily": "daily", "train": "train", "promote": "promote", "rollback": "rollback"}
-_FIELDS = {
-    "--force --reason TEXT": "force_because",
-    "--force": "force_because",
-    "--approve": "approve",
-    "--release": "release",
-    "--take-over": "take_over",
-    "--as-of": "as_of",
-    "--date": "first_day",
-    "--until": "last_day",
-    "--version": "version",
-    "--set": "overrides",
-    "--workspace": "workspace",
-}
-_COMMAND = re.compile(rf"`fmpipe ({'|'.join(_DEPLOYMENTS)})(?: JOB)?( [^`]*)?`")
-_FLAG = re.compile(rf"(?<!\S)({'|'.join(_FIELDS)})(?![\w-])")
+_FIELDS = {"force": "force_because", "date": "first_day", "until": "last_day", "set": "overrides"}
 
 
-def in_form_terms(text: str) -> str:
-    def deployment(command: re.Match[str]) -> str:
-        fields = re.sub(r"(?<=\S) (?=--(?!reason))", ", ", command[2] or "")
-        return f"the deployment '{_DEPLOYMENTS[command[1]]}'" + f" with{fields}" * bool(fields)
+class FormTerms(Terms):
+    def command(self, name: str, options: Mapping[str, object]) -> str:
+        if name not in _DEPLOYMENTS:
+            return Terms().command(name, options)
+        fields = ", ".join(map(self.option, options, options.values()))
+        return f"the deployment '{_DEPLOYMENTS[name]}'" + (f" with {fields}" if fields else "")
 
-    return _FLAG.sub(lambda flag: _FIELDS[flag[1]], _COMMAND.sub(deployment, text))
+    def option(self, name: str, value: object = True) -> str:
+        return _FIELDS.get(name, name) + ("" if value is True else f" {value}")

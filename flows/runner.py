@@ -1,7 +1,7 @@
 """Running a pipeline as a Prefect flow, with each of its steps as a task."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,6 @@ from fmpipe.flows.server.connection import connected
 from fmpipe.job import Job
 from fmpipe.registry.store import Registry
 from fmpipe.results import Result
-from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.runtime.runner import Runner, WorkerPool
 from fmpipe.storage.workspace import Workspace
@@ -51,15 +50,15 @@ def run_flow(pipeline: Callable[..., Outcome], job: Job, workspace: Workspace, *
 
 
 class PrefectRunner(Runner):
-    """The runner of one flow run. `worded` turns its messages into the terms of whoever started it."""
+    """The runner of one flow run."""
 
-    def __init__(self, worded: Callable[[str], str] = str) -> None:
-        self._worded, self._flags = worded, list[str]()
+    def __init__(self) -> None:
+        self._flags = list[str]()
         keep_readable(str(flow_run.id))
 
     def finish(self, registry: Registry, results: list[Result]) -> State[Any]:
         """Show the run's summary, and return its final state."""
-        for name, url in summarise(registry, flow_run.flow_name or "", results, self.worded).items():
+        for name, url in summarise(registry, flow_run.flow_name or "", results).items():
             self.log(f"{name}: {url}")
         if not (flags := list(dict.fromkeys(self._flags))):
             return Completed()
@@ -83,11 +82,11 @@ class PrefectRunner(Runner):
         return flow_run.scheduled_start_time
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return _as_task(self.wording_errors()(partial(function, *args, **kwargs)), name=name)
+        return _as_task(explain_faults()(partial(function, *args, **kwargs)), name=name)
 
     def retrying(self, name: str, work: Callable[[], R], delays: list[float], final: tuple[type[Exception], ...]) -> R:
         return _as_task(
-            self.wording_errors()(work),
+            explain_faults()(work),
             name=name,
             retries=len(delays),
             retry_delay_seconds=delays or None,
@@ -98,24 +97,10 @@ class PrefectRunner(Runner):
         return dask_workers(dask, folder) if dask else nullcontext()
 
     def log(self, text: str) -> None:
-        get_run_logger().info(self.worded(text))
+        get_run_logger().info(text)
 
     def flag(self, line: str) -> None:
         self._flags += self.warn([line]) if flow_run.id else []  # a crash is notified from outside its run
-
-    def worded(self, text: str) -> str:
-        return self._worded(text)
-
-    @contextmanager
-    def wording_errors(self) -> Iterator[None]:
-        """Give the errors inside the block a plain message, in this run's terms."""
-        try:
-            with explain_faults():
-                yield
-        except (UserError, OSError) as error:
-            if len(error.args) == 1:
-                error.args = (self.worded(str(error)),)
-            raise
 
     def runs_before(self, job: str, workspace: Path, moment: datetime) -> list[str]:
         return old_runs.runs_before(job, Workspace(workspace), moment)
@@ -125,7 +110,7 @@ class PrefectRunner(Runner):
 
     def warn(self, warnings: list[str]) -> list[str]:
         for warning in warnings:
-            get_run_logger().warning(self.worded(warning))
+            get_run_logger().warning(warning)
         return warnings
 
     def show_markdown(self, name: str, text: str) -> None:

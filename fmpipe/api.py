@@ -136,14 +136,14 @@ def run(
     workspace: Folder = None,
 ) -> RunResult:
     """Train, promote, then score."""
-    from fmpipe.queries.kinds import kind_of
     from fmpipe.scoring.days import check_dated, refuse_future
+    from fmpipe.tasks import task_of
 
     space, first, last, cutoff = Workspace.at(workspace), parse_day(date), parse_day(until), parse_day(as_of)
     check_request(first, last, cutoff)
     job = _writing(job, publish)
-    check_dated(kind := kind_of(DataSpec.of(job).for_scoring()), first)
-    refuse_future(last or first, today(job), kind, release)
+    check_dated(task := task_of(DataSpec.of(job).for_scoring()), first)
+    refuse_future(last or first, today(job), task, release)
     check_table(job, space)
     _start_training(job, space)
     from fmpipe.pipeline.run import run

@@ -124,6 +124,8 @@ class CheckResult(Result):
     related: list[TableSummary] = []
     unchecked: list[str] = []
     """The features that cannot be checked for leaks: from side tables, fixed attributes or a table without times."""
+    leaks: list[str] = []
+    """The features that alone predict the label almost perfectly."""
     read_whole: str | None = None
     """Why `daily` reads all events every morning, or None if it reads only what is new."""
     warnings: list[str]

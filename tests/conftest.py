@@ -1,25 +1,16 @@
 import json
 import os
+import shutil
+import sys
 import threading
-from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fmpipe.runtime.process import collect_less_often
+from fmpipe.runtime.process import tune_memory
 from fmpipe.storage.workspace import Workspace
 
-collect_less_often()
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    seen = Counter()
-    for item in items:
-        if mark := item.get_closest_marker("drill_after"):
-            seen[item.function] += 1
-            if seen[item.function] > mark.args[0]:
-                item.add_marker("drill")
+tune_memory()
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +29,9 @@ def _own_servers(tmp_path_factory):
     from fmpipe.runtime import process
 
     process.switch_off_telemetry()
+    yield
+    if stages := sys.modules.get("tests.stages"):
+        stages.OPEN.close()
 
 
 @pytest.fixture(scope="session")
@@ -85,3 +79,21 @@ def postgres():
     with postgresql() as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEST_DB_PASSWORD", server.password)
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_new_store(tmp_path_factory):
+    """MLflow takes seconds to create its tables, so each new workspace after the first gets a copy of those."""
+    from fmpipe.registry import embedded, store
+
+    empty = Workspace(tmp_path_factory.mktemp("store"))
+
+    def prepare(workspace):
+        if not (workspace.root / embedded.DATABASE).exists():
+            embedded.prepare_embedded(empty)
+            shutil.copy(empty.root / embedded.DATABASE, workspace.root)
+        embedded.prepare_embedded(workspace)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "prepare_embedded", prepare)
+        yield

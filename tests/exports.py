@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fmpipe.events import loading
+from fmpipe.events.log import EventLog
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.queries.kinds import kind_of
-from fmpipe.tables.warehouse import Warehouse
 from tests.logs import job_over, shop
+from tests.stages import load
 
 TYPED = shop(rows=300, users=12, messy=False).drop(columns="mood").round({"dwell": 2})
 LOG = TYPED.assign(tags=TYPED["tags"].str.join("|"))
@@ -22,7 +21,7 @@ HEADER, *LINES = CSV.splitlines()
 @dataclass
 class Read:
     spec: DataSpec
-    log: loading.EventLog
+    log: EventLog
     rows: pd.DataFrame
     """Every cell that later stages read, by id. Equal rows give equal arrays, and so equal scores."""
 
@@ -43,12 +42,11 @@ def read(folder, content, changes=None, trained=None):
     """As training reads it, or as scoring does with a model that was `trained` on an earlier reading."""
     job = job_for(folder, content, changes)
     spec = trained.spec.reading(job).for_scoring() if trained else DataSpec.of(job)
-    warehouse = Warehouse.of(job, Path(tempfile.mkdtemp(dir=folder)))
-    log = loading.load_events(warehouse, kind_of(spec))
+    logs = load(job, spec)
     cells = "id, entity, epoch_us(time) AS time, epoch_us(known) AS known, label, COLUMNS('^field_')::VARCHAR"
-    with warehouse.connect() as db:
+    with logs.warehouse.connect() as db:
         rows = db.sql(f"SELECT {cells} FROM events ORDER BY length(id), id").df()
-    return Read(spec.model_copy(update={"cell_formats": log.cell_formats}), log, rows)
+    return Read(spec.model_copy(update={"cell_formats": logs.log.cell_formats}), logs.log, rows)
 
 
 def csv(log=LOG, **options):

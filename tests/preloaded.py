@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fmpipe.cli.session import _configure_libraries
 from fmpipe.runtime import process
-from fmpipe.runtime.process import collect_less_often
+from fmpipe.runtime.process import tune_memory
 from fmpipe.storage.workspace import Workspace
 
-collect_less_often()
+tune_memory()
 process.switch_off_telemetry()
 _configure_libraries(Workspace(Path("workspace")))
 for name in (

@@ -7,7 +7,7 @@ from fmpipe.batches.feed import Feed
 from fmpipe.features.arrays import Arrays
 from fmpipe.features.encoding import Sizes
 from fmpipe.inference.predictor import ValuePredictor
-from fmpipe.job import Train
+from fmpipe.job import Target, Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.loop import Checkpoints, fit
@@ -65,7 +65,7 @@ def network_named(name, *, outputs=1, regression=False, **settings):
 def trained(
     name, arrays, kind="binary", device="cpu", on_validation=lambda check: None, settings=None, folder=None, **train
 ):
-    objective = fit_objective(kind, arrays, unit_range=CATALOG[name].network_class.unit_range)
+    objective = objective_for(kind, arrays, unit_range=CATALOG[name].network_class.unit_range)
     network = network_named(name, outputs=objective.outputs, regression=kind == "regression", **settings or {})
     model = ValuePredictor(network.to(device), objective, WINDOW if network.reads_history else 0)
     fit(model, arrays, Train(**{"epochs": 3, "batch_size": 128} | train), on_validation, Checkpoints(folder=folder))
@@ -77,3 +77,7 @@ def without_dropout(network):
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
     return network
+
+
+def objective_for(kind, arrays, train=None, **options):
+    return fit_objective(Target(kind=kind, column="label"), arrays, train or Train(), **options)

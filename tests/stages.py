@@ -1,27 +1,37 @@
-"""Short ways to call the pipeline's own sequences without a workspace, for tests that train or score many times."""
+"""Short ways to call a session's steps without a workspace, for tests that train or score many times."""
 
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
+from fmpipe.events.store import EventStore, Logs
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import every_day
-from fmpipe.pipeline import prepare as preparing
 from fmpipe.pipeline.fit import fit
-from fmpipe.pipeline.prepare import Dataset
-from fmpipe.scoring.scorer import load_scorer
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.runtime.runner import PLAIN_RUNNER
+from fmpipe.scoring.scorer import Scorer
+from fmpipe.session import Dataset, Session
+from fmpipe.tables.snapshot import Snapshot
+from fmpipe.tasks import task_of
+
+OPEN = ExitStack()
+"""The warehouses that tests still read. They are closed when the test run ends."""
 
 
 @dataclass
 class Prepared:
     job: Job
-    warehouse: Warehouse
+    logs: Logs
     dataset: Dataset
+
+    @property
+    def warehouse(self):
+        return self.logs.warehouse
 
     @property
     def arrays(self):
@@ -39,21 +49,31 @@ class Prepared:
             return db.sql(sql).df()
 
 
-def prepare(job, as_of=None):
-    warehouse = Warehouse.of(job, _scratch(job))
-    return Prepared(job, warehouse, preparing.prepare(warehouse, DataSpec.of(job), as_of))
+def session_for(job, store=None, runner=PLAIN_RUNNER):
+    folder = _scratch(job)
+    return Session(folder, store or EventStore(Snapshot(folder, job.resources.memory_limit)), job.resources, runner)
 
 
-def scorer_for(bundle, job, first, as_of=None):
+def load(job, spec=None):
+    return OPEN.enter_context(session_for(job).load(task_of(spec or DataSpec.of(job))))
+
+
+def prepare(job, as_of=None, runner=PLAIN_RUNNER):
+    session = session_for(job, runner=runner)
+    logs = OPEN.enter_context(session.load(task := session.task(DataSpec.of(job)), as_of))
+    return Prepared(job, logs, session.dataset_of(task, logs, as_of))
+
+
+def scorer_for(bundle, job, first, as_of=None, store=None):
     spec = bundle.manifest.spec.reading(job)
-    return load_scorer(bundle, 1, spec, Warehouse.of(job, _scratch(job), spec), first, as_of)
+    return OPEN.enter_context(Scorer.open(session_for(job, store), bundle, 1, spec, first, as_of))
 
 
-def scores(bundle, job, day, *, within=None, as_of=None):
+def scores(bundle, job, day, *, within=None, as_of=None, store=None):
     """The scores of `day`, from a run that covers the days `within` (first, last)."""
     if not within:
-        return scorer_for(bundle, job, day, as_of).table(day).to_pandas()
-    batches = scorer_for(bundle, job, within[0], as_of).encode(every_day(*within))
+        return scorer_for(bundle, job, day, as_of, store).table(day).to_pandas()
+    batches = scorer_for(bundle, job, within[0], as_of, store).encode(every_day(*within))
     return pa.concat_tables(next(batch for batch in batches if day in batch.days).scores(day)).to_pandas()
 
 

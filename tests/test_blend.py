@@ -13,14 +13,11 @@ from fmpipe.inference.bundle_format import seal, verify
 from fmpipe.job import Train
 from fmpipe.models.catalog import with_model
 from fmpipe.pipeline.fit import refit
-from fmpipe.pipeline.prepare import prepare as prepare_dataset
 from fmpipe.runtime.errors import Damaged
-from fmpipe.tables.warehouse import Warehouse
-from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.blending import weigh
 from tests.logs import DAY, FORECAST, START, job_over, shop
-from tests.random_arrays import random_arrays
-from tests.stages import prepare, scores
+from tests.random_arrays import objective_for, random_arrays
+from tests.stages import prepare, scores, session_for
 
 AMOUNTS = FORECAST | {
     "target.kind": "regression",
@@ -55,7 +52,7 @@ def test_amounts_with_a_refund_keep_tweedies_loss_add_up_and_scale_with_a_custom
     grown = log.assign(price=log["price"] * np.where(log["user"] == largest, 5, 1))
     before, after = (scores(bundle, job_over(tmp_path, rows, AMOUNTS), DAY).set_index("user") for rows in (log, grown))
     assert (after.loc[largest, ["score", "p90"]] / before.loc[largest, ["score", "p90"]]).between(3, 7).all()
-    assert fit_objective("regression", prepared.arrays, Train(loss="squared")).loss_name == "squared"
+    assert objective_for("regression", prepared.arrays, Train(loss="squared")).loss_name == "squared"
 
 
 def test_quantiles_never_cross_and_hold_their_shares(amounts):
@@ -82,7 +79,7 @@ def test_a_blend_is_stored_as_text_and_tensors_with_checksums_and_can_be_refitte
     (folder / "p90.lightgbm.txt").write_text("tree")
     with pytest.raises(Damaged, match=r"p90\.lightgbm\.txt is not as it was registered"):
         verify(folder, "It")
-    everything = prepare_dataset(Warehouse.of(prepared.job, tmp_path / "all"), prepared.dataset.spec, refit=True)
+    everything = session_for(prepared.job).dataset(prepared.dataset.spec, refit=True)
     again = refit(bundle.manifest, 1, everything, "cpu")
     assert (again.manifest.weights, again.manifest.tree_rounds) == (
         bundle.manifest.weights,
@@ -94,7 +91,6 @@ def test_a_blend_is_stored_as_text_and_tensors_with_checksums_and_can_be_refitte
 
 
 @pytest.mark.parametrize("label", ["clicked", "mood"])
-@pytest.mark.drill_after(1)
 def test_trees_learn_alone_and_a_network_that_has_learned_nothing_is_not_stored(tmp_path, label):
     changes = {"target.column": label, "target.kind": "binary" if label == "clicked" else "multiclass"}
     changes |= {"train.learning_rate": 1e-9, "model.blend": True, "features.summaries": False}
@@ -122,4 +118,4 @@ def test_weights_follow_a_clear_difference_and_ignore_noise(tmp_path, rows, nois
     arrays.entity[:], arrays.day[:], random = np.arange(rows), np.arange(rows) % 50, np.random.default_rng(1)
     members = dict(zip(["network", "trees", "rule"], [*noises, 30], strict=True))
     predictions = {name: (arrays.label + random.normal(0, noise, rows))[:, None] for name, noise in members.items()}
-    assert weigh(predictions, fit_objective("regression", arrays), arrays, np.arange(rows)) == expected
+    assert weigh(predictions, objective_for("regression", arrays), arrays, np.arange(rows)) == expected

@@ -79,7 +79,7 @@ def test_an_unclear_candidate_table_is_refused(bundle, tmp_path, table, message)
 @pytest.mark.parametrize("table", [ITEMS, ITEMS.merge(pd.DataFrame({"user": range(30)}), how="cross")])
 def test_pairs_are_scored_in_parts_with_the_same_result(bundle, tmp_path, monkeypatch, table):
     whole, sizes = ranked(bundle, tmp_path, table, top_k=3), []
-    monkeypatch.setattr("fmpipe.queries.kinds.candidates.PAIRS_AT_ONCE", 100)
+    monkeypatch.setattr("fmpipe.queries.candidates.PAIRS_AT_ONCE", 100)
     hook = bundle.network.network.register_forward_pre_hook(lambda _, given: sizes.append(given[0].queries))
     assert_same(ranked(bundle, tmp_path, table, top_k=3), whole)
     hook.remove()

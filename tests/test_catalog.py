@@ -46,7 +46,6 @@ def prepared(request, tmp_path_factory):
 
 
 @every_model
-@pytest.mark.drill_after(2)
 def test_a_pure_pairwise_interaction_defeats_only_lr(pairwise, name):
     model, rows = trained(name, pairwise, epochs=8, batch_size=64, learning_rate=0.005), pairwise.rows("test")
     auc = model.objective.metrics(model.predict(pairwise, rows), pairwise.truth(rows))["auc"]
@@ -75,7 +74,9 @@ def test_a_batch_of_one_row_or_one_class_trains_every_weight_and_stays_finite(tm
     norm = {"batch_norm": True} if "batch_norm" in CATALOG[name].settings_class.model_fields else {}
     model = trained(name, arrays, settings=norm, epochs=1, batch_size=len(arrays.rows("train")) - 1)
     stepper, random = Stepper(model, arrays, Train()), np.random.default_rng(0)
-    one_class = plans.alone(arrays, np.flatnonzero(arrays.label == 1)[:21], window=model.window, size=20, random=random)
+    one_class = plans.training_batches(
+        arrays, np.flatnonzero(arrays.label == 1)[:21], window=model.window, size=20, random=random
+    )
     assert torch.stack(list(stepper.run(one_class))).isfinite().all()
     assert [key for key, weight in model.network.named_parameters() if weight.grad is None] == []
     assert np.isfinite(stepper.checkpoint().predict(arrays, arrays.rows("test"))).all()

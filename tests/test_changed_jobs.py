@@ -51,7 +51,6 @@ def test_another_question_is_named_by_every_command_and_each_day_is_judged_by_it
 
 
 @pytest.mark.parametrize("sql", [None, "SELECT * REPLACE (price * 2 AS price) FROM source"])
-@pytest.mark.drill_after(1)
 def test_a_renamed_column_is_the_champions_need_and_rename_serves_it(space, tmp_path, sql):
     changes = QUICK | {"name": f"renamed-{bool(sql)}"}
     if sql:

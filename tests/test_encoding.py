@@ -68,7 +68,6 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.drill_after(2)
 def test_text_files_score_as_parquet_does(bundle, tmp_path, form):
     name, save, keys = FORMS[form]
     save(LOG, tmp_path / name)

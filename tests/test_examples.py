@@ -30,7 +30,6 @@ def examples(tmp_path_factory):
         ("top_k", ["customer", "offer", "rank", "score"], "topic"),
     ],
 )
-@pytest.mark.drill_after(1)
 def test_an_example_learns_and_writes_its_table(examples, space, name, columns, decisive):
     result = run(
         fmpipe.load_job(examples / f"{name}.toml", {"train.ensemble": 1, "train.epochs": 2, "model.window": 8}), space

@@ -24,10 +24,9 @@ from fmpipe.layers.fm import FieldEmbedding, pair_interactions
 from fmpipe.layers.lookup import paired_products
 from fmpipe.layers.lstm import AttentionPool, Recurrence
 from fmpipe.layers.settings import LSTMSettings, StepEncoderSettings
-from fmpipe.targets.catalog import fit_objective
 from fmpipe.training import optimiser
 from fmpipe.training.stepper import Stepper
-from tests.random_arrays import STARTS, WINDOW, gather, network_named, own, random_arrays, trained
+from tests.random_arrays import STARTS, WINDOW, gather, network_named, objective_for, own, random_arrays, trained
 
 DEFAULT_PAIR = ["fm_lstm", "fm_llama"]
 
@@ -39,7 +38,7 @@ def arrays(tmp_path):
 
 
 def first_plan(arrays, window=WINDOW):
-    plan = plans.shared if window else plans.alone
+    plan = plans.shared_window_batches if window else plans.training_batches
     return plan(arrays, arrays.rows("train"), window=window, size=60, random=np.random.default_rng(0)).plan(0)
 
 
@@ -173,7 +172,7 @@ def test_batches_prepared_ahead_keep_their_order():
 
 
 def after_steps(network, arrays, steps, **train):
-    model = ValuePredictor(copy.deepcopy(network), fit_objective("binary", arrays), 0)
+    model = ValuePredictor(copy.deepcopy(network), objective_for("binary", arrays), 0)
     stepper = Stepper(model, arrays, Train(batch_size=32, **train))
     torch.manual_seed(0)
     deque(stepper.run(islice(stepper.epoch(0), steps)))

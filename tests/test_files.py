@@ -5,9 +5,10 @@ import gzip
 import pandas as pd
 import pytest
 
-from fmpipe.events.source import JobSource
+from fmpipe.events.source import Source
 from fmpipe.pipeline.check import preflight
 from fmpipe.runtime.errors import UserError
+from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.warehouse import Warehouse
 from tests.exports import CSV, HEADER, LINES, LOG, TYPED, assert_alike, csv, job_for, read, thirds
 from tests.logs import FORECAST, PLAIN, with_candidates
@@ -212,7 +213,6 @@ def test_only_a_csv_file_that_duckdb_would_misread_is_copied(clean, tmp_path, mo
     monkeypatch.setattr("fmpipe.tables.text._CHARACTERS_AT_ONCE", 5_000)
     content = {name: gzip.compress(text.encode()) if name.endswith("GZ") else text}
     job = job_for(tmp_path, content)
-    warehouse = Warehouse.of(job, tmp_path)
-    with warehouse.connect() as db, JobSource(job.events, None).open(db, warehouse) as raw:
+    with Warehouse(tmp_path, "UTC").connect() as db, Source(Snapshot(tmp_path, None), job.events, None).open(db) as raw:
         assert [part.readable == part.file for part in raw.parts] == [in_place]
     assert_alike(read(tmp_path, content), clean)

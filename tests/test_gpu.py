@@ -14,10 +14,18 @@ from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.runtime.errors import SlowerTraining, UserError
-from fmpipe.targets.catalog import fit_objective
 from fmpipe.targets.ranking.lists import best_products
 from fmpipe.training.stepper import Stepper
-from tests.random_arrays import WINDOW, gather, network_named, own, random_arrays, trained, without_dropout
+from tests.random_arrays import (
+    WINDOW,
+    gather,
+    network_named,
+    objective_for,
+    own,
+    random_arrays,
+    trained,
+    without_dropout,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -31,7 +39,7 @@ def arrays(tmp_path_factory):
 
 def stepper_of(name, arrays, **train):
     network = without_dropout(network_named(name)).to(GPU)
-    model = ValuePredictor(network, fit_objective("binary", arrays), WINDOW * network.reads_history)
+    model = ValuePredictor(network, objective_for("binary", arrays), WINDOW * network.reads_history)
     torch.manual_seed(0)
     return Stepper(model, arrays, Train(batch_size=128, field_dropout=0, **train))
 
@@ -49,7 +57,11 @@ def test_a_model_learns_on_the_gpu_and_scores_the_same_on_the_cpu(arrays, name):
 def test_resident_and_prefetched_batches_are_the_cpus(arrays, monkeypatch, share):
     monkeypatch.setattr(feed, "RESIDENT_SHARE", share)
     source = feed.Feed(replace(arrays), GPU, reads=np.inf)
-    planned = list(plans.shared(arrays, arrays.rows("train"), window=WINDOW, size=128, random=np.random.default_rng(0)))
+    planned = list(
+        plans.shared_window_batches(
+            arrays, arrays.rows("train"), window=WINDOW, size=128, random=np.random.default_rng(0)
+        )
+    )
     assert source.resident == bool(share)
     for plan, batch in zip(planned, source.batches(planned), strict=True):
         torch.testing.assert_close(feed.tensors_of(batch), feed.tensors_of(gather(arrays, plan)), check_device=False)

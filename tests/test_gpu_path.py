@@ -28,13 +28,12 @@ from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.registry.frames import FrameScorer
 from fmpipe.runtime.errors import SlowerTraining, UserError, collected
-from fmpipe.targets.catalog import fit_objective
 from fmpipe.targets.regression import Regression, Tweedie
 from fmpipe.training.graphs import Graphed
 from fmpipe.training.stepper import Stepper
 from tests.logs import job_over, shop
 from tests.purchases import HORIZON, NEXT, purchases, ranking_job
-from tests.random_arrays import WINDOW, network_named, random_arrays, without_dropout
+from tests.random_arrays import WINDOW, network_named, objective_for, random_arrays, without_dropout
 from tests.stages import prepare
 
 META = torch.device("meta")
@@ -97,7 +96,7 @@ def meta_as_a_card(monkeypatch):
 
 
 def model_of(name, arrays, objective=None, **settings):
-    objective = objective or fit_objective("binary", arrays)
+    objective = objective or objective_for("binary", arrays)
     network = network_named(name, outputs=objective.outputs, regression=objective.predicts_amounts, **settings)
     return ValuePredictor(network, objective, WINDOW * network.reads_history)
 
@@ -132,7 +131,7 @@ class TestOnMeta:
         amounts = {"kind": "regression", "constant": [1.0], "offset": [0.0], "uses_run_rate": True}
         objective = {"squared": Regression(**amounts), "tweedie": Tweedie(**amounts, ceiling=3.0)}.get(kind)
         settings = {"batch_norm": True} if name == "finalmlp" else {}
-        model = model_of(name, arrays, objective or fit_objective(kind, arrays), **settings)
+        model = model_of(name, arrays, objective or objective_for(kind, arrays), **settings)
         assert_capturable(model, arrays, embedding_l2=0.01)
 
     def test_a_rankings_step_stays_on_the_device(self, ranking):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.pipeline import daily as daily_pipeline
 from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.score import score
@@ -18,6 +17,7 @@ from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.arrival import NotArrived
 from fmpipe.scoring.score_table import day_file, scored_days
+from fmpipe.session import Session
 from tests.logs import job_over
 from tests.stages import scorer_for
 
@@ -111,7 +111,6 @@ def test_daily_holds_a_bad_morning_and_sends_its_cause_once(site, hook, morning)
     assert sum(str(raised.value) in message["text"] for message in hook.messages) == 1
 
 
-@pytest.mark.drill_after(1)
 def test_a_held_day_is_published_once_its_file_is_mended(site, hook):
     with pytest.raises(UserError):
         site.daily(MORNINGS["cents"][0])
@@ -139,7 +138,6 @@ def test_the_days_after_a_change_of_ids_are_held_too(site):
     assert site.published == [-1]
 
 
-@pytest.mark.drill_after(1)
 def test_a_marker_publishes_a_thin_day_with_an_alert_but_not_a_doubled_one(site, hook, tmp_path):
     (tmp_path / f"{BAD}.done").touch()
     with pytest.raises(UserError, match="far more events"):
@@ -149,11 +147,11 @@ def test_a_marker_publishes_a_thin_day_with_an_alert_but_not_a_doubled_one(site,
 
 
 def test_a_marker_that_appears_while_the_files_are_read_does_not_count(site, tmp_path, monkeypatch):
-    def read_then_mark(*arguments, open_scorer=daily_pipeline.open_scorer):
+    def read_then_mark(*arguments, load=Session.load):
         (tmp_path / f"{BAD}.done").touch()
-        return open_scorer(*arguments)
+        return load(*arguments)
 
-    monkeypatch.setattr(daily_pipeline, "open_scorer", read_then_mark)
+    monkeypatch.setattr(Session, "load", read_then_mark)
     with pytest.raises(NotArrived, match="no marker file"):
         site.daily([BEFORE, OWN[:-10]], schedule__marker=tmp_path / "{date}.done")
 

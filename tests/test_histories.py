@@ -4,11 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fmpipe.events import loading
-from fmpipe.job.data_spec import DataSpec
-from fmpipe.queries.kinds import kind_of
 from fmpipe.runtime.errors import UserError
-from fmpipe.tables.warehouse import Warehouse
+from tests import stages
 from tests.logs import job_over, shop
 from tests.stages import prepare
 
@@ -106,8 +103,7 @@ def test_summary_spans_follow_the_pace_of_the_log(tmp_path):
 
 
 def load(tmp_path, log):
-    job = job_over(tmp_path, log)
-    return loading.load_events(Warehouse.of(job, tmp_path / "scratch"), kind_of(DataSpec.of(job)))
+    return stages.load(job_over(tmp_path, log)).log
 
 
 def test_rows_without_entity_or_time_are_counted_and_set_aside(tmp_path):

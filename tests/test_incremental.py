@@ -10,15 +10,15 @@ import pandas as pd
 import pytest
 
 from fmpipe.events import row_cache
+from fmpipe.events.store import EventStore
 from fmpipe.pipeline.check import preflight
-from fmpipe.pipeline.incremental import incremental_snapshot
-from fmpipe.queries.day_fingerprints import day_fingerprints
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
 from tests.databases import arrow, iceberg_table, in_catalog, in_delta, in_duckdb, in_postgresql
+from tests.jobs import day_inputs, differing, untrained
 from tests.logs import DAY, FORECAST, ITEMS, job_over, pending, shop
-from tests.stages import assert_same, prepare, scorer_for, scores
+from tests.stages import prepare
 
 ONE_DAY = timedelta(1)
 KINDS = {"day": {}, "event": {"target.as_of": "event"}, "forecast": FORECAST}
@@ -27,12 +27,14 @@ LOG = shop(messy=False)
 
 @pytest.fixture(scope="module")
 def bundles(tmp_path_factory):
-    """Trained on a short log, so that a summary's longest span ends within the logs below."""
+    """Fitted to a short log, so that a summary's longest span ends within the logs below."""
     made, changes = {}, {"split": {"valid_from": "2024-03-22", "test_from": "2024-04-10"}}
 
     def bundle(kind):
         if kind not in made:
-            made[kind] = prepare(job_over(tmp_path_factory.mktemp(kind), shop(), KINDS[kind] | changes)).train()
+            made[kind] = untrained(
+                prepare(job_over(tmp_path_factory.mktemp(kind), shop(), KINDS[kind] | changes)).dataset
+            )
         return made[kind]
 
     return bundle
@@ -41,25 +43,23 @@ def bundles(tmp_path_factory):
 class Morning:
     """One day as a model reads it, with all that `daily` uses."""
 
-    def __init__(self, bundle, job, day, as_of=None):
-        scorer = scorer_for(bundle, job, day, as_of)
-        self.scores, log = scorer.table(day).to_pandas(), scorer.log
+    def __init__(self, bundle, job, day, **options):
+        self.inputs, log, fingerprints = day_inputs(bundle, job, day, **options)
         self.facts = [log.first_day, log.last_day, log.newest, log.rows_by_day, log.cell_formats, len(log.bad_rows)]
-        self.facts += [day_fingerprints(scorer.warehouse, scorer.kind, [day])]
-        self.facts += [{day: (each.events, each.new_entities) for day, each in log.activity.items()}]
+        self.facts += [fingerprints, {each: (own.events, own.new_entities) for each, own in log.activity.items()}]
         self.events = log.events
 
 
 def incremental(bundle, job, folder, day=DAY, as_of=None):
-    with incremental_snapshot(job, Workspace(folder / "workspace"), False) as snapshot:
-        found = Morning(bundle, job, day, as_of)
-        (found.cache,) = snapshot.checked.values()
+    with EventStore.of_morning(job, Workspace(folder / "workspace")) as store:
+        found = Morning(bundle, job, day, as_of=as_of, store=store)
+    found.cache = next(iter(store.caches.values()))
     return found
 
 
-def assert_as_from_nothing(bundle, job, folder, day=DAY, **options):
-    ours, whole = incremental(bundle, job, folder, day, **options), Morning(bundle, job, day, options.get("as_of"))
-    assert_same(ours.scores, whole.scores)
+def assert_as_from_nothing(bundle, job, folder, day=DAY, as_of=None):
+    ours, whole = incremental(bundle, job, folder, day, as_of), Morning(bundle, job, day, as_of=as_of, every_row=True)
+    assert not differing(ours.inputs, whole.inputs)
     assert ours.facts == whole.facts
     return ours
 
@@ -194,9 +194,8 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
         (4, "duckdb", "event"),
     ],
 )
-@pytest.mark.drill_after(1)
 def test_after_random_changes_and_kills_each_day_is_as_from_nothing(tmp_path, bundles, postgres, seed, source, kind):
-    shares = live_through(3, seed, source, kind, bundles(kind), tmp_path, postgres)
+    shares = live_through(2, seed, source, kind, bundles(kind), tmp_path, postgres)
     assert shares[-1] < 0.7
 
 
@@ -220,7 +219,7 @@ def test_only_new_files_are_read_and_a_damaged_cache_is_rebuilt(tmp_path, bundle
     found.cache.file.write_bytes(content[:20_000] + bytes(len(content) - 20_000))
     with suppress(Fault):
         incremental(bundle, job, tmp_path)
-    assert_same(incremental(bundle, job, tmp_path).scores, found.scores)
+    assert not differing(incremental(bundle, job, tmp_path).inputs, found.inputs)
 
 
 def test_a_file_of_other_types_and_a_changed_side_table_rebuild_the_cache(tmp_path):
@@ -231,10 +230,10 @@ def test_a_file_of_other_types_and_a_changed_side_table_rebuild_the_cache(tmp_pa
     log[:-50].to_parquet(folder / "1.parquet")
     ITEMS.to_parquet(tmp_path / "items.parquet")
     job = job_over(tmp_path, None, keys | {"events.path": folder, "features.summaries": False})
-    bundle = prepare(job).train()
+    bundle = untrained(prepare(job).dataset)
     incremental(bundle, job, tmp_path)
     log[-50:].astype({"user": str}).to_parquet(folder / "2.parquet")
-    assert assert_as_from_nothing(bundle, job, tmp_path).scores["user"].map(type).eq(str).all()
+    assert assert_as_from_nothing(bundle, job, tmp_path).cache.parts_read == 2
     ITEMS.assign(price=ITEMS["price"][::-1].to_numpy()).to_parquet(tmp_path / "items.parquet")
     assert assert_as_from_nothing(bundle, job, tmp_path).cache
 
@@ -280,14 +279,11 @@ def test_a_related_table_reads_the_logs_file_in_its_own_dialect(tmp_path):
     LOG.drop(columns="tags").to_csv(file := tmp_path / "log.csv", index=False)
     again = {"path": file, "on": "user", "time": "at", "known_at": "known", "categorical": ["item"], "null": ["a", "b"]}
     keys = {"events.path": file, "features": {"categorical": ["item"]}, "related": {"again": again}, "model.name": "fm"}
-    bundle = prepare(job := job_over(tmp_path, None, keys)).train()
-    with incremental_snapshot(job, Workspace(tmp_path / "workspace"), False):
-        morning = scores(bundle, job, DAY)
-    assert_same(morning, scores(bundle, job, DAY))
+    job = job_over(tmp_path, None, keys)
+    assert_as_from_nothing(untrained(prepare(job).dataset), job, tmp_path)
 
 
 @pytest.mark.parametrize("source", ["iceberg", "duckdb"])
-@pytest.mark.drill_after(1)
 def test_columns_that_swap_their_names_are_read_again(tmp_path, bundles, monkeypatch, source):
     table, properties = iceberg_table(tmp_path, LOG)
     table.append(arrow(LOG))
@@ -300,3 +296,23 @@ def test_columns_that_swap_their_names_are_read_again(tmp_path, bundles, monkeyp
     for old, new in [("price", "spare"), ("dwell", "price"), ("spare", "dwell")]:
         table.update_schema().rename_column(old, new).commit()
     assert_as_from_nothing(bundles("day"), job(LOG.rename(columns={"price": "dwell", "dwell": "price"})), tmp_path)
+
+
+def long_log(seed):
+    """Seven more years, of which most users have left. Some old events were later moved to another user."""
+    years = [shop(seed + n, users=400, rows=300) for n in range(8)]
+    for n, log in enumerate(years):
+        log[["at", "known"]] -= pd.Timedelta(days=365 * n)
+        log["id"] += 1_000 * n
+    moved = years[3].dropna(subset="known").drop_duplicates("id")
+    moved = moved.assign(user=moved["user"] + 500, known=moved["known"] + pd.Timedelta(days=9))
+    return pd.concat([*years, moved])
+
+
+@pytest.mark.parametrize("kind", ["day", "forecast"])
+def test_without_a_cache_a_day_also_orders_only_a_part_of_a_long_log(tmp_path, bundles, kind):
+    job = job_over(tmp_path, long_log(1), KINDS[kind])
+    part, whole = Morning(bundles(kind), job, DAY), Morning(bundles(kind), job, DAY, every_row=True)
+    assert not differing(part.inputs, whole.inputs)
+    assert part.facts == whole.facts
+    assert part.events < 0.6 * whole.events

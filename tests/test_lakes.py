@@ -84,7 +84,6 @@ def published(path, **options):
 
 
 @pytest.mark.parametrize("name", ["lake [1]", "a|b 100%"])
-@pytest.mark.drill_after(1)
 def test_delta_is_read_and_published_in_a_folder_of_any_name(tmp_path, operated, clean, name):
     in_delta(tmp_path / "lake", TYPED)
     folder = (tmp_path / "lake").rename(tmp_path / name)
@@ -94,7 +93,6 @@ def test_delta_is_read_and_published_in_a_folder_of_any_name(tmp_path, operated,
 
 
 @pytest.mark.parametrize("endpoint", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "the profile"])
-@pytest.mark.drill_after(1)
 def test_delta_uses_the_profile_beside_an_endpoint(tmp_path, operated, clean, s3, monkeypatch, endpoint):
     port, bucket = s3
     url, lake = environment(port)["AWS_ENDPOINT_URL"], bucket / f"{tmp_path.name}[1]"

@@ -58,7 +58,6 @@ def update_in_duckdb(folder, sql):
 
 
 @pytest.mark.parametrize("source", ["postgresql", "duckdb", "a driver without a hash"])
-@pytest.mark.drill_after(1)
 def test_a_morning_sees_old_rows_that_were_updated_in_place(tmp_path, site, postgres, monkeypatch, source):
     (folder := tmp_path / "duckdb:").mkdir()  # DuckDB's ADBC driver takes the whole URL for a relative path
     monkeypatch.chdir(tmp_path)
@@ -153,7 +152,6 @@ def test_a_table_that_is_being_reloaded_is_read_once_it_is_whole(tmp_path, space
 
 
 @pytest.mark.parametrize("command", [score, daily])
-@pytest.mark.drill_after(1)
 def test_the_log_and_its_related_table_and_candidates_are_of_one_moment(tmp_path, site, postgres, reader, command):
     postgres.store("all_items", ITEMS.drop(columns="tags"))
     postgres.sql(f"{TABLE}; CREATE TABLE live.weights AS TABLE all_weights; CREATE TABLE live.items AS TABLE all_items")

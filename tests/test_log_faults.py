@@ -26,7 +26,6 @@ def warnings(folder, log, changes=None):
 @pytest.mark.parametrize(
     ("day", "rows"), [("1970-01-01", 1), ("2014-03-10", 1), ("2023-04-01", 1), ("2025-03-10", 5), ("2034-03-10", 1)]
 )
-@pytest.mark.drill_after(3)
 def test_a_stray_date_moves_no_split_and_makes_no_label(tmp_path, changes, day, rows):
     stray, changes = (
         LOG[:rows].assign(id=range(-rows, 0), at=pd.Timestamp(day), known=pd.Timestamp(day)),

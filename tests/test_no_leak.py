@@ -1,114 +1,14 @@
-"""A score depends on its query, on what that query may see, and on the model. On nothing else, for any kind."""
-
-from datetime import timedelta
+"""Training learns nothing from the splits that judge it. `test_tasks.py` holds what a query may see."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.logs import DAY, FORECAST, START, job_over, pending, shop, with_candidates
-from tests.stages import assert_same, prepare, scores
+from tests.jobs import KNOWN_AT, Case, with_other_values
+from tests.logs import DAY, FORECAST, TEST_FROM, job_over, pending, shop
+from tests.stages import assert_same, prepare
 
 MIDNIGHT = pd.Timestamp(DAY)
-SIDE_JOIN = """
-    SELECT source.*, tier FROM source ASOF LEFT JOIN tiers ON source.user = tiers.user AND source."at" > tiers.since
-"""
-
-
-class Case:
-    """A model for one kind, with summaries and a side table whose values change."""
-
-    def __init__(self, kind, folder):
-        self.kind, self.folder = kind, folder
-        random = np.random.default_rng(0)
-        since = START + pd.to_timedelta(random.choice(50 * 24, 300, replace=False), unit="h")
-        self.tiers = pd.DataFrame(
-            {"user": random.integers(40, size=300), "since": since, "tier": random.integers(3, size=300)}
-        )
-        self.bundle = prepare(self.job(shop())).train()
-
-    def job(self, log, tiers=None, **more):
-        (self.tiers if tiers is None else tiers).to_parquet(self.folder / "tiers.parquet")
-        (self.folder / "join.sql").write_text(SIDE_JOIN)
-        changes = {
-            "day": {},
-            "trees": {"model.name": "lightgbm", "rules": {"mine": {"value": "sum(dwell)", "over": "9 days"}}},
-            "event": {"target.as_of": "event", "model.name": "fm_llama"},
-            "forecast": FORECAST | {"model.blend": True},
-            "candidates": with_candidates(self.folder, from_last_event="tier"),
-        }[self.kind]
-        side = {"events.sql": self.folder / "join.sql", "events.tables": {"tiers": self.folder / "tiers.parquet"}}
-        return job_over(self.folder, log, changes | side | {"features.categorical": ["item", "tier"]} | more)
-
-    def scores(self, log, tiers=None, **options):
-        return scores(self.bundle, self.job(log, tiers), DAY, **options)
-
-
-@pytest.fixture(scope="module", params=["day", "trees", "event", "forecast", "candidates"])
-def case(request, tmp_path_factory):
-    return Case(request.param, tmp_path_factory.mktemp(request.param))
-
-
-def moment_and_rows(case, log):
-    """A moment of the day, and the ids of the events that are asked about at it."""
-    today = log[log["at"].dt.date == DAY]
-    if case.kind == "event":
-        moment = today["at"].mode()[0]
-        return moment, today["id"][today["at"] == moment]
-    return MIDNIGHT, today["id"] if case.kind in ("day", "trees") else today["id"][:0]
-
-
-def of_rows(table, ids):
-    return table[table["id"].isin(ids)].reset_index(drop=True) if len(ids) else table
-
-
-@pytest.mark.parametrize("seed", [1, 2])
-def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(case, seed):
-    log, random = shop(seed), np.random.default_rng(seed)
-    moment, ids = moment_and_rows(case, log)
-    unknown, own = ~(log["known"] < moment), log["id"].isin(ids)
-    changed = log.copy()
-    changed.loc[unknown, "clicked"] = ~log["clicked"]
-    changed.loc[unknown, "dwell"] = log["dwell"] * -7
-    changed.loc[unknown & ~own, ["item", "price"]] = ["a", 77.0]
-    deleted = log[~unknown | own | (random.random(len(log)) < 0.2)]
-    # An event's own fields include the side table's values up to its time.
-    later = case.tiers["since"] >= (MIDNIGHT + pd.Timedelta(days=1) if case.kind in ("day", "trees") else moment)
-    expected = of_rows(case.scores(log), ids)
-    assert_same(of_rows(case.scores(changed, case.tiers.assign(tier=case.tiers["tier"] + later)), ids), expected)
-    assert_same(of_rows(case.scores(deleted, case.tiers[~later]), ids), expected)
-
-
-def test_changing_what_a_query_may_see_changes_its_score(case):
-    log = shop(1)
-    changed = log.assign(clicked=log["clicked"] ^ (log["known"] < MIDNIGHT), dwell=log["dwell"] + 3)
-    assert np.abs(case.scores(changed)["score"] - case.scores(log)["score"]).median() > 1e-4
-
-
-@pytest.mark.drill_after(2)
-def test_shuffling_rows_and_splitting_files_changes_nothing(case, tmp_path):
-    log = shop(3)
-    shuffled = log.sample(frac=1, random_state=0)
-    for part in range(3):
-        shuffled[part::3].to_parquet(tmp_path / f"{part}.parquet")
-    assert_same(scores(case.bundle, case.job(None, **{"events.path": tmp_path}), DAY), case.scores(log))
-
-
-@pytest.mark.drill_after(2)
-def test_a_day_alone_equals_that_day_in_a_range(case):
-    log = shop(4)
-    assert_same(case.scores(log, within=(DAY - timedelta(9), DAY + timedelta(3))), case.scores(log))
-
-
-@pytest.mark.drill_after(2)
-def test_a_midnight_snapshot_scores_as_the_backfill_does(case):
-    log = shop(5)
-    unknown = ~(log["known"] < MIDNIGHT)
-    snapshot = pd.concat([log[~unknown], pending(log[unknown & (log["at"].dt.date <= DAY)])])
-    live, replayed, backfilled = case.scores(snapshot), case.scores(log, as_of=DAY), case.scores(log)
-    assert_same(replayed, live)
-    if case.kind != "event":  # whose queries do see the day's earlier outcomes
-        assert_same(live, backfilled)
 
 
 def test_training_ignores_row_order_and_everything_from_the_test_split_on(tmp_path):
@@ -119,6 +19,19 @@ def test_training_ignores_row_order_and_everything_from_the_test_split_on(tmp_pa
     assert ours.manifest == theirs.manifest
     for name, weight in ours.network.network.state_dict().items():
         assert weight.equal(theirs.network.network.state_dict()[name]), name
+
+
+@pytest.mark.parametrize("name", ["forecast of related events", "listed labels", "horizon ranking"])
+def test_the_encoding_and_the_labels_that_train_and_validate_ignore_the_test_split(tmp_path, name):
+    case, start = Case(name, tmp_path), pd.Timestamp(TEST_FROM) + pd.Timedelta(seconds=1)
+    changed = {
+        name: with_other_values(name, rows, ~(KNOWN_AT[name](rows) < start)) for name, rows in case.tables.items()
+    }
+    ours, theirs = case.dataset, prepare(case.job(changed)).dataset
+    assert ours.encoding == theirs.encoding
+    for split in ("train", "valid", "test"):
+        labels = [each.arrays.label[each.arrays.rows(split)].tolist() for each in (ours, theirs)]
+        assert (labels[0] == labels[1]) == (split != "test"), split
 
 
 def test_a_query_has_its_fields_as_they_first_arrived_and_its_latest_label(tmp_path):

@@ -18,6 +18,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog import load_catalog
 
 import fmpipe
+from fmpipe.job import Events
 from fmpipe.pipeline.check import preflight
 from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.status import status
@@ -173,11 +174,14 @@ def test_a_path_means_the_same_files_as_on_disk(folder, tmp_path):
         (tmp_path / name).touch()
     put(folder, dict.fromkeys([*names, "a 1/", "none/"], b""))
     for path in ["day-9.csv", "day-*", "*", "**/*.csv", "a [1]", "a [1]/*.csv", "a [0-9]", "a 1", "*/*/z.csv", "_tmp"]:
-        local = [file.relative_to(tmp_path).as_posix() for file in find_files(tmp_path / path, "key").data]
-        assert find_files(folder / path, "key").data == [folder / name for name in local], path
+        local = [
+            file.relative_to(tmp_path).as_posix()
+            for file in find_files(tmp_path / path, "key", Events(path=folder)).data
+        ]
+        assert find_files(folder / path, "key", Events(path=folder)).data == [folder / name for name in local], path
     for path, message in {"day": "no data", "none": "no data", "x*": "no data", "day-1.csv.bak": "the format"}.items():
         with pytest.raises(UserError, match=message):
-            find_files(folder / path, "key")
+            find_files(folder / path, "key", Events(path=folder))
 
 
 def test_side_tables_candidates_and_init_read_s3(folder, tmp_path):
@@ -222,7 +226,7 @@ def test_an_output_that_cannot_be_reached_is_one_message_before_training(server,
 def test_without_the_extra_it_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(UserError, match=r"fmpipe\[s3\]"):
-        find_files(folder, "events.path")
+        find_files(folder, "events.path", Events(path=folder))
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,8 @@ from fmpipe.pipeline.train import train
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.score_table import day_file
-from fmpipe.storage.workspace import Workspace
 from tests.logs import DAY, FORECAST, job_over, shop
-from tests.stages import prepare
+from tests.stages import prepare, session_for
 
 LOG = shop()
 QUICK = {"features.summaries": False}
@@ -39,7 +38,7 @@ def judged(tmp_path_factory):
     def verdict(challenger, champion, rules):
         folder = tmp_path_factory.mktemp("gate")
         job = job_over(folder, LOG, {"promotion": rules})
-        return judge(job, Workspace(folder), bundles[challenger], bundles.get(champion))
+        return judge(session_for(job), job, bundles[challenger], bundles.get(champion))
 
     return verdict
 
@@ -101,9 +100,12 @@ def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_
     assert [key for key in sorted(registry.tags(2)) if "decision" in key] == ["decision.1", "decision.2", "decision.3"]
 
 
-@pytest.mark.drill
 def test_manual_mode_waits_and_a_refit_is_later_judged_through_its_original(space, tmp_path):
-    changes = FORECAST | GOOD | {"name": "refit", "promotion": {"mode": "manual", "refit": True, "min_rows": 20}}
+    changes = (
+        FORECAST
+        | GOOD
+        | {"name": "refit", "model.blend": True, "promotion": {"mode": "manual", "refit": True, "min_rows": 20}}
+    )
     changes["target.aggregate"], log = "count(*) > 1", shop(users=200, rows=4_000, messy=False)  # clearly learnable
     job, registry = job_over(tmp_path, log, changes), Registry(space, "refit")
     trained = train(job, space)

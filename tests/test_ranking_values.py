@@ -12,7 +12,7 @@ from fmpipe.evaluation.evaluate import evaluate
 from fmpipe.job.days import every_day
 from fmpipe.targets.ranking import lists as top_k
 from fmpipe.targets.ranking.batches import Negatives, RankingFeed, popularity
-from fmpipe.targets.ranking.items import COUNTS, RECENT, OwnItems
+from fmpipe.targets.ranking.items import COUNTS, RECENT, Items, OwnItems
 from tests.logs import DAY, START, TEST_FROM
 from tests.purchases import HORIZON, NEXT, plain_metrics, prices, purchases, ranking_job, seen_at
 from tests.stages import assert_same, prepare, scorer_for, scores
@@ -29,7 +29,7 @@ def case(request, tmp_path_factory):
     prepared.queries = prepared.table(
         "SELECT keys.key_0 AS user, cutoff::TIMESTAMP AS cutoff, split FROM queries ORDER BY query"
     )
-    prepared.keys = prepared.arrays.ranked.names["key"].to_numpy()
+    prepared.keys = Items.of(prepared.arrays).names["key"].to_numpy()
     return prepared
 
 
@@ -46,13 +46,13 @@ def label_of(target, user, cutoff, known_by):
 def test_a_label_has_the_items_that_were_known_before_the_next_split(case):
     for row in some_rows(case):
         user, cutoff, split = case.queries.iloc[row]
-        wanted = case.arrays.truth(np.array([row])).wanted
-        assert set(case.keys[wanted.items]) == label_of(case.job.target, user, cutoff, ENDS[split]) != set()
-        assert wanted.choices[0] == LOG["product"][LOG["known"] < cutoff].nunique()
+        labels = case.arrays.truth(np.array([row])).labels
+        assert set(case.keys[labels["items"].members]) == label_of(case.job.target, user, cutoff, ENDS[split]) != set()
+        assert labels["choices"][0] == LOG["product"][LOG["known"] < cutoff].nunique()
 
 
 def test_counts_and_own_items_are_those_of_the_lines_in_sight(case):
-    items = case.arrays.ranked
+    items = Items.of(case.arrays)
     for row in some_rows(case, 25):
         user, cutoff, _ = case.queries.iloc[row]
         lines = seen_at(LOG, midnight := cutoff.normalize()).assign(day=lambda rows: rows["known"].dt.normalize())
@@ -86,8 +86,13 @@ def test_a_basket_is_one_step_however_many_lines_it_has(tmp_path):
 
 def all_scores(case, row):
     """Every item's score for one query, and the batch that gave them."""
-    arrays, items, network, rows = case.arrays, case.arrays.ranked, case.bundle.network.network.eval(), np.array([row])
-    ((_, plan),) = plans.exact(arrays, rows, window=6, budget=1_000, cost=1)
+    arrays, items, network, rows = (
+        case.arrays,
+        Items.of(case.arrays),
+        case.bundle.network.network.eval(),
+        np.array([row]),
+    )
+    ((_, plan),) = plans.scoring_batches(arrays, rows, window=6, budget=1_000, cost=1)
     (batch,) = RankingFeed(arrays, CPU, repeat=case.job.target.repeat).batches([plan])
     vectors = network.item_vectors(batch.item_index, batch.item_value)
     query = network.queries(batch, vectors)
@@ -109,8 +114,8 @@ def test_a_list_is_the_best_of_all_items_that_compete(case):
         had = [] if case.job.target.repeat else seen_at(LOG, cutoff).query(f"user == {user}")["product"]
         every = all_scores(case, row)[0]
         best = every[every.index.isin(LOG["product"][LOG["known"] < cutoff]) & ~every.index.isin(had)].nlargest(5)
-        listed = prediction[:5][prediction[:5] >= 0].astype(int)
-        assert prediction[5 : 5 + len(listed)] == pytest.approx(best.to_numpy(), abs=1e-4)
+        listed = prediction["item"][prediction["item"] >= 0]
+        assert prediction["score"][: len(listed)] == pytest.approx(best.to_numpy(), abs=1e-4)
         assert every.iloc[listed].to_numpy() == pytest.approx(best.to_numpy(), abs=1e-4)
 
 
@@ -119,7 +124,7 @@ def test_the_loss_is_the_softmax_over_all_items_and_a_sample_estimates_it(case):
     row, kept = arrays.rows("train")[-1], network.chosen.clone()
     user, cutoff, _ = case.queries.iloc[row]
     had = [] if target.repeat else seen_at(LOG, cutoff).query(f"user == {user}")["product"]
-    trained = case.keys[np.unique(arrays.ranked.version_item[Negatives(arrays, 999, 0).versions])]
+    trained = case.keys[np.unique(Items.of(arrays).version_item[Negatives(arrays, 999, 0).versions])]
     assert set(trained) <= set(LOG["product"][LOG["known"] < ENDS["train"]].dropna()) < set(case.keys)
     label = list(label_of(target, user, cutoff, ENDS["train"]))
     always_scored = {*label, *seen_at(LOG, cutoff).query(f"user == {user}")["product"]}
@@ -151,7 +156,7 @@ def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):
     assert list(rules) == ["most_popular", "buys_again"][: 1 + case.job.target.repeat]
     for n, row in enumerate(rows):
         user, cutoff, _ = case.queries.iloc[row]
-        had, items = seen_at(LOG, cutoff).query(f"user == {user}"), case.arrays.ranked
+        had, items = seen_at(LOG, cutoff).query(f"user == {user}"), Items.of(case.arrays)
         recent = pd.Series(items.counts[items.count_day[row], :, RECENT], case.keys)
         recent = recent[recent.index.isin(LOG["product"][LOG["known"] < cutoff])]
         orders = {"most_popular": recent if case.job.target.repeat else recent[~recent.index.isin(had["product"])]}
@@ -163,7 +168,6 @@ def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):
 
 
 @pytest.mark.parametrize("repeat", [True, False])
-@pytest.mark.drill_after(1)
 def test_reported_metrics_equal_those_of_the_published_lists(tmp_path, repeat):
     prepared = prepare(ranking_job(tmp_path, LOG, HORIZON | {"repeat": repeat}))
     bundle, lists, wanted = prepared.train(), {}, {}
@@ -197,7 +201,7 @@ def test_a_text_export_with_a_two_column_entity_and_a_second_hop_gives_the_same_
     prepared = prepare(ranking_job(tmp_path, log, NEXT, keys))
     bundle, items = prepared.train(), prepared.encoding.items
     assert [field.name for field in items.fields] == ["product", "products.aisle", "aisles.floor"]
-    assert len(set(prepared.arrays.ranked.version_index[:, 2])) == 2
+    assert len(set(Items.of(prepared.arrays).version_index[:, 2])) == 2
     log.astype({"product": float}).to_csv(tmp_path / "log.csv", index=False, sep=";")
     exported = scores(bundle, ranking_job(tmp_path, None, NEXT, keys | {"events.path": tmp_path / "log.csv"}), DAY)
     exported = exported.astype(float).sort_values(["shop", "user", "rank"], ignore_index=True)

@@ -171,7 +171,6 @@ def test_a_store_of_an_older_mlflow_is_backed_up_and_migrated_and_one_of_a_newer
 @pytest.mark.parametrize(
     "damage", [lambda old: b"x" * 999, lambda old: b"", lambda old: old[: len(old) // 2]], ids=range(3)
 )
-@pytest.mark.drill_after(1)
 def test_a_damaged_registry_is_one_message_and_its_backup_restores_it(operated, damage):
     job, file = operated.job(), operated.space.root / "mlflow.db"
     file.write_bytes(damage(file.read_bytes()))

@@ -122,7 +122,6 @@ def test_the_champion_loads_through_pyfunc_and_gives_the_stored_scores(site, job
 
 
 @pytest.mark.parametrize("job", DATED_JOBS)
-@pytest.mark.drill_after(3)
 def test_daily_goes_on_as_the_release_would_and_a_stored_day_scores_the_same(site, job):
     result = site.run("daily", job, "--date", "2024-04-17")
     assert (result["dates"], result["late"]) == (["2024-04-16", "2024-04-17"], [])
@@ -152,7 +151,6 @@ def test_the_published_table_goes_on(site, job):
 
 
 @pytest.mark.parametrize("job", JOBS)
-@pytest.mark.drill_after(1)
 def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, job):
     quick = ["train.epochs=1", "train.ensemble=1", *["model.name=lr", "features.summaries=false"] * (job != "lists")]
     trained = site.run("train", job, *(part for key in quick for part in ("--set", key)))
@@ -166,7 +164,6 @@ def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, jo
 
 
 @pytest.mark.parametrize("job", [jobs[-1] for jobs in RELEASES.values()])
-@pytest.mark.drill_after(1)
 def test_a_stored_search_goes_on(site, job):
     result = site.run("tune", job, "--trials", "1")
     assert result["completed"] + result["pruned"] == site.results[job]["tune"]["completed"] + 1

@@ -71,7 +71,6 @@ CHANGES = {"loss": "tweedie", "negatives": 9, "warmup_steps": 3, "max_gradient_n
 
 
 @pytest.mark.parametrize("setting", CHANGES)
-@pytest.mark.drill_after(1)
 def test_a_checkpoint_is_not_resumed_under_another_setting(space, tmp_path, monkeypatch, setting):
     keys = {"name": "unresumed", "model.name": "lr", "features": {"categorical": ["item"], "summaries": False}}
     keys |= {"target": {"kind": "regression", "column": "price"}, "train.loss": "squared"}

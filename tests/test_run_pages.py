@@ -15,12 +15,13 @@ from prefect.logging.handlers import APILogWorker
 import fmpipe
 from fmpipe import api
 from fmpipe.flows import deployed
-from fmpipe.flows.form_terms import in_form_terms
+from fmpipe.flows.form_terms import FormTerms
 from fmpipe.pipeline.status import status
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import tracked
 from fmpipe.reports import views
 from fmpipe.reports.parts import markdown
+from fmpipe.runtime.terms import command, option, speaking
 from tests.logs import DAY, shop
 from tests.processes import Site, one_server
 
@@ -115,9 +116,10 @@ def test_errors_name_the_fields_of_the_form(site, trained):
     page = Page(deployed.backfill, site, first_day=DAY, last_day=DAY - timedelta(1))
     assert f"last_day {DAY - timedelta(1)} is before first_day {DAY}" in page.state.message
     assert ("is before first_day" in page.log, "Traceback" in page.log) == (True, False)
-    assert in_form_terms(
-        "Run `fmpipe score JOB --date 2024-04-01 --until 2024-04-02`, or use --force --reason TEXT."
-    ) == ("Run the deployment 'backfill' with first_day 2024-04-01, last_day 2024-04-02, or use force_because.")
+    with speaking(FormTerms()):
+        assert command("score", date=DAY, release=True) == f"the deployment 'backfill' with first_day {DAY}, release"
+        assert option("force") == "force_because"
+    assert command("score", date=DAY, release=True) == f"`fmpipe score JOB --date {DAY} --release`"
 
 
 def test_a_future_day_is_refused_without_a_retry_and_without_publishing(site, trained):

@@ -1,6 +1,6 @@
 """Features in small blocks, in threads and on workers, beside those that one pass makes."""
 
-from dataclasses import replace
+from contextlib import nullcontext
 from functools import partial
 
 import duckdb
@@ -9,13 +9,10 @@ import pandas as pd
 import pytest
 
 from fmpipe.features import distributions
-from fmpipe.job.data_spec import DataSpec
-from fmpipe.pipeline import prepare as preparing
 from fmpipe.queries import visibility as blocks
 from fmpipe.runtime.errors import UserError
-from fmpipe.runtime.runner import WorkerPool
+from fmpipe.runtime.runner import Runner, WorkerPool
 from fmpipe.tables import shards
-from fmpipe.tables.warehouse import Warehouse
 from tests.logs import PLAIN, job_over, shop
 from tests.purchases import HORIZON, purchases, ranking_job
 from tests.related import related_job
@@ -45,7 +42,6 @@ def assert_same_dataset(ours, theirs):
 
 
 @pytest.mark.parametrize("kind", ["day", "event", "plain", "related", "ranking"])
-@pytest.mark.drill_after(3)
 def test_small_blocks_in_several_threads_change_no_array(tmp_path, monkeypatch, kind):
     job = {
         "day": partial(job_over, tmp_path, LOG),
@@ -65,9 +61,17 @@ def test_small_blocks_in_several_threads_change_no_array(tmp_path, monkeypatch, 
     assert_same_dataset(in_parts.dataset, whole)
 
 
-def on_workers(job, folder):
-    workers = InTurn()
-    return preparing.prepare(replace(Warehouse.of(job, folder), workers=workers), DataSpec.of(job)), workers.names
+class WithWorkers(Runner):
+    def __init__(self):
+        self.pool = InTurn()
+
+    def workers(self, dask, folder):
+        return nullcontext(self.pool)
+
+
+def on_workers(job):
+    runner = WithWorkers()
+    return prepare(job, runner=runner).dataset, runner.pool.names
 
 
 def in_files(folder, log, change=lambda part, last: part):
@@ -86,11 +90,10 @@ def in_files(folder, log, change=lambda part, last: part):
     ],
     ids=["alike", "a new column", "a format that only some cells prove"],
 )
-@pytest.mark.drill_after(1)
 def test_workers_read_files_that_pass_alone_and_leave_the_rest_to_the_flow(tmp_path, monkeypatch, change, by_workers):
     monkeypatch.setattr(shards, "PAGE", 16)
     job = in_files(tmp_path, LOG, change)
-    dataset, work = on_workers(job, tmp_path / "scratch")
+    dataset, work = on_workers(job)
     assert ("revisions-shard" in work, "encoding-shard" in work) == (by_workers, True)
     assert_same_dataset(dataset, prepare(job).dataset)
 
@@ -98,7 +101,7 @@ def test_workers_read_files_that_pass_alone_and_leave_the_rest_to_the_flow(tmp_p
 def test_a_bad_cell_on_a_worker_gives_the_usual_message(tmp_path):
     job = in_files(tmp_path, LOG, lambda part, last: part.assign(price="dear") if last else part)
     with pytest.raises(UserError, match=r"'price' is not a number in \d+ of its rows, such as 'dear' in .*4\.csv"):
-        on_workers(job, tmp_path / "scratch")
+        on_workers(job)
 
 
 def test_too_little_memory_is_one_message_whose_limit_works(tmp_path):

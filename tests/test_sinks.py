@@ -250,7 +250,6 @@ while True:
 
 
 @pytest.mark.parametrize("kills", [2, pytest.param(25, marks=pytest.mark.drill)])
-@pytest.mark.drill_after(1)
 def test_a_reader_sees_a_whole_day_once_also_after_a_kill(target, tmp_path, kills):
     draw, whole = random.Random(0), ([(DAY, 1, 20_000)], [(DAY, 2, 30_000)])
     target.score(DAY, 20_000)

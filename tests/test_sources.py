@@ -13,15 +13,20 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 
-from fmpipe.events.source import JobSource
+from fmpipe.events.source import Source
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.reading import parse_job
 from fmpipe.pipeline.check import check, preflight
 from fmpipe.runtime.errors import Denied, Fault, UserError
+from fmpipe.session import Session
 from fmpipe.starter.command import init
+from fmpipe.tables.snapshot import Snapshot
+from fmpipe.tables.table import Table
 from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tasks import task_of
 from tests.databases import arrow, iceberg_table, in_delta, in_duckdb, in_iceberg, in_postgresql
 from tests.exports import LOG, TYPED, assert_alike, read
+from tests.jobs import implementations
 from tests.logs import DAY, ITEMS, job_over, with_candidates
 from tests.stages import assert_same, prepare, scores
 
@@ -41,10 +46,25 @@ def clean(tmp_path_factory):
     return read(tmp_path_factory.mktemp("clean"), {"log.parquet": TYPED})
 
 
+def test_every_kind_of_table_gives_the_same_checked_rows(tmp_path, store, clean):
+    jobs = [(job_over(tmp_path, None, store(source, TYPED)), {}) for source in SOURCES]
+    jobs += [(job_over(tmp_path, TYPED), frames) for frames in ({}, {"events.path": ("events", TYPED)})]
+    read_from = set()
+    for job, frames in jobs:
+        with Session.of_frames(frames) as session, session.load(task_of(DataSpec.of(job))) as logs:
+            assert logs.log.fingerprint == clean.log.fingerprint, job.events.place
+            with logs.warehouse.connect() as db:
+                read_from |= set(map(type, Source.of(logs.snapshot, logs.schema).tables(db, rows=False).values()))
+    assert read_from == set(implementations(Table))
+
+
 def raw_rows(folder, keys, sql=None):
     """All columns, as the user's SQL sees them."""
     job = job_over(folder, None, keys)
-    with (warehouse := Warehouse.of(job, folder / "w")).connect() as db, JobSource(job.events, sql).open(db, warehouse):
+    with (
+        Warehouse(folder / "w", job.events.timezone).connect() as db,
+        Source(Snapshot(folder, None), job.events, sql).open(db),
+    ):
         return db.sql("FROM raw").to_arrow_table()
 
 
@@ -210,11 +230,10 @@ def test_iceberg_gives_the_current_snapshot_of_a_catalog_under_its_current_names
     code = """if 1:
         import json, pathlib, fmpipe
         from fmpipe.job.data_spec import DataSpec
-        from fmpipe.tables.warehouse import Warehouse
-        from fmpipe.events.loading import load_events
-        from fmpipe.queries.kinds import kind_of
+        from fmpipe.session import Session
         job = fmpipe.Job.model_validate_json(pathlib.Path("job.json").read_text())
-        log = load_events(Warehouse.of(job, pathlib.Path("w")), kind_of(DataSpec.of(job)))
+        with Session.of_frames({}) as session, session.load(session.task(DataSpec.of(job))) as logs:
+            log = logs.log
         print(json.dumps([log.fingerprint, log.versions]))"""
     # pyiceberg reads its settings when it is imported.
     (tmp_path / ".pyiceberg.yaml").write_text("catalog:\n  lake:\n    type: sql\n    uri: " + properties["uri"])
@@ -226,7 +245,6 @@ def test_iceberg_gives_the_current_snapshot_of_a_catalog_under_its_current_names
 
 
 @pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.drill_after(1)
 def test_init_drafts_a_job_that_check_accepts(tmp_path, store, space, source):
     keys = store(source, TYPED)
     data = str(keys.pop("events.path"))

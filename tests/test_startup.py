@@ -20,13 +20,13 @@ print(json.dumps([[CliRunner().invoke(app, line.split()).exit_code for line in s
 SCORE_TWICE = """
 import json, os, sys
 import fmpipe
-from fmpipe.runtime.process import collect_less_often
+from fmpipe.runtime.process import tune_memory
 
 def note_server(event, arguments):
     if event == "subprocess.Popen" and "fmpipe.flows.server.embedded" in arguments[1]:
         before_server.extend(sys.modules)
 
-collect_less_often()
+tune_memory()
 before_server = []
 sys.addaudithook(note_server)
 fmpipe.score("job.toml", version=1)

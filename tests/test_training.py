@@ -12,9 +12,8 @@ from fmpipe.job import Train
 from fmpipe.layers.dense import Dropout
 from fmpipe.models.catalog import CATALOG
 from fmpipe.runtime.errors import UserError
-from fmpipe.targets.catalog import fit_objective
 from fmpipe.training.stepper import Stepper
-from tests.random_arrays import STARTS, gather, network_named, own, random_arrays, trained
+from tests.random_arrays import STARTS, gather, network_named, objective_for, own, random_arrays, trained
 
 BARS = Path(__file__).parents[1] / "examples/bars.toml"
 
@@ -31,7 +30,6 @@ def last_event(arrays, _random):
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOG if CATALOG[name].network_class.reads_history])
-@pytest.mark.drill_after(2)
 def test_a_sequence_model_learns_from_the_history(tmp_path, name):
     arrays = random_arrays(tmp_path, queries=3_000, label=last_event)
     assert quality(trained(name, arrays, epochs=6), arrays)["auc"] > 0.95
@@ -109,7 +107,7 @@ def test_the_bars_recipe_takes_the_steps_of_plain_adam_from_even_odds(tmp_path):
     arrays.summary[:], recipe = 30 * arrays.summary, tomllib.loads(BARS.read_text())["train"]
     settings, network = Train(**recipe | {"batch_size": 64}), network_named("fm", embedding_deviation=0.3).eval()
     network.train = lambda mode=True: network  # without the noise on summaries
-    plain, model = copy.deepcopy(network), ValuePredictor(network, fit_objective("binary", arrays, settings), 0)
+    plain, model = copy.deepcopy(network), ValuePredictor(network, objective_for("binary", arrays, settings), 0)
     stepper, adam, norms = Stepper(model, arrays, settings), torch.optim.Adam(plain.parameters(), 1e-3), []
     for plan in stepper.epoch(0):
         batch, tables = gather(arrays, plan), (plain.embed.table.weight, plain.linear.table.weight)

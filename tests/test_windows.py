@@ -17,11 +17,11 @@ def arrays(request, tmp_path):
     return random_arrays(tmp_path, seed=request.param)
 
 
-def epoch(arrays, plan=plans.shared):
+def epoch(arrays, plan=plans.shared_window_batches):
     return list(plan(arrays, arrays.rows("train"), window=WINDOW, size=40, random=np.random.default_rng(0)))
 
 
-@pytest.mark.parametrize("plan", [plans.shared, plans.alone])
+@pytest.mark.parametrize("plan", [plans.shared_window_batches, plans.training_batches])
 def test_an_epoch_has_each_query_once_and_reads_only_its_own_past(arrays, plan):
     batches = epoch(arrays, plan)
     assert sorted(np.concatenate([batch.rows for batch in batches])) == list(arrays.rows("train"))
@@ -33,7 +33,7 @@ def test_an_epoch_has_each_query_once_and_reads_only_its_own_past(arrays, plan):
 
 def test_scoring_reads_exactly_the_last_window(arrays):
     rows, seen = arrays.rows("train"), np.full(len(arrays.rows("train")), -1)
-    for places, plan in plans.exact(arrays, rows, window=WINDOW, budget=100, cost=1):
+    for places, plan in plans.scoring_batches(arrays, rows, window=WINDOW, budget=100, cost=1):
         seen[places] = gather(arrays, plan).seen.numpy()
     assert seen.tolist() == np.minimum(arrays.end[rows] - arrays.start(rows), WINDOW).tolist()
 
@@ -57,7 +57,7 @@ def test_padding_changes_nothing(arrays, name):
 
 
 def test_a_padded_window_ends_with_its_query(arrays):
-    plan = epoch(arrays, plans.alone)[0]
+    plan = epoch(arrays, plans.training_batches)[0]
     index, value = gather(arrays, plan).padded(WINDOW)
     for row, steps, values in zip(plan.rows, index.numpy(), value.numpy(), strict=True):
         past = arrays.event_index[arrays.offsets[arrays.history[row]] : arrays.end[row]][-WINDOW:]

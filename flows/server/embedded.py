@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fmpipe.flows.server.connection import starting
 from fmpipe.runtime.child_process import on_parent_exit
-from fmpipe.runtime.process import collect_less_often
+from fmpipe.runtime.process import tune_memory
 from fmpipe.storage.workspace import Workspace
 
 _SECONDS_TO_STOP = 10
@@ -20,7 +20,7 @@ _SECONDS_TO_STOP = 10
 def serve(workspace: Workspace) -> None:
     stop: Callable[[], object] = partial(os._exit, 0)  # nothing is written during the imports
     on_parent_exit(lambda: stop())
-    collect_less_often()
+    tune_memory()
 
     import uvicorn
     from prefect.server.api.server import create_app

@@ -52,7 +52,9 @@ class Epoch:
         return map(self.plan, range(self.batches))
 
 
-def exact(arrays: Arrays, rows: Indices, *, window: int, budget: int, cost: int) -> Iterator[tuple[Indices, Plan]]:
+def scoring_batches(
+    arrays: Arrays, rows: Indices, *, window: int, budget: int, cost: int
+) -> Iterator[tuple[Indices, Plan]]:
     """Yield plans in which each query reads exactly its last `window` events, with their positions in `rows`.
 
     Neighbouring queries that read the same events share a window. A batch holds windows with similar numbers of
@@ -71,7 +73,7 @@ def exact(arrays: Arrays, rows: Indices, *, window: int, budget: int, cost: int)
         yield places, Plan(rows[places], readers[part], start[part])
 
 
-def alone(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.random.Generator) -> Epoch:
+def training_batches(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.random.Generator) -> Epoch:
     """Plan one shuffled epoch over `rows`, in batches of `size` queries that each read exactly their own window."""
     shuffled = random.permutation(rows)
 
@@ -82,7 +84,9 @@ def alone(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.r
     return Epoch(-(-len(rows) // size), plan)
 
 
-def shared(arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.random.Generator) -> Epoch:
+def shared_window_batches(
+    arrays: Arrays, rows: Indices, *, window: int, size: int, random: np.random.Generator
+) -> Epoch:
     """Plan one shuffled epoch over `rows` (ascending), in batches of about `size` queries that share windows.
 
     Each history is cut every `window` events, at an offset drawn per epoch. The queries between two cuts read one

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fmpipe.runtime.process import collect_less_often
+from fmpipe.runtime.process import tune_memory
 
 if TYPE_CHECKING:
     from fmpipe.cli.session import Session
@@ -42,7 +42,7 @@ WORKSPACE = Path("workspace")
 
 
 def open_session(workspace: Path, as_json: bool) -> AbstractContextManager["Session"]:
-    collect_less_often()
+    tune_memory()
     from fmpipe.cli.session import session
 
     return session(workspace, as_json)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fmpipe.features.arrays import Floats, Truth
+from fmpipe.features.arrays import Floats, Predictions, Truth
 from fmpipe.targets.objective import Objective
 
 RESAMPLES = 200
@@ -20,12 +20,12 @@ def resampled(truth: Truth) -> Iterator[Floats]:
             yield draws.astype(np.float64)
 
 
-def errors(objective: Objective, predictions: Floats, truth: Truth) -> Floats:
+def errors(objective: Objective, predictions: Predictions, truth: Truth) -> Floats:
     """Return the objective's criterion in each resample."""
     return np.array(list(map(objective.resampled_metrics(predictions, truth)[objective.criterion], resampled(truth))))
 
 
-def intervals(objective: Objective, predictions: Floats, truth: Truth) -> dict[str, tuple[float, float]]:
+def intervals(objective: Objective, predictions: Predictions, truth: Truth) -> dict[str, tuple[float, float]]:
     """Return the central 95% interval of each metric that the objective resamples."""
     return {
         name: tuple(np.nanpercentile(list(map(metric, resampled(truth))), [2.5, 97.5]).tolist())

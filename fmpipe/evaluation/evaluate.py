@@ -6,7 +6,7 @@ import numpy as np
 
 from fmpipe.evaluation import drift_baseline
 from fmpipe.evaluation.drift_baseline import DriftBaseline
-from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.arrays import Arrays, Indices, Predictions
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance
 from fmpipe.metric_order import as_loss, gain
@@ -21,7 +21,7 @@ class Evaluation:
     baseline: SplitMetrics
     rules: dict[str, SplitMetrics]
     drift: DriftBaseline
-    test_predictions: Floats
+    test_predictions: Predictions
 
     def warnings(self, criterion: str) -> list[str]:
         on_test = {name: rule.test for name, rule in self.rules.items()}
@@ -45,7 +45,7 @@ def evaluate(bundle: Bundle, arrays: Arrays) -> Evaluation:
     return Evaluation(ours, constant, by_rule, drift, predictions["test"])
 
 
-def model_metrics(bundle: Bundle, arrays: Arrays, rows: Indices, predictions: Floats) -> Metrics:
+def model_metrics(bundle: Bundle, arrays: Arrays, rows: Indices, predictions: Predictions) -> Metrics:
     """Return the metrics of the model's `predictions` for these rows, and those of its quantiles."""
     target, truth = bundle.manifest.spec.target, arrays.truth(rows)
     found = bundle.manifest.objective.metrics(predictions, truth)
@@ -85,7 +85,7 @@ def baseline_of_refit(bundle: Bundle, arrays: Arrays, original: DriftBaseline) -
     )
 
 
-def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Floats) -> DriftBaseline:
+def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Predictions) -> DriftBaseline:
     objective, rows = bundle.manifest.objective, np.concatenate([arrays.rows("valid"), arrays.rows("test")])
     days, error = drift_baseline.by_day(arrays, rows), objective.error(predictions, arrays.truth(rows))
     daily = [

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fmpipe.evaluation import bootstrap
-from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
 from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Promotion, Split
 from fmpipe.metric_order import as_loss, gain
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.terms import option
 from fmpipe.targets.objective import Objective
 
 _ROUNDING = 1e-6
@@ -38,7 +39,7 @@ class Published:
     """What the champion predicted live for some of the compared rows, which are given by their positions."""
 
     positions: Indices
-    predictions: Floats
+    predictions: Predictions
     by_refit: bool = False
     """Whether they are those of a refit of the compared model, which knows newer rows than the challenger."""
 
@@ -55,7 +56,7 @@ class Verdict:
 @dataclass(frozen=True)
 class _Scored:
     objective: Objective
-    predictions: Floats
+    predictions: Predictions
     truth: Truth
 
     def part(self, rows: Indices) -> "_Scored":
@@ -89,7 +90,7 @@ def judge(
             f"promotion.min_rows is {rules.min_rows:,}"
         )
     ours, rival = _score(challenger), "champion" if champion else "constant"
-    if ours.truth.wanted is None and not np.ptp(ours.truth.label):
+    if not ours.objective.can_judge(ours.truth):
         return incomparable(f"all {len(rows):,} rows have the same label")
     theirs = _paired(_score(champion), ours) if champion else _constant(challenger, ours)
     evidence: dict[str, Any] = {"published_rows": len(published.positions)} if published else {}
@@ -122,12 +123,12 @@ def judge(
 
 
 def incomparable(why: str) -> Verdict:
-    return Verdict(False, f"No fair comparison is possible: {why}. To promote anyway, use --force --reason TEXT.")
+    return Verdict(False, f"No fair comparison is possible: {why}. To promote anyway, use {option('force')}.")
 
 
 def _score(model: ComparedModel) -> _Scored:
-    predictor = model.bundle.predictor
-    return _Scored(predictor.objective, predictor.predict(model.arrays, model.rows), model.arrays.truth(model.rows))
+    objective = model.bundle.manifest.objective
+    return _Scored(objective, model.bundle.predict(model.arrays, model.rows), model.arrays.truth(model.rows))
 
 
 def _constant(challenger: ComparedModel, ours: _Scored) -> _Scored:

@@ -15,8 +15,8 @@ It is measured on the valid and test splits, so memorised ids cannot reach it.
 _MOST_ROWS, _LEAST_PER_CLASS, _MOST_CLASSES = 100_000, 5, 10
 
 
-def leak_warnings(encoding: Encoding, arrays: Arrays) -> list[str]:
-    """Return a warning for each column that a query can see and that alone predicts the label almost perfectly."""
+def leaking_features(encoding: Encoding, arrays: Arrays) -> dict[str, float]:
+    """Return each column that a query can see and that alone predicts the label almost perfectly, with how well."""
     has_classes = bool(encoding.classes)
     train = arrays.sample("train", _MOST_ROWS)
     later = np.concatenate([arrays.sample(split, _MOST_ROWS // 4) for split in ("valid", "test")])
@@ -37,12 +37,15 @@ def leak_warnings(encoding: Encoding, arrays: Arrays) -> list[str]:
             ]
             strength = float(np.average(found, weights=[target.mean() for target in targets]))
             strengths[field.name] = max(strength, strengths.get(field.name, 0.0))
-    measure = "AUC" if has_classes else "rank correlation"
+    return {name: strength for name, strength in strengths.items() if strength > NEARLY_PERFECT}
+
+
+def leak_warnings(leaks: dict[str, float], encoding: Encoding) -> list[str]:
+    measure = "AUC" if encoding.classes else "rank correlation"
     return [
         f"'{name}' alone predicts the label almost perfectly ({measure} {strength:.3f}), which suggests a leak. If it "
         "is known only afterwards, list it in features.outcomes."
-        for name, strength in strengths.items()
-        if strength > NEARLY_PERFECT
+        for name, strength in leaks.items()
     ]
 
 

@@ -9,14 +9,17 @@ import numpy as np
 from fmpipe.evaluation import bootstrap
 from fmpipe.evaluation.evaluate import model_metrics, rule_metrics
 from fmpipe.evaluation.gate import ComparedModel, segments
-from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
+from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
 from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
 from fmpipe.metric_order import best_of, gain
-from fmpipe.results import Fold, Metrics, Rival
+from fmpipe.results import Fold, Rival
 from fmpipe.targets.objective import Objective
 
 _LEAST_SEGMENT, _MOST_SEGMENT_VALUES, _MOST_SEGMENT_COLUMNS = 30, 12, 3
+
+RivalScores = tuple[Indices, Predictions]
+"""The queries that someone else has scored, and their predictions."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class Period:
     rows: Indices
     day: Indices
     truth: Truth
-    predictions: Floats
-    of_rule: Floats
+    predictions: Predictions
+    of_rule: Predictions
     """The predictions of the period's best rule, or of the constant if there is no rule."""
     gain_interval: tuple[float, float]
     """Of the share by which the model's criterion is better than that rule's."""
@@ -43,7 +46,7 @@ class Period:
 
 
 def measure_period(
-    bundle: Bundle, arrays: Arrays, periods: list[tuple[date, date]], theirs: Floats | None, columns: list[str]
+    bundle: Bundle, arrays: Arrays, periods: list[tuple[date, date]], theirs: RivalScores | None, columns: list[str]
 ) -> Period | None:
     """Measure a model on the first of `periods`, and its error on the later ones. None if the first has no label."""
     manifest, objective = bundle.manifest, bundle.manifest.objective
@@ -62,7 +65,7 @@ def measure_period(
         metrics=model_metrics(bundle, arrays, rows, predictions),
         intervals=bootstrap.intervals(objective, predictions, truth),
         rules=rules,
-        against=None if theirs is None else _rival(objective, theirs[rows], predictions, truth),
+        against=theirs and _rival(objective, theirs, rows, predictions, truth),
         later=[objective.error(bundle.predict(arrays, own), arrays.truth(own)) for own in later if len(own)],
     )
     low, high = np.percentile(gain(objective.criterion, ours, rival), [2.5, 97.5])
@@ -75,16 +78,12 @@ def _within(arrays: Arrays, first: date, last: date) -> np.ndarray:
     return (arrays.day >= first.toordinal()) & (arrays.day <= last.toordinal()) & (arrays.weight > 0)
 
 
-def _rival(objective: Objective, scores: Floats, predictions: Floats, truth: Truth) -> Rival | None:
-    """A score that is no probability, such as points from 0 to 100, is judged by its order alone."""
-    if not len(rows := np.flatnonzero(np.isfinite(scores[:, 0]))):
+def _rival(objective: Objective, theirs: RivalScores, rows: Indices, ours: Predictions, truth: Truth) -> Rival | None:
+    common, own, other = np.intersect1d(rows, theirs[0], return_indices=True)
+    if not len(common):
         return None
-    scores, truth = scores[rows], truth.part(rows)
-    in_units = objective.kind != "binary" or (scores.min() >= 0 and scores.max() <= 1)
-    ranks = (np.unique(scores, return_inverse=True)[1].reshape(scores.shape) + 1) / (len(scores) + 1)
-    theirs: Metrics = objective.metrics(scores if in_units else ranks, truth)
-    theirs = {name: value for name, value in theirs.items() if in_units or name in ("auc", "group_auc", "ndcg")}
-    return Rival(rows=len(rows), metrics=theirs, model=objective.metrics(predictions[rows], truth))
+    metrics = objective.rival_metrics(theirs[1][other], truth.part(own))
+    return Rival(rows=len(common), metrics=metrics, model=objective.metrics(ours[own], truth.part(own)))
 
 
 def _segments(model: ComparedModel, columns: list[str]) -> Iterator[tuple[tuple[str, str], Indices]]:

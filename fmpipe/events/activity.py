@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from fmpipe.events.labels import LABEL_KINDS
-from fmpipe.events.schema import LogKind
+from fmpipe.events.schema import Schema
 from fmpipe.tables.warehouse import Connection, run
 
 DAYS_COMPARED = 121
@@ -34,24 +34,24 @@ class Activity:
     """By warehouse column, for the numbers that the model reads."""
 
 
-def measure_activity(db: Connection, kind: LogKind, rows: dict[date, int]) -> dict[date, Activity]:
+def measure_activity(db: Connection, schema: Schema, rows: dict[date, int]) -> dict[date, Activity]:
     """Measure these days, which have these counts of rows, before any rows are left out as not needed.
 
     Where scoring sees only known events, or a column is an outcome, a day has only what was known by its end. Older
     days have since gained late rows, and would otherwise make the newest look thin.
     """
-    numbers = {feature.column: feature.outcome for feature in kind.features if feature.role == "numeric"}
-    if kind.has_history and kind.spec.own_target.column and not LABEL_KINDS[kind.spec.target.kind].has_classes:
+    numbers = {feature.column: feature.outcome for feature in schema.features if feature.role == "numeric"}
+    if schema.has_history and schema.target.column and not LABEL_KINDS[schema.target.kind].has_classes:
         numbers["label"] = True
     values = ", ".join(f"if(settled, {column}, NULL)" if outcome else column for column, outcome in numbers.items())
-    cells = "".join(f", {feature.column}" for feature in kind.columns)
+    cells = "".join(f", {feature.column}" for feature in schema.columns)
     db.execute(f"""
         CREATE TEMP VIEW measured AS
         SELECT entity, time, id, time::DATE AS day, coalesce(known < midnight(day + 1), false) AS settled,
-            settled OR {kind.is_event} AS counted, hash(entity, time, label{cells}) AS digest,
+            settled OR {schema.is_event} AS counted, hash(entity, time, label{cells}) AS digest,
             [{values}]::DOUBLE[] AS numbers
         FROM checked_events""")
-    # The cache of an incremental run has a quicker way to these rows.
+    # Where older events are left in the store, there is a quicker way to these rows.
     db.execute("CREATE TEMP MACRO IF NOT EXISTS sightings(since) AS TABLE SELECT entity, time FROM checked_events")
     first_seen = "SELECT entity, min(time) AS first FROM sightings(midnight(?::DATE)) GROUP BY entity"
     db.execute(f"CREATE TEMP TABLE first_seen AS {first_seen}", [min(rows)])

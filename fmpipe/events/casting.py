@@ -7,9 +7,8 @@ from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 from fmpipe.events.raw_rows import RawRows
-from fmpipe.events.schema import Feature
+from fmpipe.events.schema import Feature, Schema
 from fmpipe.job import Events
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import MissingColumn, UserError, suggest
 from fmpipe.tables.warehouse import Connection, identifier, is_number, joined_key, literal, run
@@ -42,8 +41,8 @@ class Cast:
 class RawColumns:
     """The columns of `raw`. Each method takes a column's name, and the job's key that names it, for messages."""
 
-    def __init__(self, db: Connection, spec: DataSpec, raw: RawRows) -> None:
-        self.spec, self.raw = spec, raw
+    def __init__(self, db: Connection, schema: Schema, raw: RawRows) -> None:
+        self.schema, self.events, self.raw = schema, schema.events, raw
         self.types: dict[str, str] = {row[0]: row[1] for row in db.execute("DESCRIBE raw").fetchall()}
         self.used: set[str] = set()
         """The folded names of the columns that were asked for."""
@@ -57,10 +56,15 @@ class RawColumns:
         if len(matches) > 1:
             raise UserError(f"{key}: '{name}' could be any of the columns {matches}. Give its exact name.")
         if not matches:
-            no_header = not self.used and not self.spec.sql and any(part.delimiter for part in self.raw.parts)
-            hint = " If that is not the header, set events.skip_rows or events.delimiter." * no_header
+            no_header = not self.used and not self.schema.sql and any(part.delimiter for part in self.raw.parts)
+            hint = (
+                f" If that is not the header, set {self.events.key('skip_rows')} or {self.events.key('delimiter')}."
+                * no_header
+            )
             raise MissingColumn(
-                f"{key}: there is no column '{name}' in {self.raw.place}. {suggest(name, self.types)}{hint}", name
+                f"{key}: there is no column '{name}' in {self.raw.place}. {suggest(name, self.types)}{hint}",
+                name,
+                self.events.key("rename"),
             )
         self.used.add(fold(name))
         return Cast(identifier(matches[0]), key, matches[0])
@@ -70,7 +74,7 @@ class RawColumns:
         if taken := next((name for name in names if fold(name) in OUTPUT_COLUMNS), None):
             raise UserError(
                 f"{key}: the column '{taken}' of {self.raw.place} names a row, so it goes into the score table, which "
-                f"has its own '{fold(taken)}'. Rename it, in the file or in events.sql."
+                f"has its own '{fold(taken)}'. Rename it, in the file or in {self.events.key('sql')}."
             )
         return [self.find(name, key).sql for name in names]
 
@@ -84,15 +88,17 @@ class RawColumns:
 
     def feature(self, feature: Feature) -> Cast:
         cast = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}.get(feature.role)
-        return cast(feature.name, f"features.{feature.role}") if cast else self.text(feature.name, feature.role)
+        return cast(feature.name, self.events.key(feature.role)) if cast else self.text(feature.name, feature.role)
 
     def text(self, name: str, key: str) -> Cast:
         cell, kind = self._typed(name, key)
         if kind.endswith("]"):
-            raise UserError(f"{key}: the column '{name}' holds lists. Only features.multi_valued takes those.")
+            raise UserError(
+                f"{key}: the column '{name}' holds lists. Only {self.events.key('multi_valued')} takes those."
+            )
         if kind in _BITS:
             fault = "is a floating-point number too large to keep its last digits"
-            advice = "Store it as text or as an integer in every file, or cast it in events.sql."
+            advice = f"Store it as text or as an integer in every file, or cast it in {self.events.key('sql')}."
             return replace(cell, sql=f"canonical_float({cell.sql}, {_BITS[kind]})", fault=fault, advice=advice)
         if kind.startswith("DECIMAL"):
             return Cast(f"canonical_decimal({cell.sql})")
@@ -104,7 +110,7 @@ class RawColumns:
 
     def items(self, name: str, key: str) -> Cast:
         found, kind = self._typed(name, key)
-        cell, separator = found.sql, self.spec.features.separator
+        cell, separator = found.sql, self.schema.roles.separator
         if kind.endswith("]"):
             return Cast(f"as_items({cell}::VARCHAR[])")
         pieces = f"string_split({cell}::VARCHAR, {literal(separator)})" if separator else f"split_items({cell})"
@@ -112,9 +118,11 @@ class RawColumns:
 
     def number(self, name: str, key: str) -> Cast:
         cell, kind = self._typed(name, key)
-        decimal = self.spec.events.decimal
-        other_mark = f", or change events.decimal if the decimal mark is not '{decimal}'" if decimal else ""
-        cell = replace(cell, advice=f"Correct it in the file or in events.sql{other_mark}.")
+        decimal = self.events.decimal
+        other_mark = (
+            f", or change {self.events.key('decimal')} if the decimal mark is not '{decimal}'" if decimal else ""
+        )
+        cell = replace(cell, advice=f"Correct it in the file or in {self.events.key('sql')}{other_mark}.")
         if kind != "VARCHAR":
             return replace(cell, sql=f"as_number({cell.sql})", fault="" if is_number(kind) else "is not a number")
         sign = "" if decimal else "number_sign"
@@ -122,13 +130,13 @@ class RawColumns:
 
     def time(self, name: str, key: str) -> Cast:
         cell, kind = self._typed(name, key)
-        form = self.spec.events.time_format
+        form = self.events.time_format
         sql, sign = time_sql(cell.sql, kind, form)
         if kind.startswith(_TIME_TYPES):
             return Cast(sql)
         advice = (
-            "Say how it is written in events.time_format, such as '%d-%b-%y %H:%M', '%m/%d/%y' or 'epoch_s'. A zone "
-            "abbreviation that may mean several zones is read only if events.timezone uses it."
+            f"Say how it is written in {self.events.key('time_format')}, such as '%d-%b-%y %H:%M', '%m/%d/%y' or "
+            "'epoch_s'. A zone abbreviation that may mean several zones is read only if events.timezone uses it."
         )
         fault = f"is not a time of the form {form}" if form else "is not a time of a usual form"
         return replace(cell, sql=sql, fault=fault, advice=advice, sign=sign)

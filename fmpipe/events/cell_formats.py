@@ -9,21 +9,23 @@ from dataclasses import dataclass
 
 from fmpipe.events.casting import Cast, RawColumns
 from fmpipe.events.raw_rows import BadRow, RawRows, places_of
-from fmpipe.job.data_spec import DataSpec
+from fmpipe.events.schema import Schema
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.warehouse import Connection, identifier, only_row
 
 _MARKS, _ORDERS = {"point", "comma"}, {"day", "month"}
-_NUMBER_DOUBT = "may hold a decimal mark or a thousands mark", "Set events.decimal to '.' or ','."
+_NUMBER_DOUBT = "may hold a decimal mark or a thousands mark", "decimal", "Set {} to '.' or ','."
 _DOUBTS = {
     "?point": _NUMBER_DOUBT,
     "?comma": _NUMBER_DOUBT,
     "?order": (
         "may have the day or the month first",
-        "Say which in events.time_format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'.",
+        "time_format",
+        "Say which in {}, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'.",
     ),
-    "?epoch": ("may hold epoch seconds or dates", "Say which in events.time_format: 'epoch_s', or such as '%Y%m%d%H'."),
+    "?epoch": ("may hold epoch seconds or dates", "time_format", "Say which in {}: 'epoch_s', or such as '%Y%m%d%H'."),
 }
+"""By sign: what is unclear, the key that settles it, and the advice that names that key."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +51,25 @@ def cast_all(
     """Create the temporary `view` with the casts as columns. Return the signs that the cells showed.
 
     Rows with a cell that cannot be read are set aside into `cells.raw.bad_rows`, until that has `most_bad_rows`.
-    Unless the rows are the `whole` table, others may settle their ambiguous cells: ask `stand_alone` once all are cast.
+    Unless the rows are the `whole` table, others may settle ambiguous cells: ask `formats_agree` once all are cast.
     """
-    findings = _cast(db, casts, day_first="day" in _learned(cells.spec))
+    findings = _cast(db, casts, day_first="day" in _learned(cells.schema))
     found = {finding.sign for finding in findings}
     faults = [finding for finding in findings if finding.sign == "unread"]
     unread = " OR ".join(f"coalesce(prefix({finding.notes}, 'unread:'), false)" for finding in faults) or "false"
     (count,) = only_row(db.execute(f"SELECT count(*) FROM cast_cells WHERE {unread}"))
     if count and len(cells.raw.bad_rows) + count > (most_bad_rows or 0):
-        way_on = f" To set such rows aside, raise events.max_bad_rows from {most_bad_rows}." * (
-            most_bad_rows is not None
-        )
-        raise UserError(_explain(db, cells, faults[0]) + way_on)
-    for finding in (finding for finding in findings if whole and finding.sign in _doubts(found, cells.spec, cells.raw)):
+        message = _explain(db, cells, faults[0])
+        if most_bad_rows is not None:
+            message += f" To set such rows aside, raise {cells.events.key('max_bad_rows')} from {most_bad_rows}."
+        raise UserError(message)
+    for finding in (
+        finding for finding in findings if whole and finding.sign in _doubts(found, cells.schema, cells.raw)
+    ):
         raise UserError(_explain(db, cells, finding))
     if count:
         cells.raw.bad_rows.extend(_bad_rows(db, cells, faults, unread))
-    if whole and _day_first_is_new(found, cells.spec):
+    if whole and _day_first_is_new(found, cells.schema):
         _cast(db, casts, day_first=True)
     db.execute(
         f"CREATE TEMP VIEW {view} AS SELECT COLUMNS('^typed_(.*)') AS '\\1' FROM cast_cells WHERE NOT ({unread})"
@@ -73,24 +77,24 @@ def cast_all(
     return found
 
 
-def known_signs(found: set[str], spec: DataSpec) -> set[str]:
+def known_signs(found: set[str], schema: Schema) -> set[str]:
     """Return what these cells and the model's training data prove about the formats."""
-    learned = _learned(spec)
+    learned = _learned(schema)
     # A number's value never depends on its neighbours, so today's files may use another mark than training's did.
     return (found | learned) - _MARKS - _DOUBTS.keys() | (found & _MARKS or learned & _MARKS)
 
 
-def stand_alone(found: set[str], spec: DataSpec, raw: RawRows) -> bool:
-    """Whether rows that were cast in groups, and together showed these signs, are as if cast at once."""
-    return not (found & _doubts(found, spec, raw) or _day_first_is_new(found, spec))
+def formats_agree(found: set[str], schema: Schema, raw: RawRows) -> bool:
+    """Whether parsing the parts separately, which showed these signs, equals parsing them together."""
+    return not (found & _doubts(found, schema, raw) or _day_first_is_new(found, schema))
 
 
-def _learned(spec: DataSpec) -> set[str]:
-    return set(spec.cell_formats.signs if spec.cell_formats else [])
+def _learned(schema: Schema) -> set[str]:
+    return set(schema.cell_formats.signs if schema.cell_formats else [])
 
 
-def _day_first_is_new(found: set[str], spec: DataSpec) -> bool:
-    return "?order" in found and "day" in found - _learned(spec)
+def _day_first_is_new(found: set[str], schema: Schema) -> bool:
+    return "?order" in found and "day" in found - _learned(schema)
 
 
 def _cast(db: Connection, casts: dict[str, Cast], day_first: bool) -> list[_Finding]:
@@ -117,12 +121,12 @@ def _findings(db: Connection, notes: str, cast: Cast) -> list[_Finding]:
     ]
 
 
-def _doubts(found: set[str], spec: DataSpec, raw: RawRows) -> set[str]:
+def _doubts(found: set[str], schema: Schema, raw: RawRows) -> set[str]:
     """Return the ambiguities that the signs do not settle.
 
     With no sign, 1.234 has a decimal point, unless semicolons suggest decimal commas.
     """
-    signs, semicolons = known_signs(found, spec), any(header.delimiter == ";" for header in raw.headers)
+    signs, semicolons = known_signs(found, schema), any(header.delimiter == ";" for header in raw.headers)
     marks = signs & _MARKS or (set() if semicolons else {"point"})
     settled = {
         "?point": marks == {"point"},
@@ -135,8 +139,11 @@ def _doubts(found: set[str], spec: DataSpec, raw: RawRows) -> set[str]:
 
 def _explain(db: Connection, cells: RawColumns, finding: _Finding) -> str:
     cast = finding.cast
-    fault, advice = _DOUBTS.get(finding.sign, (cast.fault, cast.advice))
-    places = places_of(db, cells.raw.parts, cells.spec.events, cast.column, [finding.example])
+    fault, advice = cast.fault, cast.advice
+    if finding.sign in _DOUBTS:
+        fault, key, advice = _DOUBTS[finding.sign]
+        advice = advice.format(cells.events.key(key))
+    places = places_of(db, cells.raw.parts, cells.events, cast.column, [finding.example])
     return (
         f"{cast.key}: the column '{cast.column}' {fault} in {finding.count:,} of its rows, such as "
         f"{finding.example[:80]!r} in {next((place for _, place in places), cells.raw.place)}. {advice}"
@@ -149,7 +156,7 @@ def _bad_rows(db: Connection, cells: RawColumns, faults: list[_Finding], unread:
     firsts = [next((n, note[7:]) for n, note in enumerate(row) if (note or "").startswith("unread:")) for row in notes]
     for n, finding in enumerate(faults):
         cast, bad, places = finding.cast, [cell for first, cell in firsts if first == n], defaultdict(list)
-        for cell, place in places_of(db, cells.raw.parts, cells.spec.events, cast.column, bad) if bad else ():
+        for cell, place in places_of(db, cells.raw.parts, cells.events, cast.column, bad) if bad else ():
             places[cell].append(place)
         for cell in bad:
             yield BadRow(

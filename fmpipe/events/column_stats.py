@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from fmpipe.events.casting import create_macros, time_sql
-from fmpipe.events.source import JobSource
+from fmpipe.events.source import Source
 from fmpipe.job import Events
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.warehouse import Connection, Warehouse, identifier, only_row, run
 
 _EXPORT_INDEX = re.compile(r"\(column \d+\)|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
@@ -111,7 +112,7 @@ class TableStats:
 
 @contextmanager
 def table_stats(warehouse: Warehouse, events: Events, sql: str | None) -> Iterator[TableStats]:
-    with warehouse.connect() as db, JobSource(events, sql).open(db, warehouse):
+    with warehouse.connect() as db, Source(Snapshot(warehouse.folder, None), events, sql).open(db):
         create_macros(db, events)
         db.execute("CREATE TABLE source_rows AS FROM raw")
         yield TableStats(db, events)

@@ -3,16 +3,16 @@
 from functools import cache
 
 from fmpipe.events.related import related_tables
-from fmpipe.events.source import JobSource
+from fmpipe.events.source import Source
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.related import in_hop_order, links_of
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
-from fmpipe.tables.parts import describe
+from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.warehouse import Warehouse
 
 
-def with_named_hops(warehouse: Warehouse, spec: DataSpec) -> DataSpec:
+def with_named_hops(warehouse: Warehouse, snapshot: Snapshot, spec: DataSpec) -> DataSpec:
     """Return the spec with `table.column` for each column in `on` that the events lack and an attribute table has.
 
     A model stores the result, so a column that the events gain later changes nothing. Only headers are read.
@@ -22,10 +22,8 @@ def with_named_hops(warehouse: Warehouse, spec: DataSpec) -> DataSpec:
 
     @cache
     def header(name: str | None) -> set[str]:
-        if not name:
-            return header_of(warehouse, JobSource.of(spec))
-        with tables[name].rewording():
-            return header_of(warehouse, JobSource.of(tables[name].spec))
+        read = tables[name] if name else spec
+        return Source(snapshot, read.events, read.sql).column_names(warehouse)
 
     def owner(name: str, column: str) -> str | None:
         # A table that is itself joined by the column cannot supply it.
@@ -46,9 +44,3 @@ def with_named_hops(warehouse: Warehouse, spec: DataSpec) -> DataSpec:
     except ValueError as error:
         raise UserError(f"related: {error}.") from None
     return spec.model_copy(update={"related": related})
-
-
-def header_of(warehouse: Warehouse, source: JobSource) -> set[str]:
-    """Return the folded names of a source's columns."""
-    with warehouse.connect() as db, source.open(db, warehouse, rows=False):
-        return set(map(fold, describe(db, "FROM raw")))

@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from fmpipe.events.casting import Cast, RawColumns
 from fmpipe.job.values import Kind
 
-BINARY_ADVICE = (
-    "A binary label is true/false, yes/no, 1/0 or 1/-1. Map it in events.sql, or set target.kind = 'multiclass'."
-)
+BINARY_ADVICE = "A binary label is true/false, yes/no, 1/0 or 1/-1. Map it in {}, or set target.kind = 'multiclass'."
 
 _KEY = "target.column"
 _NO_FLAG = Cast("NULL::DOUBLE")
@@ -44,7 +42,9 @@ def _binary(cells: RawColumns, name: str) -> tuple[Cast, Cast]:
     cell = cells.find(name, _KEY)
     if cells.types[cell.column] == "BOOLEAN":
         return Cast(f"{cell.sql}::VARCHAR"), _NO_FLAG
-    label = replace(cell, sql=f"as_flag({cell.sql})", fault="is not binary", advice=BINARY_ADVICE)
+    label = replace(
+        cell, sql=f"as_flag({cell.sql})", fault="is not binary", advice=BINARY_ADVICE.format(cells.events.key("sql"))
+    )
     return label, Cast(f"flag_number({cell.sql})")
 
 
@@ -58,7 +58,7 @@ def _regression(cells: RawColumns, name: str) -> tuple[Cast, Cast]:
 
 
 LABEL_KINDS: dict[Kind, LabelKind] = {
-    "binary": LabelKind(_binary, "as_flag({})", "false", BINARY_ADVICE),
+    "binary": LabelKind(_binary, "as_flag({})", "false", BINARY_ADVICE.format("the aggregate")),
     "multiclass": LabelKind(_multiclass, "canonical({})", "(none)", "A multiclass label is the name of a class."),
     "regression": LabelKind(
         _regression, "finite(as_number({}))", 0.0, "A regression label is a finite number.", has_classes=False

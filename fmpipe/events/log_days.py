@@ -6,6 +6,7 @@ from datetime import date
 from itertools import pairwise
 
 from fmpipe.events.coverage import Coverage
+from fmpipe.events.schema import Schema
 from fmpipe.job import Events
 from fmpipe.job.days import listed
 from fmpipe.tables.warehouse import Connection, run
@@ -30,10 +31,12 @@ def stray_days(rows: dict[date, int], quiet: Stretches = ()) -> tuple[list[date]
 
 
 def drop_stray_days(
-    db: Connection, rows: dict[date, int], place: str, events: Events, drop: bool
+    db: Connection, rows: dict[date, int], place: str, schema: Schema
 ) -> tuple[dict[date, int], list[str]]:
-    """Create `checked_events` from `possible_rows`, with `drop` without stray dates. Return its days, and warnings."""
-    (early, late), warnings, bounds = stray_days(rows if drop else {}, events.outages + events.closures), [], ["true"]
+    """Create `checked_events` from `possible_rows`, without a log's stray dates. Return its days, and warnings."""
+    early, late = stray_days(rows if schema.is_log else {}, schema.events.outages + schema.events.closures)
+    warnings, bounds = [], ["true"]
+    effect = ", and neither trained on nor scored" if schema.key_columns else ""
     body = list(rows)[len(early) : len(rows) - len(late)]
     if early:
         bounds.append(f"time >= midnight(DATE '{body[0]}')")
@@ -42,8 +45,7 @@ def drop_stray_days(
     if strays := early + late:
         warnings.append(
             f"Rows of {place} dated {listed(strays)} lie far from all others, which run from {body[0]} to {body[-1]}. "
-            "They are set aside as mistakes, and neither trained on nor scored: "
-            f"{sum(map(rows.__getitem__, strays)):,}."
+            f"They are set aside as mistakes{effect}: {sum(map(rows.__getitem__, strays)):,}."
         )
     db.execute(f"CREATE TEMP VIEW checked_events AS FROM possible_rows WHERE {' AND '.join(bounds)}")
     return {day: rows[day] for day in body}, warnings

@@ -2,9 +2,8 @@
 
 import csv
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from fmpipe.runtime.errors import IncompleteFile
 from fmpipe.storage.locations import locate
 from fmpipe.tables.parts import Columns, Header, SourceFile, select
 from fmpipe.tables.text import TextFile
-from fmpipe.tables.warehouse import Connection, Warehouse, as_user_error, error_text, identifier
+from fmpipe.tables.warehouse import Connection, as_user_error, error_text, identifier
 
 
 class BadRow(NamedTuple):
@@ -60,9 +59,7 @@ def without_ragged_lines(db: Connection, part: SourceFile, most: int) -> tuple[S
 def _lines(part: SourceFile, events: Events, rows: set[int]) -> dict[int, int]:
     """Return the line on which each of these rows of a CSV file ends. DuckDB counts only rows."""
     text = (
-        line
-        for block in TextFile(locate(part.file), events.encoding).blocks()
-        for line in block.removesuffix("\n").split("\n")
+        line for block in TextFile(locate(part.file), events).blocks() for line in block.removesuffix("\n").split("\n")
     )
     reader = csv.reader(
         (line.replace(part.delimiter, "\x1f") for line in text), delimiter="\x1f", skipinitialspace=True
@@ -99,19 +96,13 @@ class RawRows:
     """The Delta version or Iceberg snapshot that was read, by the job key that names the table."""
 
 
-class Source(ABC):
-    @abstractmethod
-    def open(self, db: Connection, warehouse: Warehouse, rows: bool = True) -> AbstractContextManager[RawRows]:
-        """Create the view `raw`, valid inside the block. Without `rows`, only its columns need to be right."""
-
-
 def mentions(sql: str, name: str) -> bool:
     """Whether the name of a column stands in this SQL as a whole word."""
     return bool(fold(name) and re.search(rf"(?<!\w){re.escape(fold(name))}(?!\w)", fold(sql.replace('""', '"'))))
 
 
 @contextmanager
-def naming_files(raw: RawRows) -> Iterator[None]:
+def naming_files(raw: RawRows, events: Events) -> Iterator[None]:
     """Turn DuckDB's read errors into messages that name the user's file, and not its copy."""
     with as_user_error(f"Cannot read {raw.place}"):
         try:
@@ -120,7 +111,7 @@ def naming_files(raw: RawRows) -> Iterator[None]:
             named = (part for part in chain(raw.parts, *raw.side_tables.values()) if str(part.readable) in str(error))
             if not (part := next(named, None)):
                 raise
-            raise IncompleteFile(_explain_damage(part, error), part.file) from None
+            raise IncompleteFile(_explain_damage(part, error, events), part.file) from None
 
 
 @contextmanager
@@ -133,7 +124,7 @@ def unchanged(parts: list[SourceFile]) -> Iterator[None]:
             raise IncompleteFile(f"{part.file} changed while it was read. Wait until it is complete.", part.file)
 
 
-def _explain_damage(part: SourceFile, error: duckdb.Error) -> str:
+def _explain_damage(part: SourceFile, error: duckdb.Error, events: Events) -> str:
     if not (line := re.search(r"CSV Error on Line: (\d+)\s+Original Line: (.*)", str(error))):
         return f"{part.file} cannot be read: {error_text(error).replace(str(part.readable), str(part.file))}"
     cause = (
@@ -143,6 +134,6 @@ def _explain_damage(part: SourceFile, error: duckdb.Error) -> str:
     )
     return (
         f"{part.file} cannot be split into columns: line {int(line[1]):,} ({line[2][:80]!r}) {cause}, as when a file "
-        "is cut off or has a footer. Mend it, state its dialect in events.delimiter, skip_rows, quote or escape, or "
-        "allow a few ragged lines with events.max_bad_rows."
+        f"is cut off or has a footer. Mend it, state its dialect in {events.key('delimiter')}, skip_rows, quote or "
+        f"escape, or allow a few ragged lines with {events.key('max_bad_rows')}."
     )

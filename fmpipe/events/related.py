@@ -1,54 +1,44 @@
-"""Related tables and the table of labels, described as logs so that the code of the main log reads them.
+"""The schemas of related tables and of the table of labels.
 
 Each is loaded into a DuckDB file of its own, which the run's warehouse attaches. Its key is its `entity` there.
 """
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from fmpipe.events.schema import Feature, LogKind, all_links
-from fmpipe.job import Events, Features, Related, Split, Target
+from fmpipe.events.schema import Feature, Schema
+from fmpipe.job import Events, Target
 from fmpipe.job.data import TableKeys
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.question import LABEL_FILE_KEYS
 from fmpipe.job.related import LABELS, TableKind, in_hop_order, links_of
 from fmpipe.job.values import fold
-from fmpipe.runtime.errors import MissingColumn, UserError
 from fmpipe.tables.warehouse import joined_key, literal
 
-_JOB_KEY = re.compile(rf"(?<![\w/.'])(?:events|features)\.(entity|{'|'.join(Related.model_fields)})\b")
 _EARLIEST = "TIMESTAMPTZ '1900-01-02 00:00:00+00'"
 
 
-class TableSpec(DataSpec):
-    """The spec of one table alone."""
+class _OtherKeys(Events):
+    """The keys of another section of the job, in the form of `[events]`."""
 
-    linked: list[str]
+    section: str
+    spellings: dict[str, str]
 
-    @property
-    def link_columns(self) -> list[str]:
-        return self.linked
+    def key(self, name: str) -> str:
+        return self.spellings.get(name, f"{self.section}.{name}")
 
 
-@dataclass(frozen=True)
-class RelatedTable(LogKind):
+@dataclass(frozen=True, kw_only=True)
+class RelatedTable(Schema):
     name: str
     number: int
-    key: tuple[Feature, ...]
+    key: tuple[Feature, ...] = ()
     """The columns of a query that equal its key."""
-    own_links: tuple[Feature, ...]
-    by_entity: bool
+    by_entity: bool = True
     """Whether its key is the same for all events and queries of one entity."""
 
     kind: ClassVar[TableKind]
-    is_event = False
-    has_own_values = False
-    needs_whole_log = True
-    drops_stray_days = False
-    is_guarded = False
+    is_log = False
 
     @property
     def database(self) -> str:
@@ -69,13 +59,9 @@ class RelatedTable(LogKind):
         return [replace(each, column=f"field_{self.number}_{n}") for n, each in enumerate(super().features)]
 
     @property
-    def links(self) -> list[Feature]:
-        return list(self.own_links)
-
-    @property
     def ages(self) -> list[Feature]:
         """The seconds from the time of the row that a query sees to its cutoff, and from when that row was known."""
-        names = {"time": "(age)"} | ({"known": "(since known)"} if self.spec.events.known_at else {})
+        names = {"time": "(age)"} | ({"known": "(since known)"} if self.events.known_at else {})
         return [Feature(name, f"age_{self.number}_{of}", of) for of, name in names.items() if self.has_days]
 
     @property
@@ -91,29 +77,13 @@ class RelatedTable(LogKind):
         """Return the name of one of its columns among the features of all tables."""
         return f"{self.name}.{column}"
 
-    def reworded(self, text: str) -> str:
-        """Return a message that was written for the main log, with the job keys of this table."""
-        text = text if self.key_columns else text.replace(", and neither trained on nor scored", "")
-        return _JOB_KEY.sub(lambda found: self._job_key(found[1]), text)
-
-    @contextmanager
-    def rewording(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            error.args = (self.reworded(str(error)),)
-            if isinstance(error, MissingColumn):
-                error.section = self.section
-            raise
-
-    def _job_key(self, key: str) -> str:
-        return f"{self.section}.{'on' if key == 'entity' else key}"
+    def prefixed(self, features: list[Feature]) -> list[Feature]:
+        return [replace(feature, name=self.named(feature.name)) for feature in features]
 
 
 class RelatedEvents(RelatedTable):
     kind = "events"
-    drops_stray_days = True
-    is_guarded = True
+    is_log = True
 
 
 class FixedAttributes(RelatedTable):
@@ -136,19 +106,12 @@ class ChangingAttributes(RelatedTable):
         since = f"if({time} < {_EARLIEST}, {_EARLIEST}, {time})"
         return since, f"if({known} < {since}, {since}, {known})"
 
-    def _job_key(self, key: str) -> str:
-        return super()._job_key("since" if key == "time" else key)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LabelTable(RelatedTable):
-    wait: str = ""
+    wait: str
 
     kind = "labels"
-
-    @property
-    def key_columns(self) -> list[str]:
-        return [*self.spec.events.entity, str(self.spec.events.time)]
 
     @property
     def section(self) -> str:
@@ -157,15 +120,12 @@ class LabelTable(RelatedTable):
     def timing(self, time: str, known: str) -> tuple[str, str]:
         return time, f"{time} + {literal(self.wait)}::INTERVAL"
 
-    def _job_key(self, key: str) -> str:
-        return {"entity": "events.entity", "sql": "the table"}.get(key, f"target.{key}")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EarlierLabels(RelatedEvents):
     """The rows of a table of labels whose horizon is over, as events of their entity. It is loaded as `LabelTable`."""
 
-    role: str = ""
+    role: str
 
     @property
     def revisions(self) -> str:
@@ -177,7 +137,7 @@ class EarlierLabels(RelatedEvents):
 
     @property
     def features(self) -> list[Feature]:
-        return [Feature(str(self.spec.target.column), "earlier_label", self.role)]
+        return [Feature(str(self.target.column), "earlier_label", self.role)]
 
 
 _CLASSES: dict[str, type[RelatedTable]] = {
@@ -185,60 +145,74 @@ _CLASSES: dict[str, type[RelatedTable]] = {
 }
 
 
+def links_in(spec: DataSpec, table: str | None) -> list[Feature]:
+    """Return the columns of a related table, or with None of the events, that the keys of other tables name."""
+    return [link for (owner, _), link in _all_links(spec).items() if owner == table]
+
+
 def related_tables(spec: DataSpec) -> list[RelatedTable]:
     """Return the related tables, each after those that its key comes from."""
-    links, entity = all_links(spec), list(map(fold, spec.events.entity))
+    links, entity = _all_links(spec), list(map(fold, spec.events.entity))
     found: dict[str, RelatedTable] = {}
     for name in in_hop_order(spec.related):
-        keys, is_target = spec.related[name], name == spec.target.of
+        keys, section = spec.related[name], f"related.{name}"
         # In the order of the entity's columns, a key that is the entity equals it as text.
         key = sorted(
             links_of(name, spec.related), key=lambda link: [*entity, fold(link.column)].index(fold(link.column))
         )
-        own_links = tuple(link for (table, _), link in links.items() if table == name)
         events = {field: getattr(keys, field) for field in TableKeys.model_fields}
         events |= {"entity": [link.own for link in key], "time": keys.time or keys.since}
         if not (keys.time or keys.watermark):  # attributes are edited in place, which no time of theirs shows
             events["incremental"] = bool(keys.incremental)
-        target = spec.target.model_copy(update={"of": None}) if is_target else None
-        own = _spec_of(spec, name, events, keys.features(spec.features), target, own_links)
-        by_entity = all(
-            not found[link.table].describes_events if link.table else fold(link.column) in entity for link in key
+        spellings = {"entity": f"{section}.on", "time": f"{section}.{'since' if keys.since else 'time'}"}
+        gives_labels = name == spec.target.of and not (spec.scoring and spec.rules is None)
+        found[name] = _CLASSES[keys.kind](
+            **_common(spec, name, events, section, spellings),
+            number=len(found),
+            roles=keys.features(spec.features),
+            target=Target.model_construct(kind=spec.target.kind),
+            aggregated=str(spec.target.aggregate) if gives_labels else "",
+            links=links_in(spec, name),
+            key=tuple(links[link.table, fold(link.column)] for link in key),
+            by_entity=all(
+                not found[link.table].describes_events if link.table else fold(link.column) in entity for link in key
+            ),
         )
-        columns = tuple(links[link.table, fold(link.column)] for link in key)
-        found[name] = _CLASSES[keys.kind](own, name, len(found), columns, own_links, by_entity)
     return list(found.values())
 
 
 def label_table(spec: DataSpec) -> LabelTable:
     """Return the table of labels. Its rows bring the links that are part of the entity, since it may have no event."""
     target, entity = spec.target, spec.events.entity
-    links = tuple(link for (table, name), link in all_links(spec).items() if not table and name in map(fold, entity))
     events = {key: getattr(target, key) for key in LABEL_FILE_KEYS}
     events |= {"entity": entity, "time": target.time, "incremental": False}  # labels are filled in later
-    on_rows = Target(kind=target.kind, column=target.column, weight=target.weight, group=target.group)
-    own = _spec_of(spec, LABELS, events, Features(), on_rows, links)
-    return LabelTable(own, LABELS, len(spec.related), (), links, True, target.wait)
-
-
-def _spec_of(
-    main: DataSpec,
-    name: str,
-    events: dict[str, Any],
-    features: Features,
-    target: Target | None,
-    links: tuple[Feature, ...],
-) -> TableSpec:
-    return TableSpec.model_construct(
-        events=Events.model_construct(**events, timezone=main.events.timezone),
-        sql=main.related_sql.get(name),
-        features=features,
-        target=target or Target.model_construct(kind=main.target.kind),
-        rules=None if main.rules is None else {},
-        split=Split(),
-        window=1,
-        cell_formats=main.cell_formats and main.cell_formats.related.get(name),
-        first_revision=True,
-        scoring=main.scoring,
-        linked=[link.name for link in links],
+    return LabelTable(
+        **_common(spec, LABELS, events, "target", {"entity": "events.entity", "sql": "the table"}),
+        number=len(spec.related),
+        target=Target(kind=target.kind, column=target.column, weight=target.weight, group=target.group),
+        links=[link for link in links_in(spec, None) if fold(link.name) in map(fold, entity)],
+        key_columns=[*entity, str(target.time)],
+        wait=target.wait,
     )
+
+
+def _common(
+    spec: DataSpec, name: str, events: dict[str, Any], section: str, spellings: dict[str, str]
+) -> dict[str, Any]:
+    zone = spec.events.timezone
+    return {
+        "name": name,
+        "events": _OtherKeys.model_construct(**events, timezone=zone, section=section, spellings=spellings),
+        "sql": spec.related_sql.get(name),
+        "cell_formats": spec.cell_formats and spec.cell_formats.related.get(name),
+        "scoring": spec.scoring,
+    }
+
+
+def _all_links(spec: DataSpec) -> dict[tuple[str | None, str], Feature]:
+    """Return the columns that keys of related tables name, by their table (None for the events) and folded name."""
+    found: dict[tuple[str | None, str], Feature] = {}
+    for name in spec.related:
+        for table, column, _ in links_of(name, spec.related):
+            found.setdefault((table, fold(column)), Feature(column, f"field_link_{len(found)}", f"related.{name}.on"))
+    return found

@@ -6,26 +6,32 @@ changes or goes. Whatever cannot be decided segment by segment is left to a read
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import asdict, dataclass, replace
+from datetime import date, timedelta
 from pathlib import Path
+from typing import Self
 
 import duckdb
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
+from fmpipe.events.activity import Activity
+from fmpipe.events.casting import create_macros
 from fmpipe.events.checking import CheckedRows, Findings, check_header, check_source
 from fmpipe.events.eligibility import why_checked_whole
-from fmpipe.events.schema import LogKind
-from fmpipe.events.source import JobSource
+from fmpipe.events.notes import Notes
+from fmpipe.events.schema import Schema
+from fmpipe.events.source import MAIN, Source
+from fmpipe.events.stored_rows import StoredRows
 from fmpipe.events.typed import content_sql
 from fmpipe.job.values import fold
 from fmpipe.storage import cache
 from fmpipe.tables.parts import Header
-from fmpipe.tables.snapshot import EVENTS_KEY, Snapshot, Tables, pinned_snapshot
 from fmpipe.tables.table import Part
 from fmpipe.tables.warehouse import Connection, Warehouse, offline_settings, remove_database, run
 
 _SEGMENT_BYTES = 32 << 20
+_ROWS = "SELECT * EXCLUDE (segment) FROM cache.checked"
+_ACTIVITY = TypeAdapter(Activity)
 
 
 class Segment(BaseModel):
@@ -45,59 +51,81 @@ class RowCache:
     parts_read: int
     parts: int
 
-
-def updated_cache(warehouse: Warehouse, kind: LogKind) -> RowCache | None:
-    """Return the checked rows of the run's snapshot, or None if the run or the job is not incremental."""
-    if not ((snapshot := pinned_snapshot()) and snapshot.cache):
-        return None
-    spec = kind.spec
-    definition = spec.model_dump_json(
-        include={"events", "sql", "features", "target", "rules", "cell_formats", "scoring"}
-    )
-    if (key := cache.key_of(definition, kind.own_keys, kind.columns)) not in snapshot.checked:
-        snapshot.checked[key] = _update(warehouse, kind, snapshot, snapshot.cache / f"{key}.duckdb")
-    return snapshot.checked[key]
+    def notes(self, use: str, ahead: timedelta = timedelta(0)) -> Notes:
+        return Notes(self.file.with_suffix(f".{use}.json"), self.reach, self.checked.findings.rows_by_day, ahead)
 
 
-def _update(warehouse: Warehouse, kind: LogKind, snapshot: Snapshot, file: Path) -> RowCache | None:
-    source, stored = JobSource.of(kind.spec), _stored_segments(file, warehouse)
+@dataclass(frozen=True)
+class CachedRows(StoredRows):
+    """Rows that lie in the cache, which the warehouse attaches. Views of them need no copy."""
+
+    cache: RowCache
+
+    _has_content = True
+
+    @classmethod
+    def open(cls, db: Connection, schema: Schema, cache: RowCache) -> Self:
+        create_macros(db, schema.events)
+        db.execute(f"CREATE TEMP VIEW possible_rows AS {_ROWS}")
+        return cls(schema, cache.checked, cache)
+
+    def activity(self, db: Connection, days: dict[date, int]) -> dict[date, Activity]:
+        """Measure only from the first day whose events have changed."""
+        notes, wanted = self.cache.notes("activity"), dict.fromkeys(days, str(self.schema.is_event))
+        found = notes.valid(wanted)
+        if stale := sorted(wanted.keys() - found.keys()):
+            measured = super().activity(db, {day: days[day] for day in days if day >= stale[0]})
+            found |= {day: asdict(measured.get(day, Activity())) for day in stale}
+            notes.add({day: wanted[day] for day in stale}, found)
+        return {day: _ACTIVITY.validate_python(found[day]) for day in days if found[day]["events"]}
+
+    def _create_repeated(self, db: Connection) -> None:
+        db.execute("CREATE VIEW repeated_ids AS FROM cache.repeated")
+
+    def _keep(self, db: Connection, name: str, condition: str, is_small: bool) -> None:
+        db.execute(f"CREATE {'TABLE' if is_small else 'VIEW'} {name} AS {_ROWS} {condition}")
+
+
+def update_cache(warehouse: Warehouse, source: Source, schema: Schema, file: Path) -> RowCache | None:
+    """Bring `file` up to date with the source, or return None if its rows can only be checked together."""
+    stored, writing = _stored_segments(file, warehouse), replace(warehouse, cache=file)
     with warehouse.connect() as db:
-        tables = source.tables(db, snapshot)
-        if not (parts := tables[EVENTS_KEY].parts()):
+        tables = source.tables(db)
+        if not (parts := (table := tables.pop(MAIN)).parts()):
             return None
         versions = {name: part.version for name, part in parts.items()}
         kept = {n: segment for n, segment in stored.items() if segment.versions.items() <= versions.items()}
         headers = {name: header for segment in kept.values() for name, header in segment.headers.items()}
-        headers |= source.read_headers(db, tables, [name for name in parts if name not in headers])
-        source, sides = replace(source, only=(), headers=[headers[name] for name in parts]), _side_versions(tables)
-        with source.open(db, warehouse) as raw:
-            added = check_header(db, kind, raw)[2]
-            if why_checked_whole(db, kind, raw):
+        headers |= source.read_headers(db, table, [name for name in parts if name not in headers])
+        source = replace(source, only=(), headers=[headers[name] for name in parts])
+        layout = cache.key_of(_column_types(source), {name: side.parts() for name, side in tables.items()})
+        with source.open(db) as raw:
+            added = check_header(db, schema, raw)[2]
+            if why_checked_whole(db, schema, raw):
                 return None
-    layout = cache.key_of(_column_types(source), sides)
     if not (kept := {n: segment for n, segment in kept.items() if segment.layout == layout}):
         remove_database(file)
     elif gone := sorted(stored.keys() - kept.keys()):
-        with _writing(warehouse, file) as db:
+        with _transaction(writing) as db:
             db.execute("DELETE FROM cache.checked WHERE segment IN ?", [gone])
             db.execute("DELETE FROM cache.segments WHERE segment IN ?", [gone])
     done = {name for segment in kept.values() for name in segment.versions}
-    for n, names in enumerate(
-        _groups({name: parts[name] for name in parts if name not in done}), max(stored, default=0) + 1
-    ):
-        with warehouse.connect(cache=file) as db:
-            with replace(source, only=set(names)).open(db, warehouse) as own:
-                findings = check_source(db, kind, own, whole=False).findings
-            own_versions, own_headers = (
-                {name: versions[name] for name in names},
-                {name: headers[name] for name in names},
+    groups = _groups({name: parts[name] for name in parts if name not in done})
+    for n, names in enumerate(groups, max(stored, default=0) + 1):
+        with writing.connect(writes_cache=True) as db:
+            with replace(source, only=set(names)).open(db) as own:
+                findings = check_source(db, schema, own, whole=False).findings
+            kept[n] = Segment(
+                layout=layout,
+                versions={name: versions[name] for name in names},
+                headers={name: headers[name] for name in names},
+                findings=findings,
             )
-            kept[n] = Segment(layout=layout, versions=own_versions, headers=own_headers, findings=findings)
-            _store(db, kind, n, kept[n])
-    checked = CheckedRows(kind.spec, raw, added, Findings.total([segment.findings for segment in kept.values()]))
+            _store(db, schema, n, kept[n])
+    checked = CheckedRows(schema, raw, added, Findings.total([segment.findings for segment in kept.values()]))
     if not checked.consistent:
         return None
-    reach = {cache.key_of(file.name, layout, kept[n].versions): day for n, day in _link(warehouse, kind, file)}
+    reach = {cache.key_of(file.name, layout, kept[n].versions): day for n, day in _link(writing, schema)}
     return RowCache(file, checked, reach, len(parts) - len(done), len(parts))
 
 
@@ -110,17 +138,13 @@ def _stored_segments(file: Path, warehouse: Warehouse) -> dict[int, Segment]:
     return {n: Segment.model_validate_json(record) for n, record in records}
 
 
-def _column_types(source: JobSource) -> list[tuple[str, str, list[str]]]:
+def _column_types(source: Source) -> list[tuple[str, str, list[str]]]:
     """Return each column's spelling and its types in all files, which decide how any one file is read."""
     found: dict[str, tuple[str, set[str]]] = {}
     for header in source.headers:
         for name, kind in header.columns.items():
             found.setdefault(fold(name), (name, set()))[1].add(kind)
     return [(key, name, sorted(kinds)) for key, (name, kinds) in found.items()]
-
-
-def _side_versions(tables: Tables) -> dict[str, dict[str, Part]]:
-    return {key: table.parts() for key, table in tables.items() if key != EVENTS_KEY}
 
 
 def _groups(parts: dict[str, Part]) -> list[list[str]]:
@@ -135,29 +159,29 @@ def _groups(parts: dict[str, Part]) -> list[list[str]]:
 
 
 @contextmanager
-def _writing(warehouse: Warehouse, file: Path) -> Iterator[Connection]:
-    """Yield a connection with the file attached as `cache`. The block's writes to it are one transaction."""
-    with warehouse.connect(cache=file) as db:
+def _transaction(warehouse: Warehouse) -> Iterator[Connection]:
+    """Yield a connection whose writes to the cache are one transaction."""
+    with warehouse.connect(writes_cache=True) as db:
         db.execute("BEGIN")
         yield db
         db.execute("COMMIT")
 
 
-def _store(db: Connection, kind: LogKind, n: int, segment: Segment) -> None:
-    rows = f"SELECT {n} AS segment, *, {content_sql(kind)} FROM possible_rows"
+def _store(db: Connection, schema: Schema, n: int, segment: Segment) -> None:
+    rows = f"SELECT {n} AS segment, *, {content_sql(schema)} FROM possible_rows"
     db.execute(f"BEGIN; CREATE TABLE IF NOT EXISTS cache.checked AS {rows} LIMIT 0")
-    run(db, "incremental/tables")
+    run(db, "store/tables")
     db.execute(f"INSERT INTO cache.checked {rows}")
     first_day = min(segment.findings.rows_by_day, default=None)
     db.execute("INSERT INTO cache.segments VALUES (?, ?, ?, false)", [n, segment.model_dump_json(), first_day])
     db.execute("COMMIT")
 
 
-def _link(warehouse: Warehouse, kind: LogKind, file: Path) -> list[tuple[int, date]]:
+def _link(warehouse: Warehouse, schema: Schema) -> list[tuple[int, date]]:
     """Note the ids that the new segments share with any row. Return the earliest day that each segment reaches."""
-    with _writing(warehouse, file) as db:
+    with _transaction(warehouse) as db:
         new = [n for (n,) in db.execute("SELECT segment FROM cache.segments WHERE NOT linked").fetchall()]
-        if new and kind.spec.events.id:
-            run(db, "incremental/shared_ids", first_new=min(new))
-            run(db, "incremental/link")
+        if new and schema.events.id:
+            run(db, "store/shared_ids", first_new=min(new))
+            run(db, "store/link")
         return db.execute("SELECT segment, earliest FROM cache.segments WHERE earliest IS NOT NULL").fetchall()

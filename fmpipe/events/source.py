@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,23 +11,27 @@ from typing import Self
 
 import duckdb
 
-from fmpipe.events.raw_rows import BadRow, RawRows, Source, mentions, naming_files, unchanged, without_ragged_lines
+from fmpipe.events.raw_rows import BadRow, RawRows, mentions, naming_files, unchanged, without_ragged_lines
+from fmpipe.events.schema import Schema
 from fmpipe.events.user_sql import columns_read, side_table_columns
 from fmpipe.job import Events
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import Input
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import MissingColumn, UserError
 from fmpipe.tables.parts import Header, SourceFile, describe, describe_each, renamed, select
-from fmpipe.tables.snapshot import EVENTS_KEY, Snapshot, Tables, has_fixed_order, snapshot_for
+from fmpipe.tables.snapshot import Snapshot, Tables
 from fmpipe.tables.table import Table
-from fmpipe.tables.warehouse import Connection, Warehouse, as_user_error, identifier
+from fmpipe.tables.warehouse import Connection, Warehouse, as_user_error, error_text, identifier
 
-_CANDIDATES_KEY = "candidates.path"
+MAIN = "source"
+"""The name of the main table in the user's SQL."""
 
 
 @dataclass(frozen=True)
-class JobSource(Source):
+class Source:
+    """The tables that one section of a job names."""
+
+    snapshot: Snapshot
     events: Events
     sql: str | None
     """The text of `events.sql`."""
@@ -39,89 +43,107 @@ class JobSource(Source):
     """With `only`, the headers of all parts, so that these get the columns and types that they have among all."""
     numbers_rows: bool = False
     """Whether a row is named by its position."""
+    later: Sequence["Source"] = ()
+    """Other models' ways to read the same tables in this run, so that one fetch has the columns of them all."""
 
     @classmethod
-    def of(cls, spec: DataSpec) -> Self:
-        named, aggregate = set(map(fold, spec.columns)), spec.aggregated
+    def of(cls, snapshot: Snapshot, schema: Schema, later: Sequence[Schema] = ()) -> Self:
+        named = set(map(fold, schema.named_columns))
         return cls(
-            spec.events,
-            spec.sql,
-            lambda name: fold(name) in named or mentions(aggregate, name),
-            numbers_rows=not (spec.events.entity or spec.events.id),
+            snapshot,
+            schema.events,
+            schema.sql,
+            lambda name: fold(name) in named or mentions(schema.aggregated, name),
+            numbers_rows=schema.numbers_rows,
+            later=[cls.of(snapshot, other) for other in later if other.events.inputs == schema.events.inputs],
         )
 
-    def tables(self, db: Connection, snapshot: Snapshot, rows: bool = True) -> Tables:
-        def choose(tables: Tables) -> dict[str, set[int]]:
-            needed = self._needed_columns(db, tables)
-            for spec in (spec for spec in snapshot.specs if spec.events.inputs == self.events.inputs):
-                with suppress(UserError):  # that model's own reading reports it
-                    more = JobSource.of(spec)._needed_columns(db, tables)
-                    needed = {key: needed[key] | more[key] for key in needed}
-            return needed
+    @property
+    def is_fetched(self) -> bool:
+        return any(self.snapshot.is_fetched(self._key(name), named) for name, named in self.events.inputs.items())
 
-        if self.numbers_rows and not has_fixed_order(self.events):
+    def tables(self, db: Connection, rows: bool = True) -> dict[str, Table]:
+        """Return the tables by their names in the user's SQL. Without `rows`, none are fetched."""
+        names = {self._key(name): name for name in self.events.inputs}
+
+        def choose(tables: Tables) -> dict[str, set[int]]:
+            by_name = {name: tables[key] for key, name in names.items()}
+            needed = self._needed_columns(db, by_name)
+            for other in self.later:
+                with suppress(UserError):  # that model's own reading reports it
+                    needed = {name: needed[name] | more for name, more in other._needed_columns(db, by_name).items()}
+            return {key: needed[name] for key, name in names.items()}
+
+        inputs = {key: self.events.inputs[name] for key, name in names.items()}
+        found = self.snapshot.take(inputs, self.events, choose if rows else None)
+        tables = {name: found[key] for key, name in names.items()}
+        if self.numbers_rows and not tables[MAIN].has_fixed_order:
             raise UserError(
                 f"The rows of {self.events.place} have no fixed order, so row_number would name other rows on each "
                 "read. Name a column that tells them apart in events.id, and train with that. events.sql can join "
                 "several columns into one."
             )
-        inputs = {_key(name): named for name, named in self.events.inputs.items()}
-        return snapshot.take(inputs, self.events, choose if rows else None)
+        return tables
 
-    def read_headers(self, db: Connection, tables: Tables, names: list[str]) -> dict[str, Header]:
-        """Open these parts of the events, which must be in order, and return their headers."""
-        parts = [renamed(part, self.events.rename) for part in tables[EVENTS_KEY].open(db, self.events, set(names))]
-        with as_user_error(f"{EVENTS_KEY}: cannot read {self.events.place}"):
+    def column_names(self, warehouse: Warehouse) -> set[str]:
+        """Return the folded names of the result's columns, from headers alone."""
+        with warehouse.connect() as db, self.open(db, rows=False):
+            return set(map(fold, describe(db, "FROM raw")))
+
+    def read_headers(self, db: Connection, table: Table, names: list[str]) -> dict[str, Header]:
+        """Open these parts of the main table, which must be in order, and return their headers."""
+        parts = [renamed(part, self.events.rename) for part in table.open(db, self.events, set(names))]
+        with as_user_error(f"{self._key(MAIN)}: cannot read {table.place}"):
             described = zip(names, parts, describe_each(db, parts), strict=True)
         return {name: Header(str(part.file), part.names, columns, part.delimiter) for name, part, columns in described}
 
     @contextmanager
-    def open(self, db: Connection, warehouse: Warehouse, rows: bool = True) -> Iterator[RawRows]:
+    def open(self, db: Connection, rows: bool = True) -> Iterator[RawRows]:
         """Create `raw`. From then on, the connection can read no files but the declared ones."""
         events, sql, bad_rows = self.events, self.sql, list[BadRow]()
-        with snapshot_for(warehouse, rows) as snapshot:
-            tables, files = self.tables(db, snapshot, rows), dict[str, list[SourceFile]]()
-            db.execute("ATTACH ':memory:' AS user_tables; USE user_tables")
-            for name, named in events.inputs.items():
-                table, is_events = tables[_key(name)], name == "source"
-                parts = table.open(db, events, self.only if is_events else None) if rows else table.headers(db, events)
-                if is_events:
-                    parts = [renamed(self._lenient(db, part, bad_rows), events.rename) for part in parts]
-                others = {str(header.columns): header.columns for header in self.headers if is_events}
-                with as_user_error(f"{_key(name)}: cannot read {named.place}"):
-                    db.execute(f"CREATE VIEW {identifier(name)} AS {select(db, parts, list(others.values()))}")
-                files[name] = parts
-            _allow_only(db, [part.readable for part in chain(*files.values())])
-            with self._naming_the_sql():
-                db.execute(f"CREATE VIEW after_the_sql AS FROM (\n{one_select(db, sql)}\n)")
-            inputs = {name: describe(db, f"FROM {identifier(name)}") for name in files if sql}
-            db.execute("USE warehouse; CREATE TEMP VIEW raw AS FROM user_tables.after_the_sql")
-            names = {name: set(map(fold, columns)) for name, columns in inputs.items()}
-            parts = files.pop("source")
-            raw = RawRows(
-                f"the result of {events.sql}" if sql else events.place,
-                parts,
-                side_tables=files,
-                warnings=[warning for table in tables.values() for warning in table.warnings],
-                side_columns=side_table_columns(db, sql, names.pop("source"), names) if sql and files else {},
-                bad_rows=bad_rows,
-                headers=self.headers or parts,
-                inputs=inputs,
-                why_read_whole=tables[EVENTS_KEY].why_read_whole,
-                versions={key: table.version for key, table in tables.items() if table.version},
-            )
-            with naming_files(raw), unchanged(raw.parts):
-                yield raw
-
-    def _needed_columns(self, db: Connection, tables: Tables) -> dict[str, set[int]]:
-        columns = {}
-        for name in self.events.inputs:
-            new_names = self.events.rename if name == "source" else {}
-            headers = [renamed(part, new_names) for part in tables[_key(name)].headers(db, self.events)]
-            columns[name] = describe(db, select(db, headers))
+        tables, files = self.tables(db, rows), dict[str, list[SourceFile]]()
+        db.execute("ATTACH ':memory:' AS user_tables; USE user_tables")
+        for name, table in tables.items():
+            parts = table.open(db, events, self.only if name == MAIN else None) if rows else table.headers(db, events)
+            if name == MAIN:
+                parts = [renamed(self._lenient(db, part, bad_rows), events.rename) for part in parts]
+            others = {str(header.columns): header.columns for header in self.headers if name == MAIN}
+            with as_user_error(f"{self._key(name)}: cannot read {table.place}"):
+                db.execute(f"CREATE VIEW {identifier(name)} AS {select(db, parts, list(others.values()))}")
+            files[name] = parts
+        _allow_only(db, [part.readable for part in chain(*files.values())])
         with self._naming_the_sql():
-            found = columns_read(columns, one_select(db, self.sql), self.wanted)
-        return {_key(name): positions for name, positions in found.items()}
+            db.execute(f"CREATE VIEW after_the_sql AS FROM (\n{one_select(db, sql, events)}\n)")
+        inputs = {name: describe(db, f"FROM {identifier(name)}") for name in files if sql}
+        db.execute("USE warehouse; CREATE TEMP VIEW raw AS FROM user_tables.after_the_sql")
+        names, parts = {name: set(map(fold, columns)) for name, columns in inputs.items()}, files.pop(MAIN)
+        raw = RawRows(
+            f"the result of {events.sql}" if sql else tables[MAIN].place,
+            parts,
+            side_tables=files,
+            warnings=[warning for table in tables.values() for warning in table.warnings],
+            side_columns=side_table_columns(db, sql, names.pop(MAIN), names) if sql and files else {},
+            bad_rows=bad_rows,
+            headers=self.headers or parts,
+            inputs=inputs,
+            why_read_whole=tables[MAIN].why_read_whole,
+            versions={self._key(name): table.version for name, table in tables.items() if table.version},
+        )
+        with naming_files(raw, events), unchanged(raw.parts):
+            yield raw
+
+    def _key(self, name: str) -> str:
+        return self.events.key("path") if name == MAIN else f"{self.events.key('tables')}.{name}"
+
+    def _needed_columns(self, db: Connection, tables: dict[str, Table]) -> dict[str, set[int]]:
+        columns = {}
+        for name, table in tables.items():
+            new_names = self.events.rename if name == MAIN else {}
+            columns[name] = describe(
+                db, select(db, [renamed(part, new_names) for part in table.headers(db, self.events)])
+            )
+        with self._naming_the_sql():
+            return columns_read(columns, one_select(db, self.sql, self.events), self.wanted)
 
     def _lenient(self, db: Connection, part: SourceFile, bad_rows: list[BadRow]) -> SourceFile:
         """Set aside a CSV file's ragged lines into `bad_rows`, as far as `events.max_bad_rows` allows."""
@@ -132,68 +154,42 @@ class JobSource(Source):
 
     @contextmanager
     def _naming_the_sql(self) -> Iterator[None]:
-        with _naming_missing_columns(), as_user_error(f"events.sql ({self.events.sql})"):
-            yield
+        with as_user_error(place := f"{self.events.key('sql')} ({self.events.sql})"):
+            try:
+                yield
+            except duckdb.BinderException as error:
+                if not (found := re.search(r'(?:Referenced column|column named|Column) "(.+?)"', str(error))):
+                    raise
+                raise MissingColumn(f"{place}: {error_text(error)}", found[1], self.events.key("rename")) from None
 
 
-@contextmanager
-def open_table(
-    db: Connection, named: Input, key: str, events: Events, warehouse: Warehouse, wanted: list[str], rows: bool
-) -> Iterator[RawRows]:
-    """Create `raw` over another table, such as the candidates, which is read with the events' dialect keys."""
-    with snapshot_for(warehouse, rows) as snapshot:
-        table = _take_table(db, snapshot, named, key, events, wanted if rows else None)
-        parts = table.open(db, events) if rows else table.headers(db, events)
-        raw = RawRows(named.place, parts, headers=parts)
-        with naming_files(raw):
+@dataclass(frozen=True)
+class Lookup:
+    """A table that is no log, such as the candidates. It is read whole, with the dialect keys of `events`."""
+
+    key: str
+    named: Input
+    events: Events
+    wanted: list[str]
+
+    def take(self, db: Connection, snapshot: Snapshot, rows: bool = True) -> Table:
+        """Return the table with those of the `wanted` columns that it has."""
+
+        def choose(tables: Tables) -> dict[str, set[int]]:
+            names = tables[self.key].headers(db, self.events)[0].names
+            return {self.key: {0} | {n for n, name in enumerate(names) if fold(name) in map(fold, self.wanted)}}
+
+        return snapshot.take({self.key: self.named}, self.events, choose if rows else None)[self.key]
+
+    @contextmanager
+    def open(self, db: Connection, snapshot: Snapshot, rows: bool = True) -> Iterator[RawRows]:
+        """Create `raw` over it."""
+        table = self.take(db, snapshot, rows)
+        parts = table.open(db, self.events) if rows else table.headers(db, self.events)
+        raw = RawRows(table.place, parts, headers=parts)
+        with naming_files(raw, self.events):
             db.execute(f"CREATE TEMP VIEW raw AS {select(db, parts)}")
             yield raw
-
-
-def open_candidates(
-    db: Connection, spec: DataSpec, warehouse: Warehouse, rows: bool
-) -> AbstractContextManager[RawRows]:
-    assert spec.candidates
-    return open_table(db, spec.candidates, _CANDIDATES_KEY, spec.events, warehouse, _candidate_columns(spec), rows)
-
-
-def take_candidates(db: Connection, snapshot: Snapshot, spec: DataSpec) -> None:
-    """Put into the snapshot the table that `open_candidates` will read."""
-    assert spec.candidates
-    _take_table(db, snapshot, spec.candidates, _CANDIDATES_KEY, spec.events, _candidate_columns(spec))
-
-
-def _candidate_columns(spec: DataSpec) -> list[str]:
-    """A ranking takes only the names of its items from the table."""
-    assert spec.candidates
-    others = [spec.target.item] if spec.target.item else [*spec.features.names, *spec.link_columns]
-    return [*spec.candidates.id, *spec.events.entity, *others]
-
-
-def _take_table(
-    db: Connection, snapshot: Snapshot, named: Input, key: str, events: Events, wanted: list[str] | None
-) -> Table:
-    """Return a table with those of the `wanted` columns that it has, or with None its header alone."""
-
-    def choose(tables: Tables) -> dict[str, set[int]]:
-        names = tables[key].headers(db, events)[0].names
-        return {key: {0} | {n for n, name in enumerate(names) if fold(name) in map(fold, wanted or ())}}
-
-    return snapshot.take({key: named}, events, None if wanted is None else choose)[key]
-
-
-def _key(name: str) -> str:
-    return EVENTS_KEY if name == "source" else f"events.tables.{name}"
-
-
-@contextmanager
-def _naming_missing_columns() -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        if not (found := re.search(r'(?:Referenced column|column named|Column) "(.+?)"', str(error))):
-            raise
-        raise MissingColumn(str(error), found[1]) from None
 
 
 def _allow_only(db: Connection, files: list[Path]) -> None:
@@ -203,12 +199,12 @@ def _allow_only(db: Connection, files: list[Path]) -> None:
     db.execute("SET enable_external_access = false")
 
 
-def one_select(db: Connection, sql: str | None) -> str:
+def one_select(db: Connection, sql: str | None, events: Events) -> str:
     """Return the one SELECT in `sql` without its semicolon, ready to be a subquery, in which no CTE can write."""
     if not sql:
         return "FROM source"
     if [statement.type for statement in db.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
-        raise UserError("events.sql must hold exactly one SELECT over the view `source`, and nothing else.")
+        raise UserError(f"{events.key('sql')} must hold exactly one SELECT over the view `source`, and nothing else.")
     encoded = bytearray(sql.encode())
     for position, _kind in duckdb.tokenize(sql):
         if encoded[position : position + 1] == b";":

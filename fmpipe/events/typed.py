@@ -11,50 +11,50 @@ from datetime import date
 from fmpipe.events.casting import Cast, RawColumns, packed
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.events.raw_rows import mentions
-from fmpipe.events.schema import LogKind
+from fmpipe.events.schema import Schema
 from fmpipe.job.values import fold
 from fmpipe.tables.warehouse import Connection, identifier, subquery
 
 _NOTHING = Cast("NULL::VARCHAR")
 
 
-def event_casts(cells: RawColumns, kind: LogKind) -> dict[str, Cast]:
+def event_casts(cells: RawColumns) -> dict[str, Cast]:
     """Return the cast of each column of `cast_events`, or refuse a missing column. No row is read."""
-    spec, events = cells.spec, cells.spec.events
-    reads_label = kind.has_history or not spec.scoring  # scoring needs labels only as a part of histories
-    row_number = ["row_number() OVER ()"] * kind.numbers_rows
-    time = cells.time(events.time, "events.time") if events.time else Cast("'epoch'::TIMESTAMPTZ")
-    known = cells.time(events.known_at, "events.known_at") if events.known_at else Cast(time.sql)
-    time_sql, known_sql = kind.timing(time.sql, known.sql)
+    schema, events = cells.schema, cells.events
+    reads_label = schema.has_history or not schema.scoring  # scoring needs labels only as a part of histories
+    row_number = ["row_number() OVER ()"] * schema.numbers_rows
+    time = cells.time(events.time, events.key("time")) if events.time else Cast("'epoch'::TIMESTAMPTZ")
+    known = cells.time(events.known_at, events.key("known_at")) if events.known_at else Cast(time.sql)
+    time_sql, known_sql = schema.timing(time.sql, known.sql)
     return {
-        "entity": cells.joined(events.entity, "events.entity"),
+        "entity": cells.joined(events.entity, events.key("entity")),
         "time": replace(time, sql=time_sql),
-        "id": cells.text(events.id, "events.id") if events.id else _NOTHING,
+        "id": cells.text(events.id, events.key("id")) if events.id else _NOTHING,
         "known": replace(known, sql=known_sql),
-        **{feature.column: cells.feature(feature) for feature in kind.columns},
-        **LABEL_KINDS[spec.target.kind].casts(cells, spec.own_target.column if reads_label else None),
+        **{feature.column: cells.feature(feature) for feature in schema.columns},
+        **LABEL_KINDS[schema.target.kind].casts(cells, schema.target.column if reads_label else None),
         **_for_training(cells),
-        "keys": packed(row_number + cells.key_cells(kind.own_keys[len(row_number) :], "events")),
+        "keys": packed(row_number + cells.key_cells(list(schema.key_columns[len(row_number) :]), "events")),
     }
 
 
-def content_sql(kind: LogKind) -> str:
-    """Return the SQL of `content`. Stored fingerprints and the names of stored searches depend on it."""
-    fields = "".join(f", {feature.column}" for feature in kind.columns)
+def content_sql(schema: Schema) -> str:
+    """Return the SQL of `content`. Stored fingerprints depend on it."""
+    fields = "".join(f", {feature.column}" for feature in schema.columns)
     return f"md5_number_lower(row(entity, epoch_us(time), label{fields})::VARCHAR) AS content"
 
 
 def create_revisions(
-    db: Connection, kind: LogKind, as_of: date | None, has_content: bool, by_entity: bool = False
+    db: Connection, schema: Schema, as_of: date | None, has_content: bool, by_entity: bool = False
 ) -> None:
     """Create `revisions` from `needed_rows`, with any random split, and each row's content hash unless they have it."""
-    split, rows = kind.spec.split, "needed_rows" if has_content else f"(SELECT *, {content_sql(kind)} FROM needed_rows)"
+    split, rows = schema.split, "needed_rows" if has_content else f"(SELECT *, {content_sql(schema)} FROM needed_rows)"
     # Equal rows without an id are numbered, so that each is drawn on its own and the order of rows does not matter.
     drawn = "coalesce(id, content || ' ' || row_number() OVER (PARTITION BY content ORDER BY weight))"
     marked = f"random_split({drawn}, {split.valid_share}, {split.test_share})" if split.at_random else "given_split"
     db.execute(f"CREATE TEMP VIEW typed AS SELECT * EXCLUDE (flag) REPLACE ({marked} AS given_split) FROM {rows}")
     create = f"CREATE TABLE unnumbered_revisions AS FROM {subquery('events/revisions')}{' ORDER BY entity' * by_entity}"
-    db.execute(create, {"as_of": as_of, "first_revision": kind.spec.first_revision})
+    db.execute(create, {"as_of": as_of, "first_revision": schema.first_revision})
     db.execute(f"CREATE VIEW revisions AS {numbered('unnumbered_revisions')}")
 
 
@@ -64,21 +64,21 @@ def numbered(table: str, first: int = 0) -> str:
 
 
 def _for_training(cells: RawColumns) -> dict[str, Cast]:
-    spec = cells.spec
+    schema = cells.schema
     casts = {"weight": Cast("1.0::DOUBLE"), "rank_group": _NOTHING, "given_split": _NOTHING, "cells": _NOTHING}
-    if spec.aggregated:
-        casts["cells"] = _aggregated(cells, spec.aggregated)
-    if spec.scoring:
+    if schema.aggregated:
+        casts["cells"] = _aggregated(cells, schema.aggregated)
+    if schema.scoring:
         return casts
-    target = spec.own_target
+    target = schema.target
     if target.weight:
         number = cells.number(target.weight, "target.weight")
         casts["weight"] = replace(number, sql=f"as_weight({number.sql})", fault="is not a finite number from 0 up")
     if target.group:
         casts["rank_group"] = cells.text(target.group, "target.group")
-    elif spec.events.entity:
-        casts["rank_group"] = cells.joined(spec.events.entity, "events.entity")
-    if name := spec.split.column:
+    elif schema.events.entity:
+        casts["rank_group"] = cells.joined(schema.events.entity, schema.events.key("entity"))
+    if name := schema.split.column:
         cell = cells.find(name, "split.column")
         advice = "Use train, valid and test."
         casts["given_split"] = replace(cell, sql=f"as_split({cell.sql})", fault="names no split", advice=advice)
@@ -90,7 +90,7 @@ def _aggregated(cells: RawColumns, aggregate: str) -> Cast:
 
     Times, numbers and lists are cast; others stay as read.
     """
-    events, features = cells.spec.events, cells.spec.features
+    events, features = cells.events, cells.schema.roles
     casts = {fold(name): cells.number for name in features.numeric}
     casts |= {fold(name): cells.time for name in (events.time, events.known_at) if name}
     casts |= {fold(name): cells.items for name in features.multi_valued}

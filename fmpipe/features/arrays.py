@@ -1,8 +1,8 @@
 """The encoded log on disk: one `.npy` file per array, mapped and never loaded whole."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import count
 from math import prod
@@ -13,13 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmpipe.features.encoding import PADDING
-from fmpipe.targets.ranking.items import Items, ItemSets
+from fmpipe.storage.files import PAGE
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
-
-PAGE = 4_096
-"""An array's data begins on a page of this many bytes. So hosts that write runs of as many rows share no page."""
+Predictions = NDArray[Any]
+"""A row for each query: numbers, or records with named fields. Only its objective looks inside a row."""
 
 
 def create_mapped(folder: Path, name: str, dtype: type, *shape: int) -> Any:
@@ -46,12 +45,63 @@ def spans(start: Indices, length: Indices) -> Indices:
     return np.repeat(start - np.cumsum(length) + length, length) + np.arange(length.sum())
 
 
-__all__ = ["SPLITS", "Arrays", "Floats", "Indices", "Truth"]
-
 SPLITS = ("train", "valid", "test")
 
 EncodedFields = tuple[NDArray[np.int32], NDArray[np.float32]]
 """Rows of the embedding table, and their factors: (N, F) each."""
+
+
+@dataclass(frozen=True)
+class Sets:
+    """A set of numbers for each of Q queries. It is indexed by rows, as an array is."""
+
+    starts: Indices  # (Q + 1,)
+    members: Indices
+
+    @property
+    def sizes(self) -> Indices:
+        return np.diff(self.starts)
+
+    @property
+    def query(self) -> Indices:
+        """The query that each of the members belongs to."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def __getitem__(self, rows: Indices) -> "Sets":
+        sizes = self.starts[rows + 1] - self.starts[rows]
+        return Sets(np.append(0, sizes.cumsum()), self.members[spans(self.starts[rows], sizes)])
+
+    def hold(self, listed: Indices) -> NDArray[np.bool_]:
+        """Return whether each of the numbers (Q, K) is in its query's set. -1 is in none."""
+        return np.isin(np.arange(len(listed))[:, None] << 32 | (listed + 1), self.query << 32 | (self.members + 1))
+
+
+Labels = Mapping[str, Any]
+"""By name, an array or `Sets` with a row for each query."""
+
+
+def save_mapped(folder: Path, **named: np.ndarray) -> None:
+    for name, values in named.items():
+        create_mapped(folder, name, values.dtype.type, *values.shape)[:] = values
+
+
+def save_labels(folder: Path, **named: np.ndarray | Sets) -> None:
+    """Store labels besides `Arrays.label`, for a target that needs more than one number."""
+    for name, own in named.items():
+        parts = (
+            {f"label-{name}": own.members, f"starts-{name}": own.starts}
+            if isinstance(own, Sets)
+            else {f"label-{name}": own}
+        )
+        save_mapped(folder, **parts)
+
+
+def _open_labels(folder: Path) -> Labels:
+    found = {}
+    for name in (file.stem.removeprefix("label-") for file in folder.glob("label-*.npy")):
+        values, is_sets = open_mapped(folder, f"label-{name}"), (folder / f"starts-{name}.npy").exists()
+        found[name] = Sets(open_mapped(folder, f"starts-{name}"), values) if is_sets else values
+    return found
 
 
 @dataclass(frozen=True)
@@ -62,12 +112,11 @@ class Truth:
     weight: Floats
     group: Indices
     entity: Indices
-    wanted: ItemSets | None = None
-    """In a ranking, the items of each label. `label` is then their number."""
+    labels: Labels = field(default_factory=dict)
 
     def part(self, rows: Indices) -> "Truth":
-        wanted = self.wanted and self.wanted.part(rows)
-        return Truth(self.label[rows], self.weight[rows], self.group[rows], self.entity[rows], wanted)
+        labels = {name: own[rows] for name, own in self.labels.items()}
+        return Truth(self.label[rows], self.weight[rows], self.group[rows], self.entity[rows], labels)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,7 +146,8 @@ class Arrays:
     entity: Indices  # (Q,) equal among one entity's queries; in a plain table, different for each
     day: NDArray[np.int32]  # (Q,) as `date.toordinal` counts
     split: NDArray[np.int8]  # (Q,) a position in SPLITS; -1 for none
-    items: Items | None = None  # of a ranking
+    folder: Path  # where a target may keep further arrays
+    labels: Labels = field(default_factory=dict)
 
     @classmethod
     def create(
@@ -118,6 +168,7 @@ class Arrays:
         new, index = partial(create_mapped, folder), np.int16 if table_rows < 2**15 else np.int32
         own = count(summaries)
         arrays = cls(
+            folder=folder,
             event_index=new("event_index", index, events, slots),
             event_value=new("event_value", np.float32, events, len(scaled)),
             scaled=new("scaled", np.int64, len(scaled)),
@@ -143,15 +194,9 @@ class Arrays:
 
     @classmethod
     def open(cls, folder: Path, writable: bool = False) -> Self:
-        names = (field.name for field in fields(cls) if field.name != "items")
+        names = (each.name for each in fields(cls) if each.name not in ("folder", "labels"))
         mapped = {name: open_mapped(folder, name, writable) for name in names}
-        return cls(**mapped, items=None if writable else Items.open(folder))
-
-    @property
-    def ranked(self) -> Items:
-        """The items, for code that only a ranking reaches."""
-        assert self.items is not None
-        return self.items
+        return cls(**mapped, folder=folder, labels={} if writable else _open_labels(folder))
 
     def rows(self, split: str) -> Indices:
         return np.flatnonzero(self.split == SPLITS.index(split))
@@ -163,9 +208,8 @@ class Arrays:
         return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
     def truth(self, rows: Indices) -> Truth:
-        weight, wanted = self.weight[rows].astype(np.float64), self.items.wanted(rows) if self.items else None
-        group = self.group if len(self.group) else self.entity
-        return Truth(self.label[rows], weight, group[rows], self.entity[rows], wanted)
+        group, labels = self.group if len(self.group) else self.entity, {n: own[rows] for n, own in self.labels.items()}
+        return Truth(self.label[rows], self.weight[rows].astype(np.float64), group[rows], self.entity[rows], labels)
 
     def query_fields(self, rows: Indices) -> EncodedFields:
         return self._with_factors(self.query_index[rows], self.query_value[rows])

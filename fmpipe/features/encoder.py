@@ -1,6 +1,7 @@
 """Streaming history events, queries and summaries through the encoding into memory-mapped arrays."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -10,33 +11,44 @@ import pyarrow as pa
 from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices
 from fmpipe.features.coding import encoded, label_numbers, positions, selected
 from fmpipe.features.encoding import Encoding
+from fmpipe.features.engine import Engine
 from fmpipe.features.rules import write_rules
-from fmpipe.features.summaries import SummarySources, standardise, training_moments, with_scales
-from fmpipe.queries.task import QueryKind
+from fmpipe.features.summaries import standardise, training_moments, windows_of, with_scales, write_summaries
+from fmpipe.queries.building import Queries
 from fmpipe.tables.shards import Shard, run_shards
-from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse, only_row
-from fmpipe.targets.ranking.encoder import write_items
+from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, only_row
 
 _CELLS_AT_ONCE = 5_000_000
 
 
-def write_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding) -> Arrays:
+@dataclass(frozen=True)
+class Encoded:
+    """Queries as a model reads them."""
+
+    queries: Queries
+    encoding: Encoding
+    arrays: Arrays
+    engine: Engine
+    """Of the summaries, with a group for each subject."""
+
+
+def write_arrays(queries: Queries, encoding: Encoding) -> Encoded:
     """Write the warehouse's own arrays. A field that a row may not see stays padding."""
-    _write(warehouse, kind, encoding, warehouse.arrays, fits_scales=False)
-    return Arrays.open(warehouse.arrays)
+    return _write(queries, encoding, queries.warehouse.arrays, fits_scales=False)
 
 
-def write_training_arrays(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Path) -> Encoding:
+def write_training_arrays(queries: Queries, encoding: Encoding, folder: Path) -> Encoding:
     """Write the arrays to `folder`. Return the encoding with the scales that its summaries have in training."""
-    return _write(warehouse, kind, encoding, folder, fits_scales=True)
+    return _write(queries, encoding, folder, fits_scales=True).encoding
 
 
-def _write(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Path, fits_scales: bool) -> Encoding:
+def _write(built: Queries, encoding: Encoding, folder: Path, fits_scales: bool) -> Encoded:
+    warehouse, task = built.warehouse, built.task
     with warehouse.connect() as db:
         counts = "SELECT (SELECT count(*) FROM history_events), coalesce(max(history) + 1, 0), count(*) FROM queries"
         events, histories, queries = only_row(db.execute(counts))
         (own_groups,) = only_row(db.execute("SELECT EXISTS (FROM queries WHERE rank_group IS DISTINCT FROM entity)"))
-        sources = SummarySources.prepare(db, warehouse, kind, encoding)
+        engine = Engine.prepare(db, built, list(map(windows_of, encoding.subjects)))
         Arrays.create(
             folder,
             events=events,
@@ -49,7 +61,7 @@ def _write(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Pa
             rules=[rule.summary for rule in encoding.rules],
             own_groups=own_groups,
         ).unseen[:] = encoding.unseen
-        work = partial(_write_shard, folder, encoding, sources, fits_scales)
+        work = partial(_write_shard, folder, encoding, engine, fits_scales)
         lengths, moments = zip(*run_shards(db, warehouse, "encoding", max(queries, events), work).values(), strict=True)
         encoding = with_scales(encoding, np.sum(moments, axis=0)) if fits_scales else encoding
         standardise(db, warehouse, encoding, folder)
@@ -57,21 +69,20 @@ def _write(warehouse: Warehouse, kind: QueryKind, encoding: Encoding, folder: Pa
         for history, length in (each for own in lengths for each in own):
             arrays.offsets[history + 1] += length
         np.cumsum(arrays.offsets, out=arrays.offsets)
-        write_rules(db, warehouse, kind, encoding, arrays)
-        if encoding.items:
-            write_items(db, kind, encoding, arrays, folder)
-    return encoding
+        write_rules(db, built, encoding, arrays)
+        task.target.write_arrays(db, task, encoding, arrays, folder)
+    return Encoded(built, encoding, Arrays.open(folder), engine)
 
 
 def _write_shard(
-    folder: Path, encoding: Encoding, sources: SummarySources, fits_scales: bool, db: Connection, shard: Shard
+    folder: Path, encoding: Encoding, engine: Engine, fits_scales: bool, db: Connection, shard: Shard
 ) -> tuple[list[tuple[Indices, Indices]], Floats | None]:
     """Return histories with their numbers of events in this shard and, if scales are fitted, its `training_moments`."""
     arrays = Arrays.open(folder, writable=True)
     lengths = list(_write_events(db, encoding, arrays, shard.part_of(len(arrays.event_index))))
     _write_queries(db, encoding, arrays, part := shard.part_of(len(arrays.label)))
     if part.stop > part.start:
-        sources.write(db, arrays, part)
+        write_summaries(db, engine, encoding, arrays, part)
     return lengths, training_moments(arrays, part) if fits_scales else None
 
 

@@ -12,6 +12,8 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict
 from pydantic import Field as Tagged
 
+from fmpipe.features.windows import Function
+
 PADDING = 0
 NULL, UNSEEN, RESERVED = 0, 1, 2
 """Positions within a field's block."""
@@ -139,7 +141,7 @@ class Averages(_Summary):
 class Statistic(_Frozen):
     name: str
     """The feature that it is about."""
-    function: Literal["count", "sum", "mean", "min", "max", "distinct", "share"]
+    function: Function
     column: str = ""
     equals: str | None = None
     """The category of a share."""

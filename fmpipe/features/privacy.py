@@ -4,18 +4,18 @@ import re
 
 from fmpipe.features.encoding import MANY_VALUES, Categories, Field
 from fmpipe.job.values import fold
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.tables.warehouse import Connection, only_row
 
 _MOST_QUOTED, _LEAST_ENTITIES = 32, 5
 _MOST_ROWS = 1_000_000
 
 
-def with_privacy(db: Connection, kind: QueryKind, fields: list[Field]) -> list[Field]:
+def with_privacy(db: Connection, task: Task, fields: list[Field]) -> list[Field]:
     """Record for each feature which of its most frequent values many entities share, and if it holds their keys."""
-    own, found = {feature.column for feature in kind.features}, dict[str, Field]()
+    own, found = {feature.column for feature in task.schema.features}, dict[str, Field]()
     categories = [field for field in fields if isinstance(field, Categories) and field.from_user]
-    if not kind.has_history:
+    if not task.sampler.has_history:
         return [
             each.model_copy(update={"shared": each.values[:_MOST_QUOTED]}) if each in categories else each
             for each in fields
@@ -23,7 +23,7 @@ def with_privacy(db: Connection, kind: QueryKind, fields: list[Field]) -> list[F
     for table, of_log in {"training_events": True, "training_queries": False}.items():
         if group := [field for field in categories if (field.column in own) == of_log]:
             least = _create_sample(db, table, group)
-            found |= {field.column: _judged(db, kind, field, least) for field in group}
+            found |= {field.column: _judged(db, task, field, least) for field in group}
     return [found.get(field.column, field) for field in fields]
 
 
@@ -36,9 +36,9 @@ def _create_sample(db: Connection, table: str, fields: list[Categories]) -> int:
     return max(2, min(_LEAST_ENTITIES, entities // 2))
 
 
-def _judged(db: Connection, kind: QueryKind, field: Categories, least: int) -> Categories:
+def _judged(db: Connection, task: Task, field: Categories, least: int) -> Categories:
     frequent = field.values[:_MOST_QUOTED]
-    if frequent and _holds_keys(db, kind, field, frequent):
+    if frequent and _holds_keys(db, task, field, frequent):
         return field.model_copy(update={"shared": [], "holds_keys": True})
     cell = f"unnest({field.column})" if field.kind == "multi_valued" else field.column
     shared = f"""SELECT value FROM (SELECT entity, {cell} AS value FROM sampled)
@@ -47,9 +47,9 @@ def _judged(db: Connection, kind: QueryKind, field: Categories, least: int) -> C
     return field.model_copy(update={"shared": [value for (value,) in db.execute(shared, [frequent, least]).fetchall()]})
 
 
-def _holds_keys(db: Connection, kind: QueryKind, field: Categories, frequent: list[str]) -> bool:
+def _holds_keys(db: Connection, task: Task, field: Categories, frequent: list[str]) -> bool:
     """Whether the values are other entities' keys, as a referrer's are. Numbers often are by chance."""
-    entity, name = list(map(fold, kind.spec.events.entity)), fold(field.name)
+    entity, name = list(map(fold, task.spec.events.entity)), fold(field.name)
     if entity[1:] or name == entity[0]:
         return False
     if all(value.isdecimal() for value in frequent):

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.features.averages import LEAST_COVERED
+from fmpipe.features.arrays import Floats, Indices
+from fmpipe.features.encoder import Encoded
 from fmpipe.features.encoding import Averages, Bins, Categories, Encoding, Field, Level, Statistics, Summary
+from fmpipe.features.summaries import plain_values, typical_value
 from fmpipe.job.values import DAY, spelled
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tables.warehouse import Connection
 
 _TIMES = {"gap": "days since the event before", "since_last": "days since the last event"}
 _WORDS = {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}
@@ -35,14 +36,16 @@ class Input:
     """Whether its name or its values may identify another entity."""
 
 
-def readable_inputs(warehouse: Warehouse, encoding: Encoding, arrays: Arrays, rows: Indices) -> list[Input]:
+def readable_inputs(encoded: Encoded, rows: Indices) -> list[Input]:
     """Return the inputs of the queries with the ascending numbers `rows`."""
+    encoding, arrays = encoded.encoding, encoded.arrays
     fields = {field.column: (field, place) for field, place in zip(encoding.fields, encoding.places, strict=True)}
     own = {column: found for column, found in fields.items() if found[0].in_query}  # a level follows its bins
-    with warehouse.connect() as db:
+    with encoded.queries.warehouse.connect() as db:
         db.register("wanted", pa.table({"query": rows}))
         columns = ", ".join(["epoch_us(cutoff) AS cutoff", *own])
         cells = db.sql(f"SELECT {columns} FROM queries SEMI JOIN wanted USING (query) ORDER BY query").to_arrow_table()
+        plain = _plain_summaries(db, encoded, rows)
     _, factors = arrays.query_fields(rows)
     found = [
         _of_field(field, cells[column].combine_chunks(), factors[:, place.start])
@@ -50,7 +53,9 @@ def readable_inputs(warehouse: Warehouse, encoding: Encoding, arrays: Arrays, ro
     ]
     for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
         scores = arrays.summary[rows, place].astype(np.float64)
-        found += _of_summary(summary, scores, cells["cutoff"].to_numpy(), _quotes_rare_values(summary, encoding))
+        found += _of_summary(
+            summary, plain[:, place], scores, cells["cutoff"].to_numpy(), _quotes_rare_values(summary, encoding)
+        )
     return found
 
 
@@ -88,21 +93,30 @@ def _quotes_rare_values(summary: Summary, encoding: Encoding) -> list[bool]:
     ]
 
 
-def _of_summary(summary: Summary, scores: Floats, cutoffs: Indices, private: list[bool]) -> Iterator[Input]:
-    """Undo the scaling of each number. One that never varied in training is not stored, and left out."""
+def _plain_summaries(db: Connection, encoded: Encoded, rows: Indices) -> Floats:
+    """Return the numbers (len(rows), M) of the summaries, before any scaling."""
+    starts, subjects = np.cumsum([0, *map(len, encoded.engine.groups)]), encoded.encoding.subjects
+    plain = np.empty((len(rows), starts[-1]))
+    for found in encoded.engine.compute(db, "query IN (FROM wanted)"):
+        values = [value for summary in subjects[found.group] for value in plain_values(summary, found.columns)]
+        place = np.searchsorted(rows, found.queries), slice(starts[found.group], starts[found.group + 1])
+        plain[place] = np.column_stack(values)[found.point_of_query]
+    return plain
+
+
+def _of_summary(
+    summary: Summary, plain: Floats, scores: Floats, cutoffs: Indices, private: list[bool]
+) -> Iterator[Input]:
+    """Yield each number, unless it never varied in training: the model then reads nothing of it."""
     span = f"in the last {spelled(summary.seconds)}".replace("last 1 ", "last ")
-    for n, (owner, centre, scale) in enumerate(zip(summary.owners, summary.centres, summary.scales, strict=True)):
-        both = np.stack([scores[:, n], np.zeros(len(scores))]) * scale + centre
+    for n, owner in ((n, owner) for n, owner in enumerate(summary.owners) if summary.scales[n]):
+        both = np.stack([plain[:, n], typical_value(summary, n, cutoffs)])
         name, both, function = (
             _statistic(summary, n, both) if isinstance(summary, Statistics) else _average(summary, n, both)
         )
-        if isinstance(summary, Averages) and function == "count":
-            both = both * ((cutoffs - summary.since) / 1e6 / summary.seconds).clip(LEAST_COVERED, 1)
         counted = function in ("count", "distinct")
         values, typical = (pa.array(each, from_pandas=True) for each in both.round(0 if counted else 4) + 0.0)
-        if scale:
-            unusual = np.nan_to_num(np.abs(scores[:, n]))
-            yield Input(f"{name} {span}", owner, values, typical, unusual, counted, private[n])
+        yield Input(f"{name} {span}", owner, values, typical, np.nan_to_num(np.abs(scores[:, n])), counted, private[n])
 
 
 def _statistic(summary: Statistics, n: int, values: Floats) -> tuple[str, Floats, str]:
@@ -113,15 +127,15 @@ def _statistic(summary: Statistics, n: int, values: Floats) -> tuple[str, Floats
         "share": f"share of {statistic.name} = {statistic.equals}",
     }
     name = names.get(statistic.function) or f"{_WORDS[statistic.function]} of {statistic.name}"
-    return name, np.sinh(values) * statistic.spread + statistic.centre, statistic.function
+    return name, values, statistic.function
 
 
 def _average(summary: Averages, n: int, values: Floats) -> tuple[str, Floats, str]:
     value = f" with this {summary.name}" * any(column != "entity" for column in summary.by)
     events = f"events{' of all entities' * summary.across_entities}{value}"
     if not n:
-        return events, np.expm1(values), "count"
-    signal, share = summary.signals[n - 1], 1.002 / (1 + np.exp(-values)) - 0.001
+        return events, values, "count"
+    signal, share = summary.signals[n - 1], values
     among = f" among {events}" * (summary.by != ["entity"])
     if signal.equals is not None:
         return f"smoothed share of {signal.name} = {signal.equals}{among}", share, "share"

@@ -8,11 +8,12 @@ from typing import Any
 
 from fmpipe.events.related import RelatedTable
 from fmpipe.features.encoding import Averages, Categories, Encoding, Rule, Term
-from fmpipe.features.rules import DAYS_SINCE_LAST, create_rule_inputs, event_cells
+from fmpipe.features.engine import user_rows
+from fmpipe.features.rules import DAYS_SINCE_LAST, create_rule_inputs
 from fmpipe.job.question import OwnRule
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold, seconds, spelled
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.sql_tree import Node, column_of, nodes, parse, parsed_expression
 from fmpipe.tables.warehouse import Connection, as_user_error, identifier, literal, only_row
@@ -89,16 +90,16 @@ _ADVICE = (
 )
 
 
-def plan_rules(db: Connection, kind: QueryKind, encoding: Encoding) -> list[Rule]:
+def plan_rules(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
     """Return the built-in rules that fit the job, then the user's."""
-    if kind.spec.rules is None or kind.ranks_items:
+    if task.spec.rules is None or not task.target.has_rules:
         return []
     db.execute("SET enable_external_access = false")
-    own = [_own_rule(db, kind, encoding, name, rule) for name, rule in kind.spec.rules.items()]
-    built_in = [*_past_labels(db, kind, encoding), *_from_summaries(encoding)]  # the run rate names positions
-    if kind.has_history:
+    own = [_own_rule(db, task, encoding, name, rule) for name, rule in task.spec.rules.items()]
+    built_in = [*_past_labels(db, task, encoding), *_from_summaries(encoding)]  # the run rate names positions
+    if task.sampler.has_history:
         built_in.append(Rule(name="recency", owner="(since last)", value=DAYS_SINCE_LAST))
-    if taken := next((rule.name for rule in built_in if rule.name in kind.spec.rules), None):
+    if taken := next((rule.name for rule in built_in if rule.name in task.spec.rules), None):
         raise UserError(f"rules.{taken}: a built-in rule has that name. Choose another.")
     return built_in + own
 
@@ -130,19 +131,19 @@ def _from_summaries(encoding: Encoding) -> Iterator[Rule]:
     yield from islice(by_value.values(), _MOST_MEANS)
 
 
-def _past_labels(db: Connection, kind: QueryKind, encoding: Encoding) -> list[Rule]:
+def _past_labels(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
     """Return a forecast's own aggregate over past spans, and its run rate if it adds up.
 
     For classes it is the aggregate inside the expression, such as the count in `count(*) > 0`.
     """
-    target, table = kind.spec.target, kind.label_source
+    target, table = task.spec.target, task.target.source
     if not (target.aggregate and target.horizon):
         return []
     parsed, horizon = ParsedRule(db, parsed_expression(db, target.aggregate, target.place)), seconds(target.horizon)
     if encoding.classes and parsed.terms:
         parsed.value, parsed.terms = '"(term 0)"', parsed.terms[:1]
     with suppress(UserError):  # such as first(...), which no sum can give
-        rule = _checked(db, kind, encoding, parsed, table, target.place)
+        rule = _checked(db, task, encoding, parsed, table, target.place)
         names = {n * horizon: f"past_{spelled(n * horizon).replace(' ', '_')}" for n in _HORIZONS}
         rules = [Rule(name=name, seconds=span, **rule) for span, name in names.items()]
         if parsed.adds_up and rule["from_features"] and not encoding.classes:
@@ -160,30 +161,31 @@ def _last_category(field: Categories) -> Rule:
     )
 
 
-def _own_rule(db: Connection, kind: QueryKind, encoding: Encoding, name: str, rule: OwnRule) -> Rule:
+def _own_rule(db: Connection, task: Task, encoding: Encoding, name: str, rule: OwnRule) -> Rule:
     place = f"rules.{name}"
     parsed = ParsedRule(db, parsed_expression(db, rule.value, place))
     if parsed.has_window or bool(parsed.terms) != bool(rule.over):
         raise UserError(f"{place}: an aggregate and `over`, such as over = '90 days', go together. {_ADVICE}")
-    checked = _checked(db, kind, encoding, parsed, None, place)
+    checked = _checked(db, task, encoding, parsed, None, place)
     return Rule(name=name, seconds=seconds(rule.over or "0 days"), is_own=True, **checked)
 
 
 def _checked(
-    db: Connection, kind: QueryKind, encoding: Encoding, parsed: ParsedRule, table: RelatedTable | None, place: str
+    db: Connection, task: Task, encoding: Encoding, parsed: ParsedRule, table: RelatedTable | None, place: str
 ) -> dict[str, Any]:
     """Return the fields of a rule, after trying its SQL on the training period."""
-    rows = f"""(FROM ({event_cells(db, table)}) WHERE "(known)" < (SELECT max(cutoff) FROM training_queries))"""
+    rows = user_rows(table.revisions if table else "revisions")
+    rows = f"""(FROM ({rows}) WHERE "(known)" < (SELECT max(cutoff) FROM training_queries))"""
     with as_user_error(place, _ADVICE):
         terms = [_with_magnitude(db, term, rows) for term in parsed.terms]
         create_rule_inputs(db, encoding)
         blanks = "".join(f', 0::DOUBLE AS "(term {n})"' for n in range(len(terms)))
         db.execute(f'SELECT "(query)", ({parsed.value})::DOUBLE FROM (SELECT *{blanks} FROM rule_inputs LIMIT 1000)')
         (since,) = only_row(db.execute(f'SELECT min("(known)")::DATE FROM {rows}')) if terms else (None,)
-    source = table or kind
+    source = table or task.schema
     features = {fold(f.name): table.named(f.name) if table else f.name for f in source.features}
     features |= {fold(field.name): field.name for field in encoding.own_fields if not table}
-    read = sorted(parsed.columns - {DAYS_SINCE_LAST, fold(source.spec.events.time or "")})
+    read = sorted(parsed.columns - {DAYS_SINCE_LAST, fold(source.events.time or "")})
     counted = table.named("(count)") if table else "(frequency)" if terms else "(since last)"
     # Of several columns, a number is the likeliest to be what is summed.
     numbers = {fold(feature.name) for feature in source.features if feature.role == "numeric"}

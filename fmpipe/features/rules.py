@@ -6,21 +6,21 @@ from itertools import groupby
 
 import numpy as np
 
-from fmpipe.events.related import RelatedTable
 from fmpipe.features.arrays import Arrays
 from fmpipe.features.encoding import Encoding, Rule
-from fmpipe.features.statistics import Cells, main_rows, raw_statistic
+from fmpipe.features.engine import Engine
+from fmpipe.features.windows import Window
 from fmpipe.job.values import DAY
-from fmpipe.queries.task import QueryKind
-from fmpipe.queries.visibility import append, blocks
+from fmpipe.queries.building import Queries
+from fmpipe.queries.visibility import append
 from fmpipe.runtime.errors import UserError
-from fmpipe.tables.shards import gather_by_key
-from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse, as_user_error, identifier
+from fmpipe.tables.shards import Shard, gather, run_shards
+from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, as_user_error, identifier
 
 DAYS_SINCE_LAST = "days_since_last"
 
 
-def write_rules(db: Connection, warehouse: Warehouse, kind: QueryKind, encoding: Encoding, arrays: Arrays) -> None:
+def write_rules(db: Connection, queries: Queries, encoding: Encoding, arrays: Arrays) -> None:
     """Fill `arrays.rule` and `arrays.run_rate`. The queries must be written."""
     arrays.rule[:] = np.nan
     in_sql = [(n, rule) for n, rule in enumerate(encoding.rules) if rule.value]
@@ -31,9 +31,9 @@ def write_rules(db: Connection, warehouse: Warehouse, kind: QueryKind, encoding:
         rules = dict(group)
         first = next(iter(rules.values()))
         # The data to score need not have the columns that only a rule reads.
-        optional = suppress(UserError) if kind.spec.scoring and not first.from_features else nullcontext()
+        optional = suppress(UserError) if queries.task.spec.scoring and not first.from_features else nullcontext()
         with optional, as_user_error(f"rules.{first.name}"):
-            _write_group(db, warehouse, kind, rules, arrays)
+            _write_group(db, queries, rules, arrays)
     for n, rule in enumerate(encoding.rules):
         if rule.rates_of:
             # In a log's first days every active entity has just had an event, so short rates would be too high.
@@ -52,38 +52,36 @@ def create_rule_inputs(db: Connection, encoding: Encoding) -> None:
     )
 
 
-def event_cells(db: Connection, table: RelatedTable | None) -> str:
-    """Return a SELECT of the revisions that aggregates run over, with the user's columns."""
-    rows = table.revisions if table else f"({main_rows(db)})"
-    return f'SELECT entity AS "(key)", known AS "(known)", replaced AS "(replaced)", cells.* FROM {rows}'
-
-
-def _write_group(db: Connection, warehouse: Warehouse, kind: QueryKind, rules: dict[int, Rule], arrays: Arrays) -> None:
+def _write_group(db: Connection, queries: Queries, rules: dict[int, Rule], arrays: Arrays) -> None:
     """Write rules that have the same aggregates, if any, over their own spans."""
-    first, rows = next(iter(rules.values())), "rule_inputs"
-    if first.terms:
-        table = next((each for each in kind.related if each.name == first.table), None)
-        arguments = "".join(f", {term.sql} AS term_{n}" for n, term in enumerate(first.terms))
-        offered = f"""SELECT "(key)" AS key, "(known)" AS known, "(replaced)" AS replaced{arguments}
-                      FROM ({event_cells(db, table)})"""
-        db.execute(f"DESCRIBE {offered}")  # so that a missing column fails here, and not on a worker
-        views = {"asked": "SELECT query, entity AS key, cutoff FROM queries", "offered": offered}
-        gather_by_key(db, warehouse, "rule_terms", views, partial(_compute_terms, rules=rules))
+    windows = {
+        f"term_{position}_{n}": window for position, rule in rules.items() for n, window in enumerate(_windows(rule))
+    }
+    if windows:
+        work = partial(
+            _compute_terms, Engine.prepare(db, queries, [list(windows.values())]), list(windows), len(arrays.label)
+        )
+        shards = run_shards(db, queries.warehouse, "rule_terms", len(arrays.label), work)
+        gather(db, "rule_terms", [f"FROM {shard.schema}.rule_terms" for shard in shards])
     for position, rule in rules.items():
-        if rule.terms:
-            terms = "".join(f', term_{position}_{n} AS "(term {n})"' for n in range(len(rule.terms)))
-            rows = f'rule_inputs JOIN (SELECT query AS "(query)"{terms} FROM rule_terms) USING ("(query)")'
+        terms = "".join(f', term_{position}_{n} AS "(term {n})"' for n in range(len(rule.terms)))
+        rows = (
+            f'rule_inputs JOIN (SELECT query AS "(query)"{terms} FROM rule_terms) USING ("(query)")'
+            if terms
+            else "rule_inputs"
+        )
         for cells in db.sql(f'SELECT "(query)", ({rule.value})::FLOAT FROM {rows}').to_arrow_reader(ROWS_AT_ONCE):
             arrays.rule_values(position)[cells[0].to_numpy()] = cells[1].to_numpy(zero_copy_only=False)
 
 
-def _compute_terms(db: Connection, rules: dict[int, Rule]) -> None:
-    names = [f"term_{position}_{n}" for position, rule in rules.items() for n in range(len(rule.terms))]
+def _windows(rule: Rule) -> list[Window]:
+    window = partial(Window, table=rule.table, seconds=rule.seconds, of_cells=True)
+    return [window(function=term.function, value=term.sql, magnitude=term.magnitude) for term in rule.terms]
+
+
+def _compute_terms(engine: Engine, names: list[str], queries: int, db: Connection, shard: Shard) -> None:
     db.execute(f"CREATE TABLE rule_terms (query BIGINT, {' DOUBLE, '.join(names)} DOUBLE)")
-    for block in blocks(db, max(rule.seconds for rule in rules.values())):
-        cells, values = Cells(block.rows), []
-        for rule in rules.values():
-            visible = block.visible(rule.seconds)
-            terms = (term.model_copy(update={"column": f"term_{n}"}) for n, term in enumerate(rule.terms))
-            values += [raw_statistic(visible, cells, term)[block.point_of_query] for term in terms]
-        append(db, "rule_terms", {"query": block.queries["query"], **dict(zip(names, values, strict=True))})
+    part = shard.part_of(queries)
+    for found in engine.compute(db, f"query >= {part.start} AND query < {part.stop}"):
+        values = (column[found.point_of_query] for column in found.columns)
+        append(db, "rule_terms", {"query": found.queries, **dict(zip(names, values, strict=True))})

@@ -1,4 +1,4 @@
-"""Counts and averages across entities, from running sums by key and time that any query can look up.
+"""Counts and sums across entities, from running sums by key and time that any query can look up.
 
 Time is counted in ticks from the first cutoff: a unit that all cutoffs and spans are whole multiples of. So with
 cutoffs at midnight the sums are few, however long the log. They are of whole numbers, so no other day in a run changes
@@ -9,15 +9,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from fmpipe.events.cached_rows import RECENT_REVISIONS, has_older_events
 from fmpipe.features.arrays import Indices, create_mapped, open_mapped
-from fmpipe.features.averages import Values, averages, key_of, whole_number
-from fmpipe.features.encoding import Averages
+from fmpipe.features.windows import Window
 from fmpipe.tables.shards import gather_by_key
 from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse, only_row, run
 
@@ -47,22 +46,20 @@ class Ticks:
 
 @dataclass(frozen=True)
 class RunningSums:
-    """The sums of one subject, in mapped files. The table `<name>_keys` numbers its keys."""
+    """The sums for windows with one key, in mapped files. The table `<name>_keys` numbers its keys."""
 
-    subject: Sequence[Averages]
+    windows: Sequence[Window]
     ticks: Ticks
     folder: Path
     name: str
 
     @classmethod
-    def write(
-        cls, db: Connection, warehouse: Warehouse, subject: Sequence[Averages], cutoffs: Ticks, name: str
-    ) -> Self:
-        spans = [summary.seconds * 10**6 for summary in subject]
+    def write(cls, db: Connection, warehouse: Warehouse, windows: Sequence[Window], cutoffs: Ticks, name: str) -> Self:
+        spans, values = [seconds * 10**6 for seconds in _spans(windows)], _values(windows)
         ticks = Ticks(cutoffs.first, cutoffs.last, math.gcd(cutoffs.length, *spans))
-        sums, netted = cls(subject, ticks, warehouse.folder / "running_sums", name), f"{name}_netted"
-        work = partial(_net, table=netted, signals=len(subject[0].signals))
-        gather_by_key(db, warehouse, netted, {"signals": _signals(db, subject[0], ticks, spans)}, work)
+        sums, netted = cls(windows, ticks, warehouse.folder / "running_sums", name), f"{name}_netted"
+        work = partial(_net, table=netted, signals=len(values))
+        gather_by_key(db, warehouse, netted, {"signals": _signals(windows[0].by, values, ticks, spans)}, work)
         db.execute(f"""CREATE OR REPLACE TABLE {name}_keys AS
                        SELECT value, row_number() OVER () AS number FROM (SELECT DISTINCT value FROM {netted})""")
         rows, cells = f"FROM {netted} JOIN {name}_keys USING (value)", "COLUMNS('^sum_')"
@@ -75,28 +72,26 @@ class RunningSums:
             sums._accumulate(db, f"replaced_{n}", changes)
         return sums
 
-    def values(self, key: Indices, cutoffs: Indices, place: Indices) -> Values:
-        """Return the values (queries, width) of queries that have these keys and the cutoffs `cutoffs[place]`."""
-        points, point_of_query = np.unique(key * len(cutoffs) + place, return_inverse=True)
-        key, place = np.divmod(points, len(cutoffs))
-        cutoff, values = cutoffs[place], list[Values]()
-        now = key + 1j * ((cutoff - self.ticks.first) // self.ticks.length)
-        ever = self._before("known", now)
-        for n, summary in enumerate(self.subject):
-            too_old = self._before("known", now - 1j * (summary.seconds * 10**6 // self.ticks.length))
-            count, *sums = (ever - too_old - self._before(f"replaced_{n}", now)).T
-            values += averages(summary, cutoff, count, sums)
-        return np.stack(values, axis=1).take(point_of_query, axis=0)
+    def columns(self, key: Indices, cutoff: Indices) -> Iterator[Indices]:
+        """Yield each window's count, or sum of whole numbers, for these keys and cutoffs."""
+        now, values = key + 1j * ((cutoff - self.ticks.first) // self.ticks.length), ["", *_values(self.windows)]
+        ever, spans = self._before("known", now), _spans(self.windows)
+        for seconds, windows in groupby(self.windows, key=lambda window: window.seconds):
+            too_old = self._before("known", now - 1j * (seconds * 10**6 // self.ticks.length))
+            sums = (ever - too_old - self._before(f"replaced_{spans.index(seconds)}", now)).T
+            yield from (sums[values.index(window.value)] for window in windows)
 
     def _before(self, name: str, places: np.ndarray) -> Indices:
-        """A place is a key and a tick as one complex number, since NumPy sorts those by each part in turn."""
+        """A place packs (key, tick) into one sortable value: NumPy sorts complex numbers by each part in turn."""
         position = np.searchsorted(open_mapped(self.folder, f"{self.name}_{name}_places"), places)
         return open_mapped(self.folder, f"{self.name}_{name}_sums").take(position, axis=0)
 
     def _accumulate(self, db: Connection, name: str, changes: str) -> None:
         (rows,), done = only_row(db.execute(f"SELECT count(*) FROM ({changes})")), 0
         places = create_mapped(self.folder, f"{self.name}_{name}_places", np.complex128, rows)
-        sums = create_mapped(self.folder, f"{self.name}_{name}_sums", np.int64, rows + 1, self.subject[0].width)
+        sums = create_mapped(
+            self.folder, f"{self.name}_{name}_sums", np.int64, rows + 1, 1 + len(_values(self.windows))
+        )
         for cells in db.sql(f"FROM ({changes}) ORDER BY number, tick").to_arrow_reader(ROWS_AT_ONCE) if rows else ():
             key, tick, *steps = (column.to_numpy() for column in cells.columns)
             places[done : done + len(key)] = key + 1j * tick
@@ -104,30 +99,26 @@ class RunningSums:
             done += len(key)
 
 
-def across_entities(
-    db: Connection, subjects: Sequence[RunningSums], queries: str
-) -> Iterator[tuple[Indices, list[Values]]]:
-    """Yield some of the SELECT `queries` at a time: their numbers, and each subject's values (queries, width)."""
-    numbers = "".join(f", coalesce({sums.name}_keys.number, 0)" for sums in subjects)
-    joins = " ".join(f"LEFT JOIN {s.name}_keys ON {key_of(s.subject[0].by)} = {s.name}_keys.value" for s in subjects)
-    for cells in db.sql(f"SELECT query, epoch_us(cutoff){numbers} FROM ({queries}) {joins}").to_arrow_reader(
-        ROWS_AT_ONCE
-    ):
-        query, cutoff, *keys = (column.to_numpy() for column in cells.columns)
-        cutoffs, place = np.unique(cutoff, return_inverse=True)
-        yield query, [sums.values(key, cutoffs, place) for sums, key in zip(subjects, keys, strict=True)]
+def key_of(by: Sequence[str]) -> str:
+    """Return the SQL key of no column, or of one."""
+    return by[0] if by else "''"
 
 
-def _signals(db: Connection, summary: Averages, ticks: Ticks, spans: list[int]) -> str:
+def _spans(windows: Sequence[Window]) -> list[int]:
+    return list(dict.fromkeys(window.seconds for window in windows))
+
+
+def _values(windows: Sequence[Window]) -> list[str]:
+    return list(dict.fromkeys(window.value for window in windows if window.value))
+
+
+def _signals(by: Sequence[str], values: list[str], ticks: Ticks, spans: list[int]) -> str:
     """Return a SELECT of the revisions in some query's span. Their `key`, which picks a shard, is their tick."""
-    signals = "".join(f", {whole_number(signal)} AS signal_{n}" for n, signal in enumerate(summary.signals, start=1))
-    cells, rows = "known, COLUMNS('^(label$|field_)')", "revisions"
-    if has_older_events(db):
-        rows = f"(SELECT {cells}, replaced FROM {RECENT_REVISIONS} UNION ALL SELECT {cells}, NULL FROM older_events)"
+    signals = "".join(f", {value} AS signal_{n}" for n, value in enumerate(values, start=1))
     first, last, oldest = (f"make_timestamptz({time})" for time in (ticks.first, ticks.last, ticks.first - max(spans)))
-    return f"""SELECT {key_of(summary.by)} AS value, {ticks.sql("known", spans)} AS key,
+    return f"""SELECT {key_of(by)} AS value, {ticks.sql("known", spans)} AS key,
                    {ticks.sql("replaced", [])} AS replaced_at{signals}
-               FROM {rows}
+               FROM revisions_of_all
                WHERE known >= {oldest} AND known < {last}
                    AND coalesce(replaced >= {first}, true) AND value IS NOT NULL"""
 

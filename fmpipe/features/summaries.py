@@ -1,67 +1,97 @@
-"""Writing each query's point-in-time summaries into the arrays, and standardising them."""
+"""A model's summaries: the windows that each is made of, and how their numbers are scaled for the model."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
-from typing import Self, cast
 
 import numpy as np
 
 from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices, open_mapped
-from fmpipe.features.averages import Values, within_entities
-from fmpipe.features.encoding import Averages, Encoding, Statistics
-from fmpipe.features.running_sums import RunningSums, Ticks, across_entities
-from fmpipe.features.statistics import compute_statistics
-from fmpipe.queries.task import QueryKind
+from fmpipe.features.encoding import Averages, Encoding, Signal, Statistics, Summary
+from fmpipe.features.engine import Engine
+from fmpipe.features.windows import Window
 from fmpipe.tables.shards import Shard, run_shards
-from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse
+from fmpipe.tables.warehouse import Connection, Warehouse, literal
 
 _CELLS_AT_ONCE = 100_000
 
+_WHOLE = 2**20
+"""Signals are summed as whole multiples of 1 / _WHOLE."""
 
-@dataclass(frozen=True)
-class SummarySources:
-    """Where the values of each subject come from, by its first column in `Arrays.summary`."""
+_LEAST_COVERED = 0.02
+"""A count is divided by the share of its span that the log reaches back over, but by no less than this."""
 
-    within: Mapping[int, list[Averages]]
-    across: Mapping[int, RunningSums]
-    statistics: Mapping[int, str]
+_PRIOR_EVENTS = {False: 1, True: 10}
+"""The weight of a signal's prior in an average: within an entity, and across entities."""
 
-    @classmethod
-    def prepare(cls, db: Connection, warehouse: Warehouse, kind: QueryKind, encoding: Encoding) -> Self:
-        """Do the work that needs more than the queries of one shard."""
-        within, across, statistics = {}, {}, {}
-        starts = accumulate((sum(summary.width for summary in subject) for subject in encoding.subjects), initial=0)
-        cutoffs = Ticks.of(db) if any(summary.across_entities for summary in encoding.summaries) else None
-        for start, subject in zip(starts, encoding.subjects, strict=False):
-            if isinstance(subject[0], Statistics):
-                statistics[start] = f"summary_{start}"
-                compute_statistics(db, warehouse, kind, cast(list[Statistics], subject), statistics[start])
-            elif cutoffs and subject[0].across_entities:
-                across[start] = RunningSums.write(
-                    db, warehouse, cast(list[Averages], subject), cutoffs, f"summary_{start}"
-                )
-            else:
-                within[start] = cast(list[Averages], subject)
-        return cls(within, across, statistics)
 
-    def write(self, db: Connection, arrays: Arrays, part: slice) -> None:
-        """Write the values of the queries in `part`, before standardising."""
-        for rows, found in self._values(db, f"query >= {part.start} AND query < {part.stop}"):
-            for start, values in found.items():
-                arrays.summary[rows, start : start + values.shape[1]] = values
+def share_of(signal: Signal) -> str:
+    """Return the SQL for a signal's value from 0 to 1, or NULL."""
+    if signal.equals is not None:
+        return f"({signal.column} = {literal(signal.equals)})::INTEGER"
+    low, high = f"'{signal.low!r}'::DOUBLE", f"'{signal.high!r}'::DOUBLE"
+    share = f"least(greatest(({signal.column} / 2 - {low} / 2) / ({high} / 2 - {low} / 2), 0), 1)"
+    return f"CASE WHEN {signal.column} IS NOT NULL THEN {share} END"
 
-    def _values(self, db: Connection, wanted: str) -> Iterator[tuple[Indices, dict[int, Values]]]:
-        queries = f"FROM queries WHERE {wanted}"
-        for rows, values in within_entities(db, list(self.within.values()), queries) if self.within else ():
-            yield rows, dict(zip(self.within, values, strict=True))
-        for rows, values in across_entities(db, list(self.across.values()), queries) if self.across else ():
-            yield rows, dict(zip(self.across, values, strict=True))
-        for start, table in self.statistics.items():
-            for cells in db.sql(f"FROM {table} WHERE {wanted}").to_arrow_reader(ROWS_AT_ONCE // 4):
-                yield cells["query"].to_numpy(), {start: np.column_stack(cells.columns[1:])}
+
+def windows_of(subject: Sequence[Summary]) -> list[Window]:
+    """Return a window for each number of these summaries. A signal counts from its prior, so a null says nothing."""
+    found = []
+    for summary in subject:
+        window = partial(Window, table=summary.table, by=tuple(summary.by), seconds=summary.seconds)
+        if isinstance(summary, Statistics):
+            found += [
+                window(function=each.function, value=each.column, equals=each.equals, magnitude=each.magnitude)
+                for each in summary.statistics
+            ]
+        else:
+            whole = (
+                f"coalesce(round(({share_of(each)} - {each.prior}) * {_WHOLE}), 0)::BIGINT" for each in summary.signals
+            )
+            found += [window(function="count"), *(window(function="sum", value=value) for value in whole)]
+    return found
+
+
+def plain_values(summary: Summary, columns: Iterator[Floats | Indices]) -> Iterator[Floats | Indices]:
+    """Take a summary's windows from `columns`, and yield its numbers. An average is a smoothed share from 0 to 1."""
+    if isinstance(summary, Statistics):
+        yield from (next(columns) for _ in summary.statistics)
+        return
+    yield (count := next(columns))
+    events = (count + _PRIOR_EVENTS[summary.across_entities]) * float(_WHOLE)
+    yield from (next(columns) / events + signal.prior for signal in summary.signals)
+
+
+def compressed(summary: Summary, n: int, value: Floats | Indices, cutoff: Indices) -> Floats:
+    """Return a summary's nth number as a model reads it before standardising: a log, a logit or an asinh."""
+    if isinstance(summary, Statistics):
+        return np.arcsinh((value - summary.statistics[n].centre) / summary.statistics[n].spread)
+    return np.log((value + 0.001) / (1.001 - value)) if n else np.log(1 + value / _covered(summary, cutoff))
+
+
+def typical_value(summary: Summary, n: int, cutoff: Indices) -> Floats:
+    """Return the number that a model reads as its mean in training."""
+    centre = np.full(len(cutoff), summary.centres[n])
+    if isinstance(summary, Statistics):
+        return np.sinh(centre) * summary.statistics[n].spread + summary.statistics[n].centre
+    return 1.002 / (1 + np.exp(-centre)) - 0.001 if n else np.expm1(centre) * _covered(summary, cutoff)
+
+
+def _covered(summary: Averages, cutoff: Indices) -> Floats:
+    return ((cutoff - summary.since) / 1e6 / summary.seconds).clip(_LEAST_COVERED, 1)
+
+
+def write_summaries(db: Connection, engine: Engine, encoding: Encoding, arrays: Arrays, part: slice) -> None:
+    """Write the summaries of the queries in `part`, before standardising."""
+    subjects, starts = encoding.subjects, np.cumsum([0, *map(len, engine.groups)])
+    for found in engine.compute(db, f"query >= {part.start} AND query < {part.stop}"):
+        values = [
+            compressed(summary, n, value, found.cutoff).astype(np.float32)
+            for summary in subjects[found.group]
+            for n, value in enumerate(plain_values(summary, found.columns))
+        ]
+        place = slice(starts[found.group], starts[found.group + 1])
+        arrays.summary[found.queries, place] = np.stack(values, axis=1).take(found.point_of_query, axis=0)
 
 
 def training_moments(arrays: Arrays, part: slice) -> Floats:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from fmpipe.events.related import RelatedEvents, RelatedTable
-from fmpipe.features.averages import key_of, share_of
 from fmpipe.features.distributions import typical_gap
 from fmpipe.features.encoding import Averages, Categories, Field, Level, Signal, Statistic, Statistics, Summary
+from fmpipe.features.running_sums import key_of
+from fmpipe.features.summaries import share_of
 from fmpipe.job.values import DAY, fold, seconds
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.tables.warehouse import Connection, only_row
 
 MOST_STATISTICS = 480
@@ -19,21 +20,21 @@ MOST_SHARES = 4
 _SPAN_FACTORS = (1, 4, 16)
 
 
-def plan_summaries(db: Connection, kind: QueryKind, fields: list[Field]) -> list[Summary]:
+def plan_summaries(db: Connection, task: Task, fields: list[Field]) -> list[Summary]:
     """Choose the summaries, without computing them or their scales. Those across entities come last."""
-    if not kind.spec.features.summaries:
+    if not task.spec.features.summaries:
         return []
-    related = {feature.column for table in kind.related for feature in table.features + table.ages}
-    planned: list[Summary] = [*plan_averages(db, kind, [field for field in fields if field.column not in related])]
-    tables: list[RelatedTable | None] = [] if kind.has_own_values else [None]
-    tables += [table for table in kind.related if isinstance(table, RelatedEvents)]
+    related = {feature.column for table in task.related for feature in table.features + table.ages}
+    planned: list[Summary] = [*plan_averages(db, task, [field for field in fields if field.column not in related])]
+    tables: list[RelatedTable | None] = [] if task.sampler.has_own_values else [None]
+    tables += [table for table in task.related if isinstance(table, RelatedEvents)]
     for table in tables:
-        planned += _plan_table(db, kind, table, fields, MOST_STATISTICS // len(tables))
+        planned += _plan_table(db, task, table, fields, MOST_STATISTICS // len(tables))
     return sorted(planned, key=lambda summary: summary.across_entities)
 
 
 def _plan_table(
-    db: Connection, kind: QueryKind, table: RelatedTable | None, fields: list[Field], most: int
+    db: Connection, task: Task, table: RelatedTable | None, fields: list[Field], most: int
 ) -> list[Statistics]:
     """Plan the statistics of related events, or with None those of the entity's own events and their attributes."""
     rows, before = table.revisions if table else "revisions", "(SELECT max(cutoff) FROM training_queries)"
@@ -41,8 +42,8 @@ def _plan_table(
     since, until = only_row(db.execute(f"SELECT epoch_us(min(known)), epoch_us(max(known)) FROM ({keyed})"))
     if since is None:
         return []
-    spans = _spans(kind, typical_gap(db, keyed, since, until) or 0, (until - since) / 1e6)
-    described = [kind, *(each for each in kind.related if each.describes_events)]
+    spans = _spans(task, typical_gap(db, keyed, since, until) or 0, (until - since) / 1e6)
+    described = [task.schema, *(each for each in task.related if each.describes_events)]
     columns = {feature.column for each in ([table] if table else described) for feature in each.features}
     statistics = [Statistic(name=table.named("(count)"), function="count")] if table else []
     for field in (field for field in fields if field.column in columns):
@@ -55,12 +56,12 @@ def _plan_table(
     return [Statistics.model_validate(common | {"seconds": span}) for span in spans if statistics]
 
 
-def _spans(kind: QueryKind, gap: float, covered: float) -> list[int]:
+def _spans(task: Task, gap: float, covered: float) -> list[int]:
     """Return 1, 4 and 16 times the horizon, up to the first that covers the training data.
 
     Without a horizon, or if it is far shorter than the usual `gap` between a key's rows, that gap sets the shortest.
     """
-    target = kind.spec.target
+    target = task.spec.target
     usual = (span for span in SPANS if 2 * span >= gap and (span >= DAY or target.as_of == "event"))
     shortest = seconds(target.horizon) if target.horizon else next(usual, SPANS[-1])
     while 4 * shortest < gap:
@@ -94,33 +95,33 @@ _EVENTS_ACROSS_ENTITIES = 5
 """A span across entities should usually hold this many events."""
 
 
-def plan_averages(db: Connection, kind: QueryKind, fields: list[Field]) -> list[Averages]:
+def plan_averages(db: Connection, task: Task, fields: list[Field]) -> list[Averages]:
     """Choose them from the training period and the main log's own `fields`."""
-    if not kind.has_history:
+    if not task.sampler.has_history:
         return []
     since, until = only_row(db.execute("SELECT epoch_us(min(known)), epoch_us(max(known)) FROM training_events"))
     spans = list(SPANS[: bisect_left(SPANS, (until - since) / 1e6) + 1])
-    if kind.spec.target.as_of == "day":
+    if task.spec.target.as_of == "day":
         spans = [span for span in spans if span >= _SHORTEST_OVERNIGHT] or spans[-1:]
     return [
         Averages(name=name, by=by, seconds=seconds, signals=signals, since=since)
-        for name, by, signals in _subjects(db, kind, fields)
+        for name, by, signals in _subjects(db, task, fields)
         for seconds in _spans_for(db, by, spans, since, until)
     ]
 
 
-def _subjects(db: Connection, kind: QueryKind, fields: list[Field]) -> Iterator[tuple[str, list[str], list[Signal]]]:
+def _subjects(db: Connection, task: Task, fields: list[Field]) -> Iterator[tuple[str, list[str], list[Signal]]]:
     """Yield the name, key columns and signals of each subject to summarise."""
     label = [signal for field in fields if field.column == "label" for signal in _signals(field)]
     numbers = [field for field in fields if isinstance(field, Level) and field.column != "label"]
     signals = _with_priors(db, [*label, *(signal for field in numbers for signal in _signals(field))][:MOST_SIGNALS])
     label = signals[: len(label)]
     yield "(frequency)", ["entity"], signals
-    if not kind.has_own_values:
+    if not task.sampler.has_own_values:
         return
     own = [field for field in fields if field.in_query and field.from_user]
     keys = [field for field in own if field.kind == "categorical"]
-    entity = [fold(name) for name in kind.spec.events.entity]
+    entity = [fold(name) for name in task.spec.events.entity]
     for field in keys[:MOST_COLUMNS]:
         if fold(field.name) not in entity:
             yield field.name, ["entity", field.column], label

@@ -18,9 +18,9 @@ from fmpipe.features.summary_plan import plan_summaries
 from fmpipe.job import Features
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
-from fmpipe.queries.task import QueryKind
-from fmpipe.tables.warehouse import Connection, Warehouse, only_row
-from fmpipe.targets.ranking.encoder import create_item_versions
+from fmpipe.queries.building import Queries
+from fmpipe.queries.task import Task
+from fmpipe.tables.warehouse import Connection, only_row
 
 MOST_BINS = 32
 ROWS_PER_BIN = 200
@@ -31,70 +31,59 @@ _KNOT_SHARES = [0.0, *(_NORMAL.cdf(score / 8) for score in range(-24, 25)), 1.0]
 _EVERY_VALUE = Features(min_count=1)
 
 
-def fit_encoding(warehouse: Warehouse, kind: QueryKind) -> Encoding:
+def fit_encoding(queries: Queries) -> Encoding:
     """Return the encoding. Its summaries get their scales when the arrays are written."""
-    spec, features, has_history = kind.spec, kind.features, kind.has_history
+    task = queries.task
+    spec, features, has_history = task.spec, task.schema.features, task.sampler.has_history
     label_kind = LABEL_KINDS[spec.target.kind]
     if (label := spec.own_target.column) and has_history:
         features.append(Feature(label, "label", label_kind.role, outcome=True))
-    with warehouse.connect() as db:
-        fields = _time_fields(db, kind) + _fields(db, "training_events", features, spec.features, has_history)
-        for table in kind.related:
+    with queries.warehouse.connect() as db:
+        fields = _time_fields(db, task) + fit_fields(db, "training_events", features, spec.features, has_history)
+        for table in task.related:
             fields += _related_fields(db, table, has_history and table.describes_events)
         fields.sort(key=lambda field: field.kind == "multi_valued")
-        fields = with_privacy(db, kind, fields)
+        fields = with_privacy(db, task, fields)
         learned, labels = "(FROM training_queries WHERE weight > 0)", ["label"] * label_kind.has_classes
         classes = sorted(_vocabularies(db, learned, labels, _EVERY_VALUE).get("label", []))
-        items = _item_encoding(db, kind) if kind.ranks_items else None
-        encoding = Encoding(fields=fields, summaries=plan_summaries(db, kind, fields), classes=classes, items=items)
-        return with_layout(encoding.model_copy(update={"rules": plan_rules(db, kind, encoding)}), spec)
+        encoding = Encoding(fields=fields, summaries=plan_summaries(db, task, fields), classes=classes)
+        encoding = task.target.fit_encoding(db, task, encoding)
+        return with_layout(encoding.model_copy(update={"rules": plan_rules(db, task, encoding)}), spec)
 
 
-def _item_encoding(db: Connection, kind: QueryKind) -> Encoding:
-    """Fit the items' names to the training events, and their attributes to the items of those, each counted once."""
-    name = Feature(str(kind.spec.target.item), "field_item", "categorical")
-    fields = _fields(db, "training_events", [name], kind.spec.features, in_history=True)
-    create_item_versions(db, kind)
-    db.execute("""CREATE TEMP VIEW training_items AS FROM item_versions SEMI JOIN training_events USING (field_item)
-                  WHERE since < (SELECT max(cutoff) FROM training_queries)""")
-    for table in kind.item_tables:
-        fields += _fields(db, "training_items", _named(table, table.features), table.spec.features, in_history=True)
-    return Encoding(fields=fields, classes=[])
-
-
-def _time_fields(db: Connection, kind: QueryKind) -> list[Field]:
+def _time_fields(db: Connection, task: Task) -> list[Field]:
     """Fit the fields that are derived from times: the gaps, the hour and the weekday."""
-    timed = kind.uses_own_time
+    timed = task.sampler.uses_own_time
     table = "training_queries" if timed else "training_history_events"
 
     def feature(column: str, role: str, in_query: bool = True) -> list[Feature]:
         return [Feature(f"({column.replace('_', ' ')})", column, role, outcome=not in_query)]
 
     fields: list[Field] = []
-    if kind.has_history:
-        fields += _fields(db, table, feature("gap", "numeric", timed), _EVERY_VALUE, in_history=True)[:1]
-        fields += _fields(db, "training_queries", feature("since_last", "numeric"), _EVERY_VALUE, in_history=False)[:1]
-    if kind.has_days:
-        fields += _fields(db, table, feature("hour", "categorical", timed), _EVERY_VALUE, kind.has_history)
-        fields += _fields(db, "training_queries", feature("weekday", "categorical"), _EVERY_VALUE, kind.has_history)
+    if task.sampler.has_history:
+        fields += fit_fields(db, table, feature("gap", "numeric", timed), _EVERY_VALUE, in_history=True)[:1]
+        fields += fit_fields(db, "training_queries", feature("since_last", "numeric"), _EVERY_VALUE, in_history=False)[
+            :1
+        ]
+    if task.has_days:
+        fields += fit_fields(db, table, feature("hour", "categorical", timed), _EVERY_VALUE, task.sampler.has_history)
+        fields += fit_fields(
+            db, "training_queries", feature("weekday", "categorical"), _EVERY_VALUE, task.sampler.has_history
+        )
     return fields
 
 
 def _related_fields(db: Connection, table: RelatedTable, in_history: bool) -> list[Field]:
     """Fit a table's features to the rows that training sees, each counted as often as it is seen."""
-    columns, settings = ", ".join(feature.column for feature in table.features), table.spec.features
+    columns, settings = ", ".join(feature.column for feature in table.features), table.roles
     sources = ["training_queries", *["training_history_events"] * in_history]
     cells = " UNION ALL ".join(f"SELECT {columns} FROM {rows}" for rows in sources)
     ages = [replace(age, role="numeric") for age in table.ages]
-    fields = _fields(db, f"({cells})", _named(table, table.features), settings, in_history)
-    return fields + _fields(db, "training_queries", _named(table, ages), settings, in_history=False)
+    fields = fit_fields(db, f"({cells})", table.prefixed(table.features), settings, in_history)
+    return fields + fit_fields(db, "training_queries", table.prefixed(ages), settings, in_history=False)
 
 
-def _named(table: RelatedTable, features: list[Feature]) -> list[Feature]:
-    return [replace(feature, name=table.named(feature.name)) for feature in features]
-
-
-def _fields(
+def fit_fields(
     db: Connection, table: str, features: Sequence[Feature], settings: Features, in_history: bool
 ) -> list[Field]:
     """Fit the features to the rows of `table`. A number has two fields: its bins, and then its level."""

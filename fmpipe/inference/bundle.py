@@ -9,40 +9,34 @@ from typing import Any, Self
 import numpy as np
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, SerializeAsAny, ValidationInfo, field_validator
 
-from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions
 from fmpipe.features.encoding import Encoding, Sizes
 from fmpipe.inference.bundle_format import FORMAT_VERSION, WEIGHTS_FILE, stored_manifest, tree_file
 from fmpipe.inference.devices import choose_device
-from fmpipe.inference.members import NETWORK, TREES, Blend, Member, Withheld
-from fmpipe.inference.predictor import Predictor, ValuePredictor
-from fmpipe.inference.rules import CalibratedRule
+from fmpipe.inference.members import NETWORK, TREES, Blend, Member, RulePredictor, Withheld
+from fmpipe.inference.predictor import Predictor
 from fmpipe.inference.trees import QuantileTrees, TreeInputs, Trees, predict_quantiles
 from fmpipe.job import Train
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.layers.settings import StepEncoderSettings
 from fmpipe.models.catalog import CATALOG
-from fmpipe.models.network import Ensemble, Network, SequenceNetwork
+from fmpipe.models.network import Ensemble, Network
 from fmpipe.models.settings import TreeSettings
-from fmpipe.targets.catalog import StoredObjective
-from fmpipe.targets.objective import ValueObjective
-from fmpipe.targets.ranking.network import Ranker
-from fmpipe.targets.ranking.objective import Ranking
-from fmpipe.targets.ranking.predictor import ListPredictor
-from fmpipe.targets.ranking.rules import ListRule
+from fmpipe.targets.catalog import OBJECTIVES
+from fmpipe.targets.objective import Objective, ValueObjective
 
 
 class Manifest(BaseModel):
-    """The content of `bundle.json`. The aliases are the names that format 1 stores."""
+    """The content of `bundle.json`."""
 
-    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(frozen=True)
 
     format_version: int = FORMAT_VERSION
-    spec: DataSpec = Field(validation_alias="definition", serialization_alias="definition")
+    spec: DataSpec
     """With the split as it was resolved for training: fixed times, shares, or a column."""
     encoding: Encoding
-    objective: StoredObjective = Field(validation_alias="task", serialization_alias="task")
+    objective: SerializeAsAny[Objective]
     model: str
     settings: dict[str, Any]
     """Every setting, defaults included, so that a later change of defaults leaves this model as it is."""
@@ -59,7 +53,7 @@ class Manifest(BaseModel):
     """The version that passed the gate, if this is that model trained again on all labels."""
     weights: dict[str, float] = {NETWORK: 1.0}
     """Of the members that are stored: the network, the trees and the best rule."""
-    rules: dict[str, CalibratedRule | ListRule] = {}
+    rules: dict[str, SerializeAsAny[RulePredictor]] = {}
     best_rule: str | None = None
     """By validation, among those that scoring can always compute."""
     tree_settings: TreeSettings = TreeSettings()
@@ -67,6 +61,18 @@ class Manifest(BaseModel):
     """How many rounds of boosting each file of trees has, by its name: `trees`, or a quantile's column."""
     quantile_shifts: dict[str, float] = {}
     """Added to each quantile's trees, so that it holds its share of the valid split."""
+    reasons_in_words: bool = True
+    """Whether each reason has a value and a text. A model without them keeps its column's type."""
+
+    @field_validator("objective", mode="before")
+    @classmethod
+    def _by_kind(cls, stored: Any) -> Any:
+        return OBJECTIVES[stored["kind"]].model_validate(stored) if isinstance(stored, dict) else stored
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _by_objective(cls, stored: dict[str, Any], info: ValidationInfo) -> Any:
+        return {name: info.data["objective"].rule_class.model_validate(rule) for name, rule in stored.items()}
 
     @property
     def tree_inputs(self) -> TreeInputs:
@@ -74,29 +80,24 @@ class Manifest(BaseModel):
 
     @property
     def value_objective(self) -> ValueObjective:
-        """The objective, for code that a ranking never reaches, such as that of trees."""
+        """The objective, for code that only a prediction of values reaches, such as that of trees."""
         assert isinstance(self.objective, ValueObjective)
         return self.objective
 
     def untrained(self, device: torch.device) -> Predictor:
         networks = [self._network() for _ in range(self.members)]
         network = (Ensemble(networks) if self.members > 1 else networks[0]).to(device)
-        if isinstance(self.objective, Ranking):
-            return ListPredictor(network, self.objective, self.spec.window)
-        return ValuePredictor(network, self.value_objective, self.spec.window if network.reads_history else 0)
+        return self.objective.predictor(network, self.spec.window, self.encoding)
 
     def _network(self) -> Network:
-        entry, items = CATALOG[self.model], self.encoding.items
-        outputs = self.settings["combination_size"] if items else self.objective.outputs
-        regression = self.objective.predicts_amounts
-        sizes = Sizes.of(self.encoding, window=self.spec.window, outputs=outputs, regression=regression)
+        entry, regression = CATALOG[self.model], self.objective.predicts_amounts
         settings = entry.settings_class.model_validate(self.settings)
-        network = entry.network_class(settings, sizes)
-        if not items:
-            return network
-        assert isinstance(network, SequenceNetwork)
-        assert isinstance(settings, StepEncoderSettings)
-        return Ranker(network, settings, items, reads_popularity=self.spec.features.summaries)
+
+        def encoder(outputs: int) -> Network:
+            sizes = Sizes.of(self.encoding, window=self.spec.window, outputs=outputs, regression=regression)
+            return entry.network_class(settings, sizes)
+
+        return self.objective.with_head(encoder, settings, self.encoding, self.spec)
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Bundle:
     @cached_property
     def predictor(self) -> Blend:
         manifest = self.manifest
-        return Blend(manifest.objective, [(weight, self.member(name)) for name, weight in manifest.weights.items()])
+        return Blend([(weight, self.member(name)) for name, weight in manifest.weights.items()])
 
     def member(self, name: str) -> Member:
         manifest = self.manifest
@@ -122,7 +123,7 @@ class Bundle:
         assert found is not None
         return found
 
-    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Predictions:
         return self.predictor.predict(arrays, rows, withheld)
 
     def quantiles(self, arrays: Arrays, rows: Indices) -> Floats:

@@ -1,4 +1,4 @@
-"""The files of a bundle: their format version and their checksums."""
+"""The files of a bundle: their format version, upgrading older ones, and their checksums."""
 
 import hashlib
 import json
@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.terms import command
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VERSION_FILE = "version.txt"
 """Added to a bundle once the registry has given it a number."""
 
@@ -35,8 +36,8 @@ def verify(folder: Path, name: str) -> None:
         if not file.is_file() or (sums.exists() and _checksum(file) not in sums.read_bytes()):
             raise Damaged(
                 f"{name} is damaged: {file.name} is {'not as it was registered' if file.exists() else 'missing'}. "
-                "Restore its artifacts from a backup, or use another version: `fmpipe rollback` goes back to an "
-                "earlier one, and `fmpipe train` with `fmpipe promote --force` makes a new one."
+                f"Restore its artifacts from a backup, or use another version: {command('rollback')} goes back to an "
+                f"earlier one, and {command('train')}, then {command('promote', force=True)}, makes a new one."
             )
 
 
@@ -47,7 +48,20 @@ def stored_manifest(folder: Path) -> dict[str, Any]:
             f"The model has format {stored['format_version']}, and this fmpipe reads up to {FORMAT_VERSION}. "
             "Upgrade fmpipe."
         )
-    return stored
+    return upgrade(stored)
+
+
+def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a manifest of any format in today's. A key that an older format lacks has its default in `Manifest`."""
+    if stored["format_version"] < 4:
+        stored["reasons_in_words"] = stored["format_version"] == 3
+        stored["spec"], stored["objective"] = stored.pop("definition"), stored.pop("task")
+        stored["spec"]["cell_formats"] = stored["spec"].pop("habits", None)
+        if stored["objective"].get("ceiling") is not None:
+            stored["objective"]["kind"] = "tweedie"
+        for rule in stored.get("rules", {}).values():
+            rule |= rule.pop("objective", {})
+    return stored | {"format_version": FORMAT_VERSION}
 
 
 def _files(folder: Path) -> list[str]:

@@ -1,8 +1,6 @@
 """Choosing a device, and managing its threads and memory."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,8 +11,6 @@ import torch
 
 from fmpipe.job import Train
 from fmpipe.runtime.errors import UserError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -36,15 +32,6 @@ def limit_threads() -> None:
     """Keep torch within a container's CPU limit. By itself it starts a thread for each core of the host."""
     if not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys():
         torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Tell glibc to keep freed memory. By default it returns each batch's pages, and the next batch faults them in."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @contextmanager

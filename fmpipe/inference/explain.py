@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.members import Withheld
-from fmpipe.inference.rules import CalibratedRule
 from fmpipe.metric_order import as_loss
 
 MOST_IMPORTANCE_ROWS = 4_000
@@ -20,19 +20,14 @@ def columns(manifest: Manifest, arrays: Arrays) -> dict[str, Withheld]:
     for summary, place in zip(encoding.summaries, encoding.summary_places, strict=True):
         for position, owner in enumerate(summary.owners, start=place.start):
             found[owner].summaries.append(position)
-    if items := encoding.items:
-        for encoded, place in zip(items.fields, items.places, strict=True):
-            found[encoded.name].item_slots |= dict(list(enumerate(items.unseen))[place])
-        if manifest.spec.features.summaries:
-            found["(item counts)"].item_counts = True
-        if manifest.spec.target.repeat:
-            found["(own items)"].own_items = True
-    typical = {rule.position: rule.typical for rule in manifest.rules.values() if isinstance(rule, CalibratedRule)}
+    for name in manifest.objective.further_inputs(encoding, manifest.spec):
+        found.setdefault(name, Withheld(arrays.unseen))
     for position, rule in ((n, rule) for n, rule in enumerate(encoding.rules) if rule.from_features):
-        found[rule.owner].rules[position] = typical.get(position, 0.0)
+        typical = manifest.rules[rule.name].typical if rule.name in manifest.rules else 0.0
+        found[rule.owner].rules[position] = typical
         if rule.rates_of:
-            found[rule.owner].run_rate = typical.get(position, 0.0)
-    return found
+            found[rule.owner].run_rate = typical
+    return {name: replace(withheld, name=name) for name, withheld in found.items()}
 
 
 def without_each(bundle: Bundle, arrays: Arrays, rows: Indices) -> Iterator[tuple[str, Floats]]:

@@ -1,15 +1,14 @@
 """What networks, trees and rules have in common, and the weighted mean of several."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from pydantic import BaseModel
 
 from fmpipe.batches.batch import Batch
-from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.features.encoding import PADDING
-from fmpipe.targets.objective import Objective
+from fmpipe.features.arrays import Arrays, Indices, Predictions
 
 NETWORK, TREES, RULE = "network", "trees", "rule"
 
@@ -20,21 +19,12 @@ class Withheld:
 
     unseen: Indices
     """The arrays' own."""
+    name: str = ""
     slots: list[int] = field(default_factory=list)
     summaries: list[int] = field(default_factory=list)
     rules: dict[int, float] = field(default_factory=dict)
     """With their typical values."""
     run_rate: float | None = None
-    item_slots: dict[int, int] = field(default_factory=dict)
-    """In a ranking: slots of the items, with the rows that stand in for them."""
-    item_counts: bool = False
-    own_items: bool = False
-
-    def from_items(self, index: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        index = index.clone() if self.item_slots else index
-        for slot, unseen in self.item_slots.items():
-            index[:, slot] = torch.where(index[:, slot] == PADDING, PADDING, unseen)
-        return index, value * (index != PADDING)
 
     def from_batch(self, batch: Batch) -> Batch:
         device = batch.index.device
@@ -47,16 +37,30 @@ class Withheld:
 
 
 class Member(Protocol):
-    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
-        """Return predictions (len(rows), outputs)."""
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Predictions: ...
+
+
+class RulePredictor(BaseModel, ABC):
+    """A one-line rule as a member. Bundles store the fields."""
+
+    typical: float = 0.0
+    """What it reads where its feature is withheld."""
+
+    @abstractmethod
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Predictions: ...
+
+    @abstractmethod
+    def sample(self, name: str, arrays: Arrays, rows: Indices) -> BaseModel:
+        """Return its predictions for some of a day's rows, small enough for the metadata of their file."""
 
 
 @dataclass(frozen=True)
 class Blend:
-    objective: Objective
     members: list[tuple[float, Member]]
-    """Their weights sum to 1."""
+    """Their weights sum to 1. Only predictions that are numbers can have several."""
 
-    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Predictions:
+        if len(self.members) == 1:
+            return self.members[0][1].predict(arrays, rows, withheld)
         first, *others = (weight * member.predict(arrays, rows, withheld) for weight, member in self.members)
         return sum(others, first)

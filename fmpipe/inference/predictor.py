@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,13 +13,15 @@ from torch import Tensor
 from fmpipe.batches import plans
 from fmpipe.batches.batch import Batch
 from fmpipe.batches.feed import Feed
-from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.inference.devices import explain_out_of_memory, full_precision, keep_freed_memory, limit_threads
+from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions
+from fmpipe.inference.devices import explain_out_of_memory, full_precision, limit_threads
 from fmpipe.inference.members import Withheld
 from fmpipe.job import Train
 from fmpipe.layers.step_encoder import StepEncoder
 from fmpipe.models.network import Network
-from fmpipe.targets.objective import Objective, ValueObjective
+
+if TYPE_CHECKING:
+    from fmpipe.targets.objective import Objective, ValueObjective
 
 _STEPS_PER_BATCH = {"cpu": 32_768, "cuda": 262_144}
 _FLAT_COST = 32
@@ -31,12 +34,11 @@ OfBatch = Callable[[Batch, Indices], Tensor]
 @dataclass(frozen=True)
 class Predictor(ABC):
     network: Network
-    objective: Objective
+    objective: "Objective"
     window: int
     """0 for a network that reads no history."""
 
     def __post_init__(self) -> None:
-        keep_freed_memory()
         limit_threads()
 
     @property
@@ -44,8 +46,8 @@ class Predictor(ABC):
         return next(self.network.parameters()).device
 
     @abstractmethod
-    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
-        """Return predictions (len(rows), outputs), each from exactly the last `window` visible events, in float32."""
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Predictions:
+        """Return predictions, each from exactly the last `window` visible events, in float32."""
 
     def choose(self, arrays: Arrays, rows: Indices) -> None:
         """Set the network's `chosen` numbers to those that do best on these validation rows."""
@@ -75,7 +77,7 @@ class Predictor(ABC):
             for first in range(0, len(rows), plans.ROWS_AT_ONCE):
                 part = rows[first : first + plans.ROWS_AT_ONCE]
                 places, planned = zip(
-                    *plans.exact(arrays, part, window=self.window, budget=budget, cost=cost), strict=True
+                    *plans.scoring_batches(arrays, part, window=self.window, budget=budget, cost=cost), strict=True
                 )
                 outputs = map(function, feed.batches(planned), (plan.rows for plan in planned))
                 parts.append((first + np.concatenate(places), torch.cat(list(outputs))))
@@ -93,7 +95,7 @@ class Predictor(ABC):
 
 @dataclass(frozen=True)
 class ValuePredictor(Predictor):
-    objective: ValueObjective
+    objective: "ValueObjective"
 
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
         def raw(batch: Batch, _: Indices) -> Tensor:

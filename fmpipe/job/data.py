@@ -71,6 +71,10 @@ class Events(TableKeys):
     entity: Columns = []
     timezone: Zone = "UTC"
 
+    def key(self, name: str) -> str:
+        """Return how the job file spells one of this table's keys, for a message."""
+        return f"{'features' if name in Features.model_fields else 'events'}.{name}"
+
     @model_validator(mode="after")
     def _has_time(self) -> Self:
         if not self.time and (self.entity or self.known_at):

@@ -2,8 +2,6 @@
 
 from typing import Self, TypeVar
 
-from pydantic import ConfigDict, Field
-
 from fmpipe.job.data import Events, Features, TableKeys
 from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, OwnRule, Split, Target
 from fmpipe.job.reading import read_text
@@ -29,8 +27,6 @@ class CellFormats(Section):
 
 
 class DataSpec(Section):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
     events: Events
     sql: str | None
     """The text of `events.sql`, so that editing the file changes no trained model."""
@@ -44,7 +40,7 @@ class DataSpec(Section):
     window: int
     candidates: Candidates | None = None
     output: Output = Output()
-    cell_formats: CellFormats | None = Field(default=None, validation_alias="habits", serialization_alias="habits")
+    cell_formats: CellFormats | None = None
     """None until the data has been read."""
     first_revision: bool = False
     """Whether a query has the fields of its event's first revision. Models of format 1 have those of the latest."""

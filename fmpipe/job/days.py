@@ -9,6 +9,7 @@ from croniter import croniter
 from fmpipe.job import Job
 from fmpipe.job.values import DAY, seconds
 from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.terms import option
 
 MOST_DAYS = 3_660
 """The most days that one request may score."""
@@ -17,15 +18,16 @@ MOST_DAYS = 3_660
 def check_request(first: date | None, last: date | None, as_of: date | None = None) -> None:
     """Refuse a range of days that is wrong whatever the data holds."""
     if last and not first:
-        raise UserError("--until needs --date, the first day to score.")
+        raise UserError(f"{option('until')} needs {option('date')}, the first day to score.")
     if first and last and last < first:
-        raise UserError(f"--until {last} is before --date {first}. Swap them.")
+        raise UserError(f"{option('until', last)} is before {option('date', first)}. Swap them.")
     if first and last and (days := (last - first).days + 1) > MOST_DAYS:
         raise UserError(
-            f"--date {first} --until {last} is {days:,} days, and the limit is {MOST_DAYS:,}. Ask for fewer."
+            f"{option('date', first)} {option('until', last)} is {days:,} days, and "
+            f"the limit is {MOST_DAYS:,}. Ask for fewer."
         )
     if first and as_of and (last or first) > as_of:
-        raise UserError(f"--as-of {as_of} hides every later day, so {last or first} cannot be scored.")
+        raise UserError(f"{option('as_of', as_of)} hides every later day, so {last or first} cannot be scored.")
 
 
 def listed(days: list[date]) -> str:

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from fmpipe.job.inputs import NO_PATH
 from fmpipe.job.sections import Job
 from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.runtime.terms import option
 from fmpipe.storage.locations import is_url
 
 
@@ -67,7 +68,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     """Split `section.key=VALUE`, where the value is TOML or bare text."""
     key, equals, value = text.partition("=")
     if not equals:
-        raise UserError(f"--set {text}: write it as section.key=VALUE, such as train.epochs=3.")
+        raise UserError(f"{option('set', text)}: write it as section.key=VALUE, such as train.epochs=3.")
     try:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:

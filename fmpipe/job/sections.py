@@ -60,11 +60,11 @@ class Train(Section):
     cuda_graphs: bool = True
     processes: int = Field(default=1, ge=1, le=256)
     hosts: int = Field(default=1, ge=1, le=1024)
-    loss: Literal["auto", "squared", "tweedie"] = Field(default="auto", repr=False)  # stored studies hash the repr
-    negatives: PositiveInt = Field(default=4_096, repr=False)
-    warmup_steps: PositiveInt = Field(default=20, repr=False)
-    max_gradient_norm: PositiveFloat = Field(default=1.0, repr=False)
-    start_at_base_rate: bool = Field(default=True, repr=False)
+    loss: Literal["auto", "squared", "tweedie"] = "auto"
+    negatives: PositiveInt = 4_096
+    warmup_steps: PositiveInt = 20
+    max_gradient_norm: PositiveFloat = 1.0
+    start_at_base_rate: bool = True
 
     @property
     def decay(self) -> float:

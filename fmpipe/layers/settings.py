@@ -60,8 +60,8 @@ class StepEncoderSettings(Settings):
     combination_norm_eps: NonNegativeFloat = 1e-5
     combination_norm_elementwise_affine: bool = True
     combination_dropout: Rate = 0.1
-    summary_dropout: Rate = Field(default=0.2, repr=False)  # stored studies hash the repr
-    basket_dropout: Rate = Field(default=0.6, repr=False)
+    summary_dropout: Rate = 0.2
+    basket_dropout: Rate = 0.6
 
     @model_validator(mode="after")
     def _a_value_per_layer(self) -> Self:

@@ -18,7 +18,6 @@ from fmpipe.inference.bundle_format import seal
 from fmpipe.job import Job
 from fmpipe.notebook.tables import Frames
 from fmpipe.pipeline.questions import differences
-from fmpipe.queries.kinds import kind_of
 from fmpipe.registry.store import Registry
 from fmpipe.reports.notebook import framed, parts_as_html
 from fmpipe.reports.parts import Part, plain_text
@@ -30,10 +29,10 @@ from fmpipe.reports.shared_parts import (
 from fmpipe.results import Rows, SplitMetrics
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, newest_day, stale_warnings
-from fmpipe.scoring.scorer import EncodedDays, load_scorer
+from fmpipe.scoring.scorer import EncodedDays, Scorer
 from fmpipe.storage.workspace import Workspace
 from fmpipe.tables.frames import Frame, as_frame, library_of
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tasks import task_of
 
 _Parts = Callable[[EncodedDays, date | None], Iterator[pa.Table]]
 
@@ -160,18 +159,16 @@ class FittedModel:
         self, parts: _Parts, when: Day, events: Frame, related: Mapping[str, Frame] | None, *others: Frame
     ) -> Frame:
         day, spec = parse_day(when), self._bundle.manifest.spec
-        check_dated(kind_of(spec), day)
+        check_dated(task_of(spec), day)
         frames = self._frames.updated(Frames(events, {} if related is None else related, *others))
-        with frames.standing_in(spec) as (reading, scratch, named):
-            warehouse = Warehouse(scratch / "warehouse", spec.events.timezone)
-            scorer = load_scorer(self._bundle, self.version, reading, warehouse, day)
-            day = day or newest_day(scorer.kind, scorer.log) if scorer.kind.has_days else None
-            days = days_to_score(day, day, scorer.kind, scorer.log) if day else []
+        with frames.session(spec) as session, Scorer.open(session, self._bundle, self.version, spec, day) as scorer:
+            day = day or newest_day(scorer.task, scorer.log) if scorer.task.has_days else None
+            days = days_to_score(day, day, scorer.task, scorer.log) if day else []
             found = (
                 scorer.warnings(day) + stale_warnings(days, scorer.log) + in_sample_warnings(days, spec, self.version)
             )
             for warning in found:
-                warnings.warn(named(warning), stacklevel=3)
+                warnings.warn(warning, stacklevel=3)
             table = pa.concat_tables(part for encoded in scorer.encode(days or None) for part in parts(encoded, day))
         return as_frame(table, library_of(events))
 
@@ -183,9 +180,8 @@ def _by_number(encoded: EncodedDays, day: date | None) -> Iterator[tuple[Indices
 
 
 def _features(encoded: EncodedDays, day: date | None) -> Iterator[pa.Table]:
-    scorer = encoded.scorer
     for rows, position, table in _by_number(encoded, day):
-        for seen in readable_inputs(scorer.warehouse, scorer.bundle.manifest.encoding, encoded.arrays, rows):
+        for seen in readable_inputs(encoded.encoded, rows):
             if seen.name not in table.column_names:  # a feature may be part of the key
                 table = table.append_column(seen.name, seen.values.take(position))
         yield table

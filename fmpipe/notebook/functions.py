@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from fmpipe.api import Day, Folder, JobOrPath, as_job, parse_day
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.evaluation.evaluate import evaluate
@@ -15,22 +13,21 @@ from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import verify
 from fmpipe.inference.devices import check_devices
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.inputs import NO_PATH
 from fmpipe.models.catalog import notices
 from fmpipe.notebook.bars import progress_shown
 from fmpipe.notebook.fitted_model import FittedModel
 from fmpipe.notebook.tables import Frames
 from fmpipe.pipeline import backtest as backtesting
 from fmpipe.pipeline import fit as fitting
-from fmpipe.pipeline.prepare import prepare
-from fmpipe.pipeline.report import model_warnings, training_report
+from fmpipe.pipeline.findings import model_warnings, training_report
 from fmpipe.registry.store import Registry
 from fmpipe.results import BacktestResult
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.locations import locate
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
-from fmpipe.tables.frames import Frame, as_table
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tables.frames import Frame
 from fmpipe.training.loop import ValidationPoint
 
 _REGISTERED = re.compile(r"models:/(\w[\w.-]*)(?:@(\w+)|/(\d+))")
@@ -49,9 +46,8 @@ def fit(
     job, cutoff, points = as_job(job), parse_day(as_of), list[ValidationPoint]()
     frames = Frames(events, {} if related is None else related, labels, candidates)
     check_devices(job.train)
-    with frames.standing_in(job) as (reading, scratch, named), progress_shown():
-        dataset = prepare(Warehouse.of(job, scratch / "warehouse"), DataSpec.of(reading), cutoff)
-        dataset = replace(dataset, spec=dataset.spec.reading(job), warnings=list(map(named, dataset.warnings)))
+    with frames.session(job, job.resources) as session, progress_shown():
+        dataset = session.dataset(DataSpec.of(job), cutoff)
         bundle, _ = fitting.fit(job, dataset, points.append)
         evaluation = evaluate(bundle, dataset.arrays)
         report = training_report(f"{job.name}: {job.model.name}", bundle.manifest, points, evaluation, dataset)
@@ -78,12 +74,11 @@ def backtest(
             raise UserError(f"{name} must be a whole number from 1 up, and not {number!r}.")
     job, space = as_job(job), Workspace.at(workspace)
     check_devices(job.train)
-    with Frames(events, {} if related is None else related, labels).standing_in(job) as (reading, scratch, named):
-        if not isinstance(against, str | Path | None):
-            pq.write_table(as_table(against, "against"), against := scratch / "against.parquet")
-        with progress_shown():
-            result = backtesting.backtest(reading, space, folds, locate(against) if against else None, top)
-    return result.model_copy(update={"warnings": list(map(named, result.warnings))})
+    is_frame = not isinstance(against, str | Path | None)
+    frames = Frames(events, {} if related is None else related, labels, against=against if is_frame else None)
+    with frames.session(job, job.resources) as session, progress_shown():
+        rival = NO_PATH if is_frame else against and locate(against)
+        return backtesting.backtest(job, space, folds, rival or None, top, store=session.store)
 
 
 def load_model(source: str | Path, *, workspace: Folder = None) -> FittedModel:

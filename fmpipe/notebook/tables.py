@@ -1,23 +1,16 @@
-"""Frames that stand in for the paths of a job's tables. They are written to Parquet, so the job's SQL still runs."""
+"""Frames that stand in for the paths of a job's tables. The job's SQL still runs on them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from fmpipe.job import Job
+from fmpipe.job import Job, Resources
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.runtime.faults import explain_faults
-from fmpipe.storage.owner_locks import scratch_in
-from fmpipe.tables.frames import Frame, as_table
-
-Keys = TypeVar("Keys", Job, DataSpec)
+from fmpipe.session import Session
+from fmpipe.tables.frames import Frame
 
 
 @dataclass(frozen=True)
@@ -27,6 +20,7 @@ class Frames:
     """For related tables, and for those of `events.tables`."""
     labels: Frame = None
     candidates: Frame = None
+    against: Frame = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.related, Mapping):
@@ -38,21 +32,8 @@ class Frames:
         return type(self)(**vars(self) | given | {"related": {**self.related, **newer.related}})
 
     @contextmanager
-    def standing_in(self, keys: Keys) -> Iterator[tuple[Keys, Path, Callable[[str], str]]]:
-        """Yield a job or spec that reads the frames, a scratch folder, and a function that names them in a text."""
-        places = dict[str, str]()
-
-        def named(text: str) -> str:
-            return reduce(lambda text, file: text.replace(file, places[file]), places, text)
-
-        with scratch_in() as scratch, explain_faults():
-            try:
-                yield self._reading(keys, scratch / "frames", places), scratch, named
-            except UserError as error:
-                error.args = (named(str(error)),)
-                raise
-
-    def _reading(self, keys: Keys, folder: Path, places: dict[str, str]) -> Keys:
+    def session(self, keys: Job | DataSpec, resources: Resources | None = None) -> Iterator[Session]:
+        """Yield a session that reads these frames in place of the tables that a job or a model names."""
         known = [*keys.related, *keys.events.tables]
         if unknown := next((name for name in self.related if name not in known), None):
             advice = suggest(str(unknown), known) if known else f"Add the section related.{unknown}."
@@ -61,26 +42,14 @@ class Frames:
             raise UserError("labels: the job has no table of labels. Set target.time and target.horizon.")
         if self.candidates is not None and not keys.candidates:
             raise UserError("candidates: the job has no [candidates].")
-
-        def saved(frame: Frame, name: str) -> Path:
-            file = folder / f"frame-{len(list(folder.iterdir()))}.parquet"
-            places[str(file)] = f"the frame '{name}'"
-            try:
-                pq.write_table(as_table(frame, name), file)
-            except pa.ArrowException as error:
-                raise UserError(f"{name}: the frame has a column that cannot be stored ({error}). Drop it.") from None
-            return file
-
-        def reading(section: Any, frame: Frame, name: str) -> Any:
-            return section if frame is None else section.model_copy(update={"path": saved(frame, name), "table": None})
-
-        folder.mkdir(parents=True)
-        sides = {name: saved(frame, name) for name, frame in self.related.items() if name in keys.events.tables}
-        events = reading(keys.events, self.events, "events")
-        changes = {
-            "events": events.model_copy(update={"tables": events.tables | sides}),
-            "related": {name: reading(own, self.related.get(name), name) for name, own in keys.related.items()},
-            "target": reading(keys.target, self.labels, "labels"),
-            "candidates": reading(keys.candidates, self.candidates, "candidates"),
+        frames = {
+            "events.path": ("events", self.events),
+            "target.path": ("labels", self.labels),
+            "candidates.path": ("candidates", self.candidates),
+            "--against": ("against", self.against),
+            **{f"related.{name}.path": (name, self.related.get(name)) for name in keys.related},
+            **{f"events.tables.{name}": (name, self.related.get(name)) for name in keys.events.tables},
         }
-        return keys.model_copy(update=changes)
+        given = {key: named for key, named in frames.items() if named[1] is not None}
+        with explain_faults(), Session.of_frames(given, resources) as session:
+            yield session

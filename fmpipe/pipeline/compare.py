@@ -7,12 +7,10 @@ from datetime import date
 from fmpipe.evaluation.bootstrap import intervals
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
-from fmpipe.job.ranking import RANKING_MODELS
-from fmpipe.models.catalog import MODELS, with_model
-from fmpipe.pipeline.prepare import Dataset, cached_dataset
-from fmpipe.pipeline.report import model_warnings
+from fmpipe.models.catalog import with_model
+from fmpipe.pipeline.findings import model_warnings
 from fmpipe.pipeline.run_log import logged
-from fmpipe.pipeline.train import Fitted, evaluate_and_register, fit_model, training_run
+from fmpipe.pipeline.train import Fitted, cached_dataset, evaluate_and_register, fit_model, training_run
 from fmpipe.registry.tracking import Run
 from fmpipe.reports.parts import markdown
 from fmpipe.reports.shared_parts import (
@@ -22,6 +20,7 @@ from fmpipe.results import CompareResult, LeaderboardRow, SplitMetrics
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.session import Dataset
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
 from fmpipe.targets.catalog import OBJECTIVES
@@ -40,7 +39,7 @@ def compare(
     with cached_dataset(job, workspace, as_of, runner) as (dataset, scratch):
         warnings = runner.warn(dataset.warnings)
         with training_run(job, workspace, dataset, "compare", runner) as parent:
-            for name in dict.fromkeys(models or (RANKING_MODELS if job.target.item else MODELS)):
+            for name in dict.fromkeys(models or dataset.task.target.models):
                 try:
                     own_job = with_model(job, name)
                     with training_run(own_job, workspace, dataset, name, runner, parent) as run, progress.about(name):
@@ -76,15 +75,15 @@ def compare(
 
 def _measure(job: Job, fitted: Fitted, dataset: Dataset, run: Run) -> LeaderboardRow:
     bundle, arrays = Bundle.load(fitted.bundle, job.train.device), dataset.arrays
-    model, weights = bundle.predictor, bundle.network.network.parameters() if bundle.network else ()
+    objective, weights = bundle.manifest.objective, bundle.network.network.parameters() if bundle.network else ()
     splits, began = {split: arrays.rows(split) for split in ("valid", "test")}, time.perf_counter()
-    scored = {split: (model.predict(arrays, rows), arrays.truth(rows)) for split, rows in splits.items()}
+    scored = {split: (bundle.predict(arrays, rows), arrays.truth(rows)) for split, rows in splits.items()}
     rate = sum(map(len, splits.values())) / (time.perf_counter() - began)
     row = LeaderboardRow(
         model=job.model.name,
         run_id=run.id,
-        metrics=SplitMetrics(**{split: model.objective.metrics(*found) for split, found in scored.items()}),
-        intervals={split: intervals(model.objective, *found) for split, found in scored.items()},
+        metrics=SplitMetrics(**{split: objective.metrics(*found) for split, found in scored.items()}),
+        intervals={split: intervals(objective, *found) for split, found in scored.items()},
         parameters=sum(weight.numel() for weight in weights) + _leaves(bundle),
         epochs=round(fitted.epochs, 2),
         fit_seconds=fitted.seconds,

@@ -1,55 +1,35 @@
-"""What there is to tell about a dataset and a trained model: warnings, unchecked features, bad rows and the report."""
+"""What there is to tell about a run's data and its model: the rows that were set aside, warnings and the report."""
 
 import csv
 
+from fmpipe.evaluation.evaluate import Evaluation
+from fmpipe.evaluation.unchecked import importance_warnings
 from fmpipe.events.log import EventLog
-from fmpipe.queries.task import QueryKind
+from fmpipe.inference.bundle import Manifest
+from fmpipe.reports.model import model_report, split_grid
+from fmpipe.reports.shared_parts import (
+    unchecked_lines,
+)
+from fmpipe.session import Dataset
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
-
-_MOST_IMPORTANT = 3
-
-
-def unchecked_features(kind: QueryKind, log: EventLog) -> list[str]:
-    """Return the features that come from side tables or fixed attributes or, in a table without times, all of them."""
-    return list(dict.fromkeys([*_undeclared(kind, log), *_fixed_attributes(kind)]))
+from fmpipe.targets.catalog import OBJECTIVES
+from fmpipe.training.loop import ValidationPoint
 
 
-def unchecked_warnings(kind: QueryKind, log: EventLog) -> list[str]:
-    """Warn about those features, unless an ASOF JOIN or a section of fixed attributes shows that the user knows."""
-    if not (names := [name for name in _undeclared(kind, log) if not log.side_features.get(name)]):
-        return []
-    origin = "They come from events.tables" if kind.has_days else "The table has no events.time"
-    return [
-        f"These features cannot be checked for leaks: {_listed(names)}. {origin}, so fmpipe cannot tell when their "
-        "values became known. A value of today, such as a total, puts the future into past rows."
-    ]
+def model_warnings(dataset: Dataset, evaluation: Evaluation) -> list[str]:
+    """Warn if the model loses to a rule, or depends much on a feature that cannot be checked for leaks."""
+    suspects = importance_warnings(dataset.task, dataset.log, evaluation.drift.importance)
+    return evaluation.warnings(OBJECTIVES[dataset.spec.target.kind].criterion) + suspects
 
 
-def importance_warnings(kind: QueryKind, log: EventLog, importance: dict[str, float]) -> list[str]:
-    """Warn if a trained model depends much on one of them."""
-    top = [name for name, rise in list(importance.items())[:_MOST_IMPORTANT] if rise > 0]
-    if not (
-        names := [name for name in top if name in unchecked_features(kind, log) and not log.side_features.get(name)]
-    ):
-        return []
-    fix = "keep one row per change, in a related table with since" if kind.has_days else "leave it out"
-    return [
-        f"Among the most important features is {_listed(names)}, which cannot be checked for leaks. If a value was not "
-        f"yet known at the time of its row, the metrics are too good to be true: {fix}."
-    ]
-
-
-def _undeclared(kind: QueryKind, log: EventLog) -> list[str]:
-    return list(log.side_features) if kind.has_days else [feature.name for feature in kind.features]
-
-
-def _fixed_attributes(kind: QueryKind) -> list[str]:
-    return [table.named(feature.name) for table in kind.related if not table.has_days for feature in table.features]
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:20]) + f" and {len(names) - 20} more" * bool(names[20:])
+def training_report(
+    title: str, manifest: Manifest, points: list[ValidationPoint], evaluation: Evaluation, dataset: Dataset
+) -> str:
+    arrays, warnings = dataset.arrays, dataset.warnings + model_warnings(dataset, evaluation)
+    notes = [*unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
+    splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
+    return model_report(title, manifest, points, evaluation, arrays.truth(arrays.rows("test")), [splits, *notes])
 
 
 def save_bad_rows(log: EventLog, workspace: Workspace, name: str) -> list[str]:

@@ -6,16 +6,14 @@ from pathlib import Path
 
 from fmpipe.features.arrays import Arrays
 from fmpipe.inference.bundle import Bundle, Manifest
-from fmpipe.inference.bundle_format import FORMAT_VERSION
 from fmpipe.inference.devices import choose_device
 from fmpipe.inference.members import NETWORK, RULE, TREES
 from fmpipe.job import Job, Train
 from fmpipe.models.catalog import CATALOG, settings_for, tree_settings
-from fmpipe.pipeline.prepare import Dataset
+from fmpipe.session import Dataset
 from fmpipe.targets.catalog import fit_objective
 from fmpipe.targets.objective import Objective
-from fmpipe.targets.ranking.objective import Ranking
-from fmpipe.training.blending import best_rule, fit_rules, weigh
+from fmpipe.training.blending import best_rule, weigh
 from fmpipe.training.boosting import boost, quantile_shifts
 from fmpipe.training.launch import launch
 from fmpipe.training.loop import MOST_VALIDATION_ROWS, ValidationPoint, selection_loss
@@ -51,7 +49,7 @@ def fit(
         train=job.train,
         log_start=log.first_day,
         window_days=window_days * reads_history,
-        rules=fit_rules(dataset.encoding, objective, dataset.arrays),
+        rules=objective.fit_rules(dataset.encoding, dataset.arrays),
         tree_settings=tree_settings(job.model),
     )
     training = TrainingSpec(manifest=manifest, arrays=dataset.arrays_folder, checkpoints=checkpoints)
@@ -67,13 +65,13 @@ def fit(
 def refit(original: Manifest, version: int, dataset: Dataset, device: str) -> Bundle:
     """Train the members of `version` again from the start on `dataset`, each for as long as its best state took."""
     objective = _objective(original.model, original.train, dataset)
-    rules = fit_rules(dataset.encoding, objective, dataset.arrays)
+    rules = objective.fit_rules(dataset.encoding, dataset.arrays)
     changes = {"spec": dataset.spec, "encoding": dataset.encoding, "objective": objective, "rules": rules}
     if original.best_rule not in rules:  # the longer log has other spans
         rows = dataset.arrays.sample("train", MOST_VALIDATION_ROWS)
         changes["best_rule"] = best_rule(rules, dataset.encoding, objective, dataset.arrays, rows)
     manifest = original.model_copy(
-        update=changes | {"refit_of": version, "format_version": FORMAT_VERSION, "log_start": dataset.log.first_day}
+        update=changes | {"refit_of": version, "reasons_in_words": True, "log_start": dataset.log.first_day}
     )
     bundle = Bundle(manifest, None)
     if NETWORK in manifest.weights:
@@ -121,7 +119,5 @@ def _changed(bundle: Bundle, **changes: object) -> Bundle:
 
 
 def _objective(model: str, train: Train, dataset: Dataset) -> Objective:
-    if (target := dataset.spec.target).item:
-        return Ranking(kind=target.kind, item=target.item, top_k=target.top_k, repeat=target.repeat)
     unit_range = model in CATALOG and CATALOG[model].network_class.unit_range
-    return fit_objective(target.kind, dataset.arrays, train, unit_range=unit_range)
+    return fit_objective(dataset.spec.target, dataset.arrays, train, unit_range=unit_range)

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from fmpipe.events.casting import create_macros
 from fmpipe.events.entities import entity_of, first_day_of, without_forgotten
-from fmpipe.events.log import load_log
 from fmpipe.features.encoding import Categories, Encoding, Field
 from fmpipe.inference.bundle_format import stored_manifest
 from fmpipe.job import Job
@@ -17,14 +16,13 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
 from fmpipe.pipeline.questions import stored_spec
 from fmpipe.pipeline.shared_scores import claimed_table
-from fmpipe.queries.kinds import kind_of
 from fmpipe.registry.store import Registry
 from fmpipe.results import ForgetResult
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.scoring.published_table import publish_scores
 from fmpipe.scoring.redaction import redacted
-from fmpipe.scoring.rule_sample import METADATA_KEY
 from fmpipe.scoring.score_table import (
+    RULE_SAMPLE,
     day_file,
     read_metadata,
     read_rows,
@@ -33,12 +31,14 @@ from fmpipe.scoring.score_table import (
     version_of,
     write_parts,
 )
+from fmpipe.session import Session
 from fmpipe.storage import cache
 from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
 from fmpipe.tables.sinks.opening import open_sink, place_of
 from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tasks import task_of
 
 
 def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
@@ -52,7 +52,7 @@ def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
     registry, removed, faults = Registry(workspace, job.name), dict[Location, int | None](), list[str]()
     tables = dict.fromkeys([claimed_table(job, workspace), workspace.scores(job.name), workspace.shadow(job.name)])
     with workspace.lock(f"daily-{job.name}"), workspace.scratch() as scratch:
-        with Warehouse.of(job, scratch).connect() as db:
+        with Warehouse(scratch, job.events.timezone).connect() as db:
             create_macros(db, job.events)
             if not (entity := entity_of(db, key)):
                 raise UserError("--entity is empty. Give the key as the log has it.")
@@ -64,7 +64,7 @@ def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
             except (Damaged, UserError) as error:
                 faults.append(f"{file} was not searched: {error}")
         _empty_cache(job, workspace)
-        first_day, warnings = _first_day(job, Warehouse.of(job, scratch / "log"), key)
+        first_day, warnings = _first_day(job, workspace, key)
         warnings += _update_published(job, workspace) if job.output.publish else []
     if faults:
         more = f" Nor were {len(faults) - 1} more files." * bool(faults[1:])
@@ -92,7 +92,7 @@ def _rewrite(
     if (kept := redact(others)) is others and len(kept) == len(rows):
         return None
     if len(kept) < len(rows):
-        metadata.pop(METADATA_KEY, None)  # it names rows by position, and may hold a number of the entity
+        metadata.pop(RULE_SAMPLE, None)  # it names rows by position, and may hold a number of the entity
     with replacing(file, table) as draft:
         write_parts(iter([kept]), draft, lambda: metadata)
     return len(rows) - len(kept)
@@ -126,14 +126,16 @@ def _empty_cache(job: Job, workspace: Workspace) -> None:
             cache.empty(folder)
 
 
-def _first_day(job: Job, warehouse: Warehouse, key: list[str]) -> tuple[date, list[str]]:
+def _first_day(job: Job, workspace: Workspace, key: list[str]) -> tuple[date, list[str]]:
     """Return the entity's first day in today's log, or the earliest date if that is unknown, and a warning."""
     unknown = "so it is unknown when it first was, and every version is listed"
     try:
-        load_log(warehouse, kind_of(DataSpec.of(job).for_scoring()).with_spec(related={}), None, None, None)
+        task = task_of(DataSpec.of(job).for_scoring()).with_spec(related={})
+        with Session.of_job(job, workspace) as session, session.warehouse(task.spec) as warehouse:
+            day = first_day_of(session.store.load(warehouse, task.schema).warehouse, key)
     except UserError as error:
         return date.min, [f"The log cannot be read, {unknown}. {error}"]
-    if day := first_day_of(warehouse, key):
+    if day:
         return day, ["The entity is still in the log. Its events count in others' features until you remove them."]
     return date.min, [f"The entity is not in today's log, {unknown}."]
 

@@ -9,22 +9,23 @@ import pyarrow as pa
 
 from fmpipe.evaluation.gate import ComparedModel, Published
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.queries.building import Queries
 from fmpipe.queries.matching import published_queries
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import Damaged
 from fmpipe.scoring.score_table import day_file, read_rows, read_schema, readable_metadata, scored_days, version_of
 from fmpipe.storage.locations import Location
-from fmpipe.tables.warehouse import Warehouse
 
 
 def live_scores(
-    table: Location, version: int, spec: DataSpec, model: ComparedModel, warehouse: Warehouse, kind: QueryKind
+    table: Location, version: int, spec: DataSpec, model: ComparedModel, tests: Queries
 ) -> Published | None:
     """Return the scores that `version`, whose own spec is `spec`, has published for the model's rows.
 
     Days that it was trained on do not count. Nor do lists of candidates, which answer other queries.
     """
-    if kind.spec.candidates or not (kind.has_days and spec.split.test_from):
+    task = tests.task
+    if task.spec.candidates or not (task.has_days and spec.split.test_from):
         return None
     tested, zone = set(map(date.fromordinal, np.unique(model.arrays.day[model.rows]))), ZoneInfo(spec.events.timezone)
     days = [
@@ -33,9 +34,9 @@ def live_scores(
         if day in tested and datetime.combine(day, time(), zone) >= spec.split.test_from
     ]
     days = [day for day, metadata in readable_metadata(table, days).items() if version_of(metadata) == version]
-    if not (scores := {day: rows for day in days if (rows := _scores(day_file(table, day), kind))}):
+    if not (scores := {day: rows for day in days if (rows := _scores(day_file(table, day), task))}):
         return None
-    pairs = published_queries(warehouse, kind, scores)
+    pairs = published_queries(tests, scores)
     pairs = pairs.filter(np.isin(pairs["query"].to_numpy(), model.rows))
     if not len(pairs):
         return None
@@ -49,10 +50,10 @@ def live_scores(
     return None if predictions is None else Published(positions, predictions)
 
 
-def _scores(file: Location, kind: QueryKind) -> pa.Table | None:
+def _scores(file: Location, task: Task) -> pa.Table | None:
     """Return a day's keys and predictions, unless it is damaged or has another key."""
     with suppress(Damaged):
-        names, wanted = read_schema(file).names, [*kind.leading_columns, "score"]
+        names, wanted = read_schema(file).names, [*task.leading_columns, "score"]
         if names[: len(wanted)] == wanted:
             return read_rows(file, wanted + [name for name in names if name == "probabilities"])
     return None

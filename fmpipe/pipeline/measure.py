@@ -6,21 +6,17 @@ from datetime import date, timedelta
 from functools import cache
 
 from fmpipe.evaluation.drift_baseline import Measurement
-from fmpipe.events.loading import load_events
-from fmpipe.events.needed_rows import NeededRows
 from fmpipe.events.notes import Notes
 from fmpipe.inference.bundle import read_manifest
 from fmpipe.job import Job, Split, Target
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import kept_days, listed
 from fmpipe.job.values import seconds
-from fmpipe.pipeline.incremental import notes_on_days
 from fmpipe.pipeline.questions import changed_keys, stored_spec
-from fmpipe.queries.kinds import kind_of
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.registry.store import Registry
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import Damaged, UserError
-from fmpipe.runtime.runner import Runner
 from fmpipe.scoring.monitoring_table import (
     Entry,
     entries_of,
@@ -35,8 +31,9 @@ from fmpipe.scoring.score_table import (
     table_of,
     version_of,
 )
+from fmpipe.session import Session
 from fmpipe.storage import files
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tasks import task_of
 
 OPEN_DAYS = 90
 """For this many days after its horizon a day is measured again, since its labels may still change."""
@@ -55,7 +52,7 @@ class Measured:
             notes.add(_with_entries(versions, table))
 
 
-def measure_days(job: Job, registry: Registry, before: list[Entry], as_of: date | None, runner: Runner) -> Measured:
+def measure_days(session: Session, job: Job, registry: Registry, before: list[Entry], as_of: date | None) -> Measured:
     """Measure the days that are new, still open, or scored again since the monitoring table `before` was written."""
     table, own_file = table_of(job, registry.workspace), registry.workspace.monitoring_table(job.name)
     days, known = [day for day in scored_days(table) if not as_of or day <= as_of], {entry.day for entry in before}
@@ -77,18 +74,18 @@ def measure_days(job: Job, registry: Registry, before: list[Entry], as_of: date 
         by_target[metadata[day]["target"]][day] = metadata[day]
     with progress.stage("Monitoring"):
         for own in by_target.values():
-            _measure_one_target(job, registry, own, before, measured, as_of, runner)
+            _measure_one_target(session, job, registry, own, before, measured, as_of)
     return measured
 
 
 def _measure_one_target(
+    session: Session,
     job: Job,
     registry: Registry,
     metadata: dict[date, dict[str, str]],
     before: list[Entry],
     measured: Measured,
     as_of: date | None,
-    runner: Runner,
 ) -> None:
     """Add to `measured` days that were scored for one target, with the labels that their model defines."""
     workspace, days, quality = registry.workspace, list(metadata), dict[date, list[Measurement]]()
@@ -97,17 +94,14 @@ def _measure_one_target(
         local = cache(lambda day: files.local_file(day_file(table, day), day_file(scratch, day)))
         try:
             version = _version_for(registry, list(metadata.values()))
-            manifest = read_manifest(runner.step("fetch-model", registry.download, version, scratch))
-            kind = _reading_labels(kind_of(manifest.spec.reading(job)))
-            # A month may be longer than 30 days, and a horizon is over only once the next day has begun.
-            ahead = _wait(kind.spec.target) * 1.04 + timedelta(2 * bool(kind.spec.target.horizon))
-            unbounded = kind.label_source or (kind.ranks_items and not kind.spec.target.horizon)
-            notes = None if unbounded else notes_on_days(job, workspace, kind, "measured", as_of, runner, ahead)
+            manifest = read_manifest(session.runner.step("fetch-model", registry.download, version, scratch))
+            task = _reading_labels(manifest.spec.reading(job))
+            ahead = task.target.settles_within
+            notes = None if ahead is None else session.notes(task, "measured", as_of, ahead)
             versions = {day: f"{own} {job.monitor}" for day, own in day_versions(table, days).items()}
             if days := sorted(set(days) - set(notes.valid(_with_entries(versions, before)) if notes else ())):
-                warehouse = Warehouse.of(job, scratch, kind.spec)
-                runner.step("load-events", load_events, warehouse, kind, as_of, NeededRows(days[0], labels_only=True))
-                quality = measure_quality(warehouse, kind, manifest.objective, {day: local(day) for day in days})
+                with session.load(task, as_of, task.labels_reach(days[0])) as logs:
+                    quality = measure_quality(logs.warehouse, task, manifest, {day: local(day) for day in days})
                 if notes:  # a day whose labels are not complete yet may become so through any later event
                     measured.complete.append((notes, {day: versions[day] for day in quality}))
         except (UserError, Damaged) as error:  # the scored data may lack columns that labels are made from
@@ -116,10 +110,10 @@ def _measure_one_target(
             measured.entries += entries_of(local(day), day, quality.get(day, []), job.monitor)
 
 
-def _reading_labels(kind: QueryKind) -> QueryKind:
-    """Return the kind with which to read the labels. Where scoring reads them too, both share one cache."""
-    target = kind.spec.target
-    return kind.with_spec(split=Split(), scoring=kind.has_history and not (target.horizon or target.weight))
+def _reading_labels(spec: DataSpec) -> Task:
+    """Return the task with which to read the labels. Where scoring reads them too, both share one cache."""
+    task, target = task_of(spec), spec.target
+    return task.with_spec(split=Split(), scoring=task.sampler.has_history and not (target.horizon or target.weight))
 
 
 def _wait(target: Target) -> timedelta:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import date, timedelta
 
+from fmpipe.events.store import EventStore
 from fmpipe.job import Job
 from fmpipe.pipeline.measure import measure_days
 from fmpipe.pipeline.notifications import alert, send_alerts
@@ -30,17 +31,23 @@ from fmpipe.scoring.monitoring_table import (
     read_monitoring_table,
     write_monitoring_table,
 )
+from fmpipe.session import Session
 from fmpipe.storage.workspace import Workspace
-from fmpipe.tables.snapshot import pinned
 
 
-def monitor(job: Job, workspace: Workspace, as_of: date | None = None, runner: Runner = PLAIN_RUNNER) -> MonitorResult:
+def monitor(
+    job: Job,
+    workspace: Workspace,
+    as_of: date | None = None,
+    runner: Runner = PLAIN_RUNNER,
+    store: EventStore | None = None,
+) -> MonitorResult:
     """Measure the scored days, raise the alerts that are new, and retrain on them if the job says so."""
     registry = Registry(workspace, job.name)
     file, report = workspace.monitoring_table(job.name), workspace.report(job.name, "monitoring")
-    with workspace.lock(f"monitoring-{job.name}"):
+    with workspace.lock(f"monitoring-{job.name}"), Session.of_job(job, workspace, runner, store) as session:
         before = read_monitoring_table(file)
-        measured = runner.step("measure-days", measure_days, job, registry, before, as_of, runner)
+        measured = runner.step("measure-days", measure_days, session, job, registry, before, as_of)
         entries = merged(before, measured.entries)
         entries = merged(entries, question_entries(entries, _changed_keys(job, registry)))
         changed, alerts = changes_and_alerts(before, entries)
@@ -91,8 +98,7 @@ def _retrain(job: Job, workspace: Workspace, newest: Entry, as_of: date | None, 
     if runner.deployed:
         runner.start_deployment(f"retrain/{job.name}")
     else:
-        with pinned(None):  # training reads the source whole
-            promote(job, workspace, as_of, runner=runner, version=train(job, workspace, as_of, runner).version)
+        promote(job, workspace, as_of, runner=runner, version=train(job, workspace, as_of, runner).version)
     done = Entry(measure=RETRAINED, value=1, day=newest.day, model_version=newest.model_version)
     with workspace.lock(f"monitoring-{job.name}"):
         file = workspace.monitoring_table(job.name)

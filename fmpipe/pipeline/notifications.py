@@ -52,7 +52,7 @@ def send_alerts(job: Job, workspace: Workspace, runner: Runner, new: list[_Messa
 
 def _messages(job: Job, runner: Runner, kind: str, subject: str, lines: list[str]) -> list[_Message]:
     more = [f"And {len(lines) - _MOST_LINES} more."] if lines[_MOST_LINES:] else []
-    body = runner.worded("\n".join([*lines[:_MOST_LINES], *more, runner.run_url]).strip())
+    body = "\n".join([*lines[:_MOST_LINES], *more, runner.run_url]).strip()
     return [_Message(channel, kind, f"{job.name}: {subject}", body) for channel in _channels(job, runner)]
 
 

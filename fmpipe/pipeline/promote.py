@@ -1,6 +1,7 @@
 """Judging the challenger against the champion, and going back to an earlier champion."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
@@ -8,21 +9,18 @@ from pathlib import Path
 from fmpipe.evaluation import gate
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.evaluation.evaluate import baseline_of_refit
-from fmpipe.events.loading import load_events
-from fmpipe.features.arrays import Arrays
-from fmpipe.features.encoder import write_arrays
+from fmpipe.events.store import EventStore
+from fmpipe.features.encoder import Encoded, write_arrays
 from fmpipe.inference.bundle import Bundle, read_manifest
 from fmpipe.job import Job
 from fmpipe.pipeline.fit import refit
 from fmpipe.pipeline.live_scores import live_scores
 from fmpipe.pipeline.notifications import alert
-from fmpipe.pipeline.prepare import cached_dataset, open_warehouse
 from fmpipe.pipeline.questions import differences, stored_spec
 from fmpipe.pipeline.run_log import logged
-from fmpipe.queries.building import build_test_queries
-from fmpipe.queries.kinds import kind_of
+from fmpipe.pipeline.train import cached_dataset
+from fmpipe.queries.building import Queries, held_out_queries
 from fmpipe.queries.matching import rows_in_common
-from fmpipe.queries.task import QueryKind
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.registry.tracking import tracked
@@ -30,9 +28,11 @@ from fmpipe.results import PromoteResult
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.runtime.terms import command, option
 from fmpipe.scoring.score_table import table_of
+from fmpipe.session import Session
 from fmpipe.storage.workspace import Workspace
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tasks import task_of
 
 
 def promote(
@@ -43,11 +43,12 @@ def promote(
     approved: bool = False,
     runner: Runner = PLAIN_RUNNER,
     version: int | None = None,
+    store: EventStore | None = None,
 ) -> PromoteResult:
     """Make `version`, by default the challenger, the champion if it is better, or if a reason to force it is given."""
     registry = Registry(workspace, job.name)
     # MLflow has no compare-and-set, so the lock spans reading the aliases and moving one.
-    with workspace.lock(f"promotion-{job.name}"), workspace.scratch() as scratch:
+    with workspace.lock(f"promotion-{job.name}"), Session.of_job(job, workspace, runner, store) as session:
         challenger, champion = (
             champion_history.version_to_promote(registry, version, approved),
             registry.aliases().get(CHAMPION),
@@ -58,21 +59,21 @@ def promote(
             return logged(
                 runner, PromoteResult(promoted=False, champion=champion, challenger=challenger, reason=reason)
             )
-        bundle = runner.step("fetch-model", registry.download, challenger, scratch / "challenger")
+        bundle = runner.step("fetch-model", registry.download, challenger, session.new_folder())
         if forced_because:
             verdict = gate.Verdict(True, f"Forced: {forced_because}")
         elif champion_history.ROLLED_BACK in registry.tags(challenger):
-            verdict = gate.Verdict(False, "It was rolled back. To promote it again, use --force --reason TEXT.")
+            verdict = gate.Verdict(False, f"It was rolled back. To promote it again, use {option('force')}.")
         else:
-            verdict = _judge_against(job, registry, bundle, champion, scratch, as_of, runner)
+            verdict = _judge_against(session, job, registry, bundle, champion, as_of)
         if waits := verdict.better and job.promotion.mode == "manual" and not (forced_because or approved):
             waiting = (
-                f"promotion.mode is 'manual': to accept it, run `fmpipe promote --approve --version {challenger}`."
+                f"promotion.mode is 'manual': to accept it, run {command('promote', approve=True, version=challenger)}."
             )
             verdict = replace(verdict, better=False, reason=f"{verdict.reason} {waiting}")
         winner = challenger
         if verdict.better and job.promotion.refit and not forced_because:
-            winner = _refit(job, registry, challenger, bundle, as_of, runner)
+            winner = _refit(session, job, registry, challenger, bundle, as_of)
             verdict = replace(verdict, reason=f"{verdict.reason} It was refitted on all labels as version {winner}.")
         if registry.aliases().get(CHAMPION) != champion:
             verdict = replace(verdict, better=False, reason="@champion was moved meanwhile. Promote again.")
@@ -94,13 +95,12 @@ def rollback(
 
 
 def judge(
+    session: Session,
     job: Job,
-    workspace: Workspace,
     challenger: Path,
     champion: Path | None,
     as_of: date | None = None,
-    runner: Runner = PLAIN_RUNNER,
-    live: Callable[[gate.ComparedModel, Warehouse, QueryKind], gate.Published | None] | None = None,
+    live: Callable[[gate.ComparedModel, Queries], gate.Published | None] | None = None,
 ) -> gate.Verdict:
     """Compare two bundles on the test queries that they share. Each reads today's data by its own spec.
 
@@ -113,15 +113,15 @@ def judge(
     split = theirs and gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
     sampling = ours.manifest.spec.target.model_dump(include={"every", "label_delay"})
 
-    def encode_tests(bundle: Bundle, folder: Path) -> tuple[Arrays, Warehouse, QueryKind]:
+    runner = session.runner
+
+    def encode_tests(bundle: Bundle) -> Encoded:
         spec = bundle.manifest.spec.reading(job)
         # Live scoring sees an event as it first arrived, also with a model that was trained on its corrections.
         changes = {"split": split or spec.split, "target": spec.target.model_copy(update=sampling)}
-        kind = kind_of(spec).with_spec(**changes, first_revision=True)
-        with open_warehouse(job, workspace, folder, kind.spec, runner) as warehouse:
-            runner.step("load-events", load_events, warehouse, kind, as_of)
-            runner.step("build-queries", build_test_queries, warehouse, kind)
-            return runner.step("write-arrays", write_arrays, warehouse, kind, bundle.manifest.encoding), warehouse, kind
+        task = task_of(spec).with_spec(**changes, first_revision=True)
+        queries = runner.step("build-queries", held_out_queries, task, stack.enter_context(session.load(task, as_of)))
+        return runner.step("write-arrays", write_arrays, queries, bundle.manifest.encoding)
 
     def compare(
         first: gate.ComparedModel, second: gate.ComparedModel | None = None, published: gate.Published | None = None
@@ -129,38 +129,38 @@ def judge(
         with progress.stage("Comparing"):
             return runner.step("compare", gate.judge, first, second, job.promotion, published)
 
-    with workspace.scratch() as scratch:
-        our_arrays, our_warehouse, _ = encode_tests(ours, scratch / "challenger")
+    with ExitStack() as stack:
+        our_tests = encode_tests(ours)
         if not theirs:
-            return compare(gate.ComparedModel(ours, our_arrays, our_arrays.rows("test")))
+            return compare(gate.ComparedModel(ours, our_tests.arrays, our_tests.arrays.rows("test")))
         try:
-            their_arrays, their_warehouse, kind = encode_tests(theirs, scratch / "champion")
+            their_tests = encode_tests(theirs)
         except UserError as error:
             return gate.incomparable(f"the champion cannot read today's data ({str(error).rstrip('.')})")
-        our_rows, their_rows, same_labels = rows_in_common(our_warehouse, their_warehouse)
+        our_rows, their_rows, same_labels = rows_in_common(our_tests.queries, their_tests.queries)
         if not same_labels:
             return gate.incomparable("the two models' SQL gives the same rows different labels")
-        rival = gate.ComparedModel(theirs, their_arrays, their_rows)
-        published = live(rival, their_warehouse, kind) if live else None
-        return compare(gate.ComparedModel(ours, our_arrays, our_rows), rival, published)
+        rival = gate.ComparedModel(theirs, their_tests.arrays, their_rows)
+        published = live(rival, their_tests.queries) if live else None
+        return compare(gate.ComparedModel(ours, our_tests.arrays, our_rows), rival, published)
 
 
 def _judge_against(
-    job: Job, registry: Registry, bundle: Path, champion: int | None, scratch: Path, as_of: date | None, runner: Runner
+    session: Session, job: Job, registry: Registry, bundle: Path, champion: int | None, as_of: date | None
 ) -> gate.Verdict:
     workspace = registry.workspace
     if not champion:
-        return judge(job, workspace, bundle, None, as_of, runner)
+        return judge(session, job, bundle, None, as_of)
     # A refit has learned from the test rows, so the version that it was made from is judged in its place.
     if not registry.exists(original := registry.original_of(champion)):
         return gate.incomparable(f"the champion is a refit of version {original}, which has been deleted")
 
-    def live(model: gate.ComparedModel, warehouse: Warehouse, kind: QueryKind) -> gate.Published | None:
-        found = live_scores(table_of(job, workspace), champion, stored_spec(registry, champion), model, warehouse, kind)
+    def live(model: gate.ComparedModel, queries: Queries) -> gate.Published | None:
+        found = live_scores(table_of(job, workspace), champion, stored_spec(registry, champion), model, queries)
         return found and replace(found, by_refit=champion != original)
 
-    rival = runner.step("fetch-model", registry.download, original, scratch / "champion")
-    verdict = judge(job, workspace, bundle, rival, as_of, runner, live)
+    rival = session.runner.step("fetch-model", registry.download, original, session.new_folder())
+    verdict = judge(session, job, bundle, rival, as_of, live)
     return replace(verdict, evidence=verdict.evidence and verdict.evidence | {"against_version": original})
 
 
@@ -184,11 +184,12 @@ def _alert_if_question_changed(
     return result.model_copy(update={"warnings": runner.warn([warning])})
 
 
-def _refit(job: Job, registry: Registry, version: int, original: Path, as_of: date | None, runner: Runner) -> int:
+def _refit(session: Session, job: Job, registry: Registry, version: int, original: Path, as_of: date | None) -> int:
     """Train `version` again on all labels, and return the number that the result is registered under."""
-    manifest = read_manifest(original)
+    manifest, runner = read_manifest(original), session.runner
+    spec = manifest.spec.reading(job)
     with (
-        cached_dataset(job, registry.workspace, as_of, runner, refit=manifest.spec.reading(job)) as (dataset, scratch),
+        cached_dataset(job, registry.workspace, as_of, runner, session.store, refit=spec) as (dataset, scratch),
         tracked(registry, f"refit of version {version}", {}) as run,
     ):
         run.log_json("data.json", {key: str(value) for key, value in dataset.facts.items()})

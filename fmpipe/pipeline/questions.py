@@ -14,9 +14,12 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold, seconds
 from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.terms import command
 from fmpipe.storage.owner_locks import scratch_in
 
-NEW_QUESTION = "To change that, train a model and run `fmpipe promote --force --reason TEXT`."
+
+def how_to_change_it() -> str:
+    return f"To change that, train a model and run {command('promote', force=True)}."
 
 
 def name_of(version: int, is_champion: bool) -> str:
@@ -32,7 +35,7 @@ def other_question(job: Job, model: DataSpec, version: int, is_champion: bool) -
 
 def question_warnings(job: Job, model: DataSpec, version: int, is_champion: bool) -> list[str]:
     found = other_question(job, model, version, is_champion)
-    return [f"{found} Its scores mean what it was trained for. {NEW_QUESTION}"] if found else []
+    return [f"{found} Its scores mean what it was trained for. {how_to_change_it()}"] if found else []
 
 
 def champion_warnings(job: Job, registry: Registry, version: int) -> list[str]:
@@ -46,7 +49,7 @@ def champion_warnings(job: Job, registry: Registry, version: int) -> list[str]:
 def stored_spec(registry: Registry, version: int) -> DataSpec:
     """Return a version's data spec, without importing torch."""
     with scratch_in() as folder:
-        return DataSpec.model_validate(stored_manifest(registry.download(version, folder))["definition"])
+        return DataSpec.model_validate(stored_manifest(registry.download(version, folder))["spec"])
 
 
 def differences(old: DataSpec, new: DataSpec | Job) -> str:

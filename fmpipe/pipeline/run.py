@@ -9,10 +9,11 @@ from fmpipe.pipeline.train import train
 from fmpipe.results import RunResult
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.runtime.terms import command
 from fmpipe.scoring.arrival import NotArrived
 from fmpipe.scoring.holds import Held
+from fmpipe.session import Session
 from fmpipe.storage.workspace import Workspace
-from fmpipe.tables.snapshot import one_snapshot
 
 
 def run(
@@ -26,16 +27,16 @@ def run(
     take_over: bool = False,
 ) -> RunResult:
     """Train a challenger, promote it if it is better, and score with whichever model is then the champion."""
-    with one_snapshot(job, workspace):
-        trained = train(job, workspace, as_of, runner)
-        promoted = promote(job, workspace, as_of, runner=runner, version=trained.version)
+    with Session.of_job(job, workspace) as session:
+        trained = train(job, workspace, as_of, runner, session.store)
+        promoted = promote(job, workspace, as_of, runner=runner, version=trained.version, store=session.store)
         if promoted.champion is None:
             raise UserError(
                 f"'{job.name}' has no champion to score with: version {trained.version} was trained but not promoted. "
-                f"{promoted.reason} To score with it anyway, run `fmpipe promote --force --reason TEXT`."
+                f"{promoted.reason} To score with it anyway, run {command('promote', force=True)}."
             )
         try:
-            scored = score(job, workspace, first, last, None, as_of, runner, release, take_over)
+            scored = score(job, workspace, first, last, None, as_of, runner, release, take_over, session.store)
         except (Held, NotArrived) as error:
             outcome = "promoted" if promoted.promoted else "not promoted"
             raise type(error)(f"Version {trained.version} was trained, and {outcome}. {error}") from None

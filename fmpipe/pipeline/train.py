@@ -3,24 +3,26 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 from fmpipe.evaluation.evaluate import Evaluation, evaluate
+from fmpipe.events.store import EventStore
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import choose_device
 from fmpipe.job import Job
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import notices
+from fmpipe.pipeline.findings import model_warnings, save_bad_rows, training_report
 from fmpipe.pipeline.fit import fit
-from fmpipe.pipeline.prepare import Dataset, cached_dataset
-from fmpipe.pipeline.report import model_warnings, training_report
 from fmpipe.pipeline.run_log import logged
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
 from fmpipe.results import Seconds, TrainResult
 from fmpipe.runtime.errors import SlowerTraining, collected
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.session import Dataset, Session
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
 from fmpipe.training.loop import ValidationPoint
@@ -37,10 +39,16 @@ class Fitted:
     warnings: list[str]
 
 
-def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Runner = PLAIN_RUNNER) -> TrainResult:
+def train(
+    job: Job,
+    workspace: Workspace,
+    as_of: date | None = None,
+    runner: Runner = PLAIN_RUNNER,
+    store: EventStore | None = None,
+) -> TrainResult:
     """Train the job's model and register it as the challenger."""
     began = time.perf_counter()
-    with cached_dataset(job, workspace, as_of, runner) as (dataset, scratch):
+    with cached_dataset(job, workspace, as_of, runner, store) as (dataset, scratch):
         warnings, prepared = runner.warn(notices(job.model) + dataset.warnings), time.perf_counter()
         with training_run(job, workspace, dataset, job.model.name, runner) as run:
             warnings = warnings + runner.warn(run.artifact_warnings())
@@ -67,6 +75,31 @@ def train(job: Job, workspace: Workspace, as_of: date | None = None, runner: Run
         warnings=warnings,
     )
     return logged(runner, result)
+
+
+@contextmanager
+def cached_dataset(
+    job: Job,
+    workspace: Workspace,
+    as_of: date | None,
+    runner: Runner,
+    store: EventStore | None = None,
+    refit: DataSpec | None = None,
+) -> Iterator[tuple[Dataset, Path]]:
+    """Yield the dataset of the job, or of a model to `refit`, and a scratch folder.
+
+    It comes from the job's cache, unless another run is using that.
+    """
+    folder = workspace.cache(job.name) / ("refit" if refit else "train")
+    with Session.of_job(job, workspace, runner, store) as session, cache.held(folder) as held:
+        spec, kept = refit or DataSpec.of(job), folder if held else None
+        dataset = session.dataset(spec, as_of, refit=bool(refit), cache_folder=kept)
+        yield (
+            replace(dataset, notes=dataset.notes + save_bad_rows(dataset.log, workspace, job.name)),
+            session.new_folder(),
+        )
+        if refit:
+            cache.discard(dataset.folder)
 
 
 @contextmanager

@@ -2,36 +2,40 @@
 
 import hashlib
 import itertools
+import json
 import math
 import time
 from collections.abc import Callable
 from datetime import date
 from functools import partial
+from typing import Any
 
 import tomlkit
+from pydantic import BaseModel
 
 from fmpipe.job import Job
+from fmpipe.job.data_spec import TODAYS_KEYS
 from fmpipe.models.catalog import notices, settings_for
 from fmpipe.pipeline.fit import fit
-from fmpipe.pipeline.prepare import Dataset, cached_dataset
-from fmpipe.pipeline.train import training_run
-from fmpipe.queries.kinds import kind_of
+from fmpipe.pipeline.train import cached_dataset, training_run
 from fmpipe.registry.tracking import Run
 from fmpipe.results import TuneResult
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.session import Dataset
 from fmpipe.storage.workspace import Workspace
 from fmpipe.training.loop import ValidationPoint
-from fmpipe.training.tuning import Search
+from fmpipe.training.tuning import Search, rename_study
 
 DEFAULT_TRIALS = 20
 
-_NAMED_BY = {
+_KEYS_IN_FORMAT_1 = {
     "events": "entity time id known_at timezone time_format encoding delimiter decimal skip_rows",
     "target": "kind column as_of weight group aggregate horizon every active_within label_delay when_null",
-    "habits": "signs gained",
+    "cell_formats": "signs gained",
 }
-"""The keys in a study's name, in order. They are listed, so that a new key renames no stored study."""
+_LEFT_OUT_IN_FORMAT_1 = {"loss", "negatives", "warmup_steps", "max_gradient_norm", "start_at_base_rate"}
+_LEFT_OUT_IN_FORMAT_1 |= {"summary_dropout", "basket_dropout"}
 
 
 def tune(
@@ -46,7 +50,9 @@ def tune(
     with workspace.lock(f"tuning-{job.name}"), cached_dataset(job, workspace, as_of, runner) as (dataset, _):
         warnings = runner.warn(notices(job.model) + dataset.warnings)
         workspace.folder("tuning")
-        search = Search(job, workspace.sqlite(f"tuning/{job.name}.db"), _study_name(job, dataset))
+        storage, name = workspace.sqlite(f"tuning/{job.name}.db"), _study_name(job, dataset)
+        rename_study(storage, _name_in_format_1(job, dataset), name)
+        search = Search(job, storage, name)
         deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
         with training_run(job, workspace, dataset, "tune", runner) as parent:
             for _trial in itertools.islice(itertools.count(), trials or (DEFAULT_TRIALS if minutes is None else None)):
@@ -83,11 +89,37 @@ def _fit_trial(
 
 
 def _study_name(job: Job, dataset: Dataset) -> str:
-    """Hash the data, the features and the starting settings: trials can be compared only if all three are the same."""
+    """Hash the data, the features and the starting settings: trials can be compared only if all three are the same.
+
+    Only keys that differ from their defaults count, so a new key renames no study. Nor does a move of the files.
+    """
+    places = {*TODAYS_KEYS, "sql", "tables", "incremental"} - {"outages", "closures"}
+    ignored: dict[str, Any] = {
+        "events": places,
+        "related": {"__all__": places},
+        "target": places,
+        "candidates": True,
+        "output": True,
+    }
+    same = [
+        dataset.spec.model_dump(mode="json", exclude=ignored, exclude_defaults=True),
+        dataset.log.fingerprint,
+        *(each.model_dump(mode="json", exclude_defaults=True) for each in (settings_for(job.model), job.train)),
+    ]
+    return f"{job.model.name}-2-{hashlib.sha256(json.dumps(same, sort_keys=True).encode()).hexdigest()[:16]}"
+
+
+def _name_in_format_1(job: Job, dataset: Dataset) -> str:
+    """Return the name under which 0.1.0 and 0.2.0 stored this search, which hashed how Python prints its settings."""
+
+    def printed(settings: BaseModel) -> str:
+        keys = (f"{key}={value!r}" for key, value in settings if key not in _LEFT_OUT_IN_FORMAT_1)
+        return f"{type(settings).__name__}({', '.join(keys)})"
+
     sections = {"events", "sql", "features", "target", "split", "window", "candidates", "cell_formats", "scoring"}
     whole = dataset.spec.model_dump(include=sections, exclude={"candidates": {"table"}})
-    spec = whole | {section: {key: whole[section][key] for key in keys.split()} for section, keys in _NAMED_BY.items()}
-    spec["events"] |= {key: days for key in ("outages", "closures") if (days := whole["events"][key])}
+    whole |= {name: {key: whole[name][key] for key in keys.split()} for name, keys in _KEYS_IN_FORMAT_1.items()}
+    whole["events"] |= {"outages": job.events.outages} if job.events.outages else {}
     later = [
         job.train.loss != "auto" and job.train.loss,
         dataset.spec.target.of,
@@ -95,7 +127,9 @@ def _study_name(job: Job, dataset: Dataset) -> str:
         job.train.model_dump(
             include={"warmup_steps", "max_gradient_norm", "start_at_base_rate"}, exclude_defaults=True
         ),
-        [table.columns for table in kind_of(dataset.spec).related],
+        [table.columns for table in dataset.task.related],
     ]
-    same = [spec, dataset.log.fingerprint, settings_for(job.model), job.train, *filter(None, later)]
-    return f"{job.model.name}-{hashlib.sha256(str(same).encode()).hexdigest()[:16]}"
+    spec = {"habits" if key == "cell_formats" else key: value for key, value in whole.items()}
+    same = [repr(spec), repr(dataset.log.fingerprint), printed(settings_for(job.model)), printed(job.train)]
+    text = f"[{', '.join([*same, *map(repr, filter(None, later))])}]"
+    return f"{job.model.name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"

@@ -1,19 +1,26 @@
-"""Building `queries` and `history_events`.
-
-Each query kind fills `new_queries` in its own way. Everything after that is the same for all kinds.
-"""
+"""From a sampler's rows and a target's labels to the numbered queries with their histories."""
 
 from dataclasses import dataclass
 from datetime import date
 
+from fmpipe.events.store import Logs
 from fmpipe.features.arrays import SPLITS
 from fmpipe.job import Split
 from fmpipe.queries import splits
 from fmpipe.queries.histories import attach_histories
 from fmpipe.queries.related_rows import measure_matches
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.sampler import Sampler
+from fmpipe.queries.task import Task
 from fmpipe.results import Rows
 from fmpipe.tables.warehouse import Connection, Warehouse, literal, run
+
+
+@dataclass(frozen=True)
+class Queries:
+    """A task's queries, as the views `queries` and `history_events`. They last until the next are built."""
+
+    task: Task
+    warehouse: Warehouse
 
 
 @dataclass(frozen=True)
@@ -26,38 +33,43 @@ class Splits:
     """By the name of each other table."""
 
 
-def build_training_queries(warehouse: Warehouse, kind: QueryKind, refit: bool = False) -> Splits:
+def training_queries(task: Task, logs: Logs, refit: bool = False) -> tuple[Queries, Splits]:
     """Build a query for every usable label. For a refit, all of them go into the train split."""
-    with warehouse.connect() as db:
-        split = splits.after_everything(db, kind) if refit else splits.resolve(db, kind)
-        kind = kind.with_spec(split=split)
-        warnings = _build_labelled(db, warehouse, kind, SPLITS)
-        kind.check_labels(db)
-        rows = splits.count_rows(db, kind, ("train",) if refit else SPLITS)
-        warnings += splits.one_class_warnings(db, kind.spec.target)
+    with logs.warehouse.connect() as db:
+        split = splits.after_everything(db, task) if refit else splits.resolve(db, task)
+        task = task.with_spec(split=split)
+        warnings = _build_labelled(db, logs.warehouse, task, SPLITS)
+        task.target.check_labels(db)
+        rows = splits.count_rows(db, task, ("train",) if refit else SPLITS)
+        warnings += splits.one_class_warnings(db, task.spec.target)
         db.execute(
             "CREATE TABLE boundaries AS SELECT ?::TIMESTAMPTZ AS valid_from", [split.sql_parameters["valid_from"]]
         )
         run(db, "queries/training_period")
-        matches = measure_matches(db, kind)
+        matches = measure_matches(db, task)
     warnings += [match.warning for match in matches.values() if match.warning]
-    return Splits(split, rows, warnings, {name: match.rate for name, match in matches.items()})
+    rates = {name: match.rate for name, match in matches.items()}
+    return Queries(task, logs.warehouse), Splits(split, rows, warnings, rates)
 
 
-def build_test_queries(warehouse: Warehouse, kind: QueryKind) -> None:
+def held_out_queries(task: Task, logs: Logs) -> Queries:
     """Build the queries of the test split alone, whose labels neither trained the model nor chose its checkpoint."""
-    with warehouse.connect() as db:
-        _build_labelled(db, warehouse, kind, ("test",))
+    with logs.warehouse.connect() as db:
+        _build_labelled(db, logs.warehouse, task, ("test",))
+    return Queries(task, logs.warehouse)
 
 
-def build_day_queries(warehouse: Warehouse, kind: QueryKind, days: list[date] | None) -> None:
-    """Build the queries from the first of `days` to the last, labelled or not. None means the whole table."""
-    with warehouse.connect() as db:
-        kind.create_for_days(db, days, warehouse)
-        attach_histories(db, warehouse, kind)
+def day_queries(task: Task, logs: Logs, part: Sampler, days: list[date] | None) -> Queries:
+    """Build one part of the queries from the first of `days` to the last. None means the whole table."""
+    with logs.warehouse.connect() as db:
+        rows = part.completed(db, part.for_days(db, days[0] if days else None, days[-1] if days else None))
+        task.target.before_scoring(db, logs)
+        attach_histories(db, logs.warehouse, task, rows)
+    return Queries(task, logs.warehouse)
 
 
-def _build_labelled(db: Connection, warehouse: Warehouse, kind: QueryKind, names: tuple[str, ...]) -> list[str]:
-    warnings = kind.create_labelled(db)
-    attach_histories(db, warehouse, kind, f"split IN ({', '.join(map(literal, names))})")
+def _build_labelled(db: Connection, warehouse: Warehouse, task: Task, names: tuple[str, ...]) -> list[str]:
+    labelled, warnings = task.target.labelled(db, task.sampler.for_training(db))
+    wanted = f"split IN ({', '.join(map(literal, names))})"
+    attach_histories(db, warehouse, task, task.sampler.completed(db, labelled), wanted)
     return warnings

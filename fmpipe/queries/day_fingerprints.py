@@ -4,24 +4,24 @@ import hashlib
 from datetime import date
 
 from fmpipe.events.related import LabelTable
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.tables.warehouse import Warehouse, run
 
 
-def day_fingerprints(warehouse: Warehouse, kind: QueryKind, days: list[date]) -> dict[date, str]:
+def day_fingerprints(warehouse: Warehouse, task: Task, days: list[date]) -> dict[date, str]:
     """Return `<hash of the features>-<hash of the data>` per day.
 
     Score files store it, so the formula must not change.
     """
-    spec, features = kind.spec, kind.columns
-    same = f"{[(f.name, f.role, f.outcome) for f in features]} {kind.key_columns} {spec.sql}"
-    timed = [table for table in kind.other_tables if table.has_days]
-    same += "".join(f" {table.columns} {table.spec.sql}" for table in timed)
+    spec, features = task.spec, task.schema.columns
+    same = f"{[(f.name, f.role, f.outcome) for f in features]} {task.sampler.key_columns} {spec.sql}"
+    timed = [table for table in task.other_tables if table.has_days]
+    same += "".join(f" {table.columns} {table.sql}" for table in timed)
     prefix = hashlib.sha256(f"{same} {spec.target.column} {spec.target.kind}".encode()).hexdigest()[:8]
     own = "".join(f", {feature.column}" for feature in features if not feature.outcome)
     with warehouse.connect() as db:
         digest = f"md5_number_lower(row(id, entity, epoch_us(time){own})::VARCHAR) AS digest"
-        asked = [f"SELECT time, {digest} FROM query_events WHERE {kind.is_event}"]
+        asked = [f"SELECT time, {digest} FROM query_events WHERE {task.sampler.is_event}"]
         known = ["SELECT id, known, content FROM revisions"]
         for table in timed:
             if isinstance(table, LabelTable):

@@ -15,7 +15,7 @@ import pyarrow as pa
 from fmpipe.events.entities import is_forgotten
 from fmpipe.features.arrays import Floats, Indices, spans
 from fmpipe.queries.related_rows import attach_related
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.queries.visibility import Block, append, read_block, stored_by_block
 from fmpipe.tables.shards import gather, run_by_key
 from fmpipe.tables.warehouse import Connection, Warehouse, drop, only_row, replace_rows, run
@@ -65,27 +65,27 @@ class _Counts(NamedTuple):
         return _Counts(*map(sum, zip(self, other, strict=True)))
 
 
-def attach_histories(db: Connection, warehouse: Warehouse, kind: QueryKind, wanted: str = "true") -> None:
-    """Create the views from the rows of `new_queries` that meet the SQL condition `wanted`."""
-    wanted = f"({wanted}) AND NOT {is_forgotten(warehouse.forgotten)}"
+def attach_histories(db: Connection, warehouse: Warehouse, task: Task, rows: str, wanted: str = "true") -> None:
+    """Create the views from those of the lasting relation `rows` that meet the SQL condition `wanted`, and drop it."""
+    chosen = f"FROM {rows} WHERE ({wanted}) AND NOT {is_forgotten(warehouse.forgotten)}"
     for name in ("queries", "history_events"):
         drop(db, name)
-    if kind.has_history:
-        _attach_by_entity(db, warehouse, kind, wanted)
+    if task.sampler.has_history:
+        _attach_by_entity(db, warehouse, task, chosen)
     else:
-        db.execute(f"CREATE OR REPLACE TEMP VIEW asked AS FROM new_queries WHERE {wanted}")
+        db.execute(f"CREATE OR REPLACE TEMP VIEW input_queries AS {chosen}")
         run(db, "queries/without_histories")
-    drop(db, "new_queries")
-    attach_related(db, warehouse, kind)
+    drop(db, rows)
+    attach_related(db, warehouse, task)
 
 
-def _attach_by_entity(db: Connection, warehouse: Warehouse, kind: QueryKind, wanted: str) -> None:
+def _attach_by_entity(db: Connection, warehouse: Warehouse, task: Task, chosen: str) -> None:
     cells = "revision, known, replaced, time, id, content, COLUMNS('^(label$|field_)')"
     views = {
-        "asked": f"SELECT entity AS key, * FROM new_queries WHERE {wanted}",
-        "offered": f"SELECT entity AS key, {cells} FROM revisions",
+        "input_queries": f"SELECT entity AS key, * {chosen}",
+        "input_rows": f"SELECT entity AS key, {cells} FROM revisions",
     }
-    counts = run_by_key(db, warehouse, "queries", views, partial(_attach, kind=kind))
+    counts = run_by_key(db, warehouse, "queries", views, partial(_attach, task=task))
     queries, events = [], []
     for shard, before in zip(counts, accumulate(counts.values(), _Counts.plus, initial=_Counts()), strict=False):
         common = f"history + {before.histories} AS history, hour::VARCHAR AS hour, weekday::VARCHAR AS weekday"
@@ -97,7 +97,7 @@ def _attach_by_entity(db: Connection, warehouse: Warehouse, kind: QueryKind, wan
     gather(db, "history_events", events)
 
 
-def _attach(db: Connection, kind: QueryKind) -> _Counts:
+def _attach(db: Connection, task: Task) -> _Counts:
     """Create `own_queries` and `own_events`, which are numbered from 0."""
     done, when = _Counts(), "key_number, epoch_us(time) AS time"
     ties = "time, length(id), id, content"
@@ -105,16 +105,16 @@ def _attach(db: Connection, kind: QueryKind) -> _Counts:
         run(db, "queries/found")
         for number in numbers:
             block = read_block(db, number, f"{when}, cutoff", f"{when}, known, replaced, revision, rowid AS position")
-            found = Histories.of(block, kind.window)
-            unused = {"last_revision": pa.nulls(len(block.queries), pa.int64())} if kind.is_event else {}
+            found = Histories.of(block, task.target.window)
+            unused = {"last_revision": pa.nulls(len(block.queries), pa.int64())} if task.sampler.is_event else {}
             append(db, "found_queries", _query_columns(block, found, done) | unused)
             append(db, "found_events", _event_columns(block, found, done))
             done = done.plus(_Counts(len(block.queries), len(found.row), len(found.offsets) - 1))
         run(db, "queries/queries")
         run(db, "queries/history_events")
-    kind.merge_events(db)
-    if not kind.is_event:
-        _carry_last_event(db, kind)
+    task.target.merge_events(db, task.schema)
+    if not task.sampler.is_event:
+        _carry_last_event(db, task)
     return done._replace(events=only_row(db.execute("SELECT count(*) FROM own_events"))[0])
 
 
@@ -147,10 +147,10 @@ def _seconds(microseconds: pa.ChunkedArray) -> Floats:
     return microseconds.to_numpy() / 1e6
 
 
-def _carry_last_event(db: Connection, kind: QueryKind) -> None:
+def _carry_last_event(db: Connection, task: Task) -> None:
     """Fill the keys and fields that the queries lack from the last event that each one sees."""
     own = {row[0] for row in db.execute("DESCRIBE own_queries").fetchall()}
-    needed = ["keys", *(feature.column for feature in kind.columns)]
+    needed = ["keys", *(feature.column for feature in task.schema.columns)]
     carried = "".join(f", revisions.{column}" for column in needed if column not in own)
     rows = f"SELECT own.*{carried} FROM own_queries AS own LEFT JOIN revisions ON last_revision = revision"
     replace_rows(db, "own_queries", f"{rows} ORDER BY query")

@@ -7,20 +7,20 @@ import numpy as np
 
 from fmpipe.events.entities import readable_key
 from fmpipe.events.related import LabelTable, RelatedEvents, RelatedTable
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.queries.visibility import append, blocks
 from fmpipe.tables.shards import gather_by_key
 from fmpipe.tables.warehouse import Connection, Warehouse, only_row, replace_rows, run
 
 
-def attach_related(db: Connection, warehouse: Warehouse, kind: QueryKind) -> None:
+def attach_related(db: Connection, warehouse: Warehouse, task: Task) -> None:
     """Give each query the rows that hold at its cutoff, and each event of a history the attributes of its own time."""
-    if kind.attribute_tables:
-        _replace(db, "queries", with_attributes("FROM queries", kind.attribute_tables, "cutoff"), "query")
-    if any(table.describes_events for table in kind.related):
-        rows = with_attributes("FROM history_events", kind.attribute_tables, "time")
+    if task.attribute_tables:
+        _replace(db, "queries", with_attributes("FROM queries", task.attribute_tables, "cutoff"), "query")
+    if any(table.describes_events for table in task.related):
+        rows = with_attributes("FROM history_events", task.attribute_tables, "time")
         _replace(db, "history_events", rows, "event_number")
-    if not (events := [table for table in kind.related if table not in kind.attribute_tables]):
+    if not (events := [table for table in task.related if table not in task.attribute_tables]):
         return
     rows = "FROM queries"
     for table in events:
@@ -55,8 +55,8 @@ def _replace(db: Connection, table: str, rows: str, number: str) -> None:
 def _find_latest(db: Connection, warehouse: Warehouse, table: RelatedTable) -> None:
     """Create `latest_<number>`, with the revision of the latest event that each query can see."""
     views = {
-        "asked": f"SELECT query, {table.key_sql} AS key, cutoff FROM queries",
-        "offered": f"SELECT entity AS key, known, replaced, time, id, content, revision FROM {table.revisions}",
+        "input_queries": f"SELECT query, {table.key_sql} AS key, cutoff FROM queries",
+        "input_rows": f"SELECT entity AS key, known, replaced, time, id, content, revision FROM {table.revisions}",
     }
     name = f"latest_{table.number}"
     gather_by_key(db, warehouse, name, views, partial(_latest_revisions, table=name))
@@ -80,8 +80,8 @@ class Match(NamedTuple):
     warning: str | None
 
 
-def measure_matches(db: Connection, kind: QueryKind) -> dict[str, Match]:
-    return {table.name: _match(db, table) for table in kind.other_tables}
+def measure_matches(db: Connection, task: Task) -> dict[str, Match]:
+    return {table.name: _match(db, table) for table in task.other_tables}
 
 
 def _match(db: Connection, table: RelatedTable) -> Match:

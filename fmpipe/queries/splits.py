@@ -5,23 +5,22 @@ from datetime import UTC, date, timedelta
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.features.arrays import SPLITS
 from fmpipe.job import Split, Target
-from fmpipe.job.values import DAY, seconds
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.results import Rows
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.warehouse import Connection, Warehouse, only_row, run
 
 MOST_CLASSES = 1_000
 _ONLY_POSITIVES = (
-    " If the log holds only what was bought or clicked, recommend from it: set target.kind = 'ranking' and "
+    " If the log holds only what was bought or clicked, recommend from it: set target.task = 'ranking' and "
     "target.item, in place of target.column."
 )
 
 
-def resolve(db: Connection, kind: QueryKind) -> Split:
+def resolve(db: Connection, task: Task) -> Split:
     """Return a split by time as two fixed times. A split by column or at random is returned as it is."""
-    split, target = kind.spec.split, kind.spec.target
-    db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {kind.label_span}")
+    split, target = task.spec.split, task.spec.target
+    db.execute(f"CREATE OR REPLACE TEMP VIEW label_span AS {task.target.span}")
     if only_row(db.execute("SELECT last IS NULL FROM label_span"))[0]:
         raise UserError(f"{target.place} has no value in any known event, or none whose horizon is over.")
     if split.column or split.at_random:
@@ -29,7 +28,7 @@ def resolve(db: Connection, kind: QueryKind) -> Split:
     if split.valid_from:
         times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:
-        least = kind.label_spacing(db)
+        least = task.sampler.label_spacing(db)
         times = run(db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, least=least)
     valid_from, test_from = only_row(times)
     if valid_from.astimezone(UTC) >= test_from.astimezone(UTC):
@@ -37,28 +36,28 @@ def resolve(db: Connection, kind: QueryKind) -> Split:
     return Split(valid_from=valid_from.isoformat(), test_from=test_from.isoformat())
 
 
-def after_everything(db: Connection, kind: QueryKind) -> Split:
-    labels = f"UNION ALL SELECT known FROM {kind.label_source.database}.events" if kind.label_source else ""
+def after_everything(db: Connection, task: Task) -> Split:
+    labels = f"UNION ALL SELECT known FROM {task.target.source.database}.events" if task.target.source else ""
     (end,) = only_row(db.execute(f"SELECT max(known) + INTERVAL 1 SECOND FROM (SELECT known FROM events {labels})"))
     return Split(valid_from=end.isoformat(), test_from=(end.astimezone(UTC) + timedelta(seconds=1)).isoformat())
 
 
-def count_rows(db: Connection, kind: QueryKind, needed: tuple[str, ...]) -> Rows:
+def count_rows(db: Connection, task: Task, needed: tuple[str, ...]) -> Rows:
     """Return the size of each split in `queries`, or refuse splits and labels that nothing can be learned from."""
     counts = dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall())
     if empty := next((split for split in needed if split not in counts), None):
-        raise UserError(_explain_empty(db, empty, kind))
-    _check_labels(db, kind.spec.target)
+        raise UserError(_explain_empty(db, empty, task))
+    _check_labels(db, task.spec.target)
     return Rows(**dict.fromkeys(SPLITS, 0) | counts)
 
 
-def _explain_empty(db: Connection, name: str, kind: QueryKind) -> str:
-    split = kind.spec.split
+def _explain_empty(db: Connection, name: str, task: Task) -> str:
+    split = task.spec.split
     if split.column:
         return f"split.column: no labelled row has '{name}' in '{split.column}'. Mark some rows for each split."
     if split.at_random:
         return f"split: no labelled row was drawn for the {name} split. The table needs more rows."
-    first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({kind.label_span})"))
+    first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({task.target.span})"))
     wait, gaps = only_row(db.execute("SELECT label_wait()::VARCHAR, label_gaps()::VARCHAR"))
     causes = "" if wait == "00:00:00" else f" A label is complete {wait} after its cutoff."
     if gaps != "[]":
@@ -92,7 +91,7 @@ def _check_labels(db: Connection, target: Target) -> None:
     if has_classes and distinct > MOST_CLASSES:
         raise UserError(
             f"{target.place} has {distinct:,} classes, and the limit is {MOST_CLASSES:,}. "
-            "Group them in events.sql, or set target.kind = 'regression' for a number."
+            "Group them in events.sql, or set target.task = 'regression' for a number."
         )
 
 
@@ -112,18 +111,17 @@ def one_class_warnings(db: Connection, target: Target) -> list[str]:
 _SPAN_PER_PERIOD = 10
 
 
-def backtest_periods(warehouse: Warehouse, kind: QueryKind, folds: int) -> list[tuple[date, date]]:
+def backtest_periods(warehouse: Warehouse, task: Task, folds: int) -> list[tuple[date, date]]:
     """Return the first and last day of equal periods that end with the newest label, and fill at most half the span.
 
     Each is `split.test_days` long, or else a tenth of the span, and a whole number of a forecast's steps.
     """
-    target = kind.spec.target
     with warehouse.connect() as db:
-        least = kind.label_spacing(db)
-        first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({kind.label_span})"))
+        least = task.sampler.label_spacing(db)
+        first, last = only_row(db.execute(f"SELECT first::DATE, last::DATE FROM ({task.target.span})"))
     days = (last - first).days + 1 if last else 0
-    step = seconds(target.grid) // DAY if target.horizon and not target.path else 1
-    length = kind.spec.split.test_days or days // max(_SPAN_PER_PERIOD, 2 * folds)
+    step = task.sampler.step_days
+    length = task.spec.split.test_days or days // max(_SPAN_PER_PERIOD, 2 * folds)
     length = max(length // step * step, least)
     if folds * length >= days:
         raise UserError(

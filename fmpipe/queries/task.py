@@ -1,163 +1,128 @@
-"""The interface of a query kind: everything in which the kinds of job differ.
+"""A job's question: a sampler and a target, and what follows from the two together."""
 
-The kinds themselves are in `queries/kinds/`. All other code reads a kind's attributes and calls its methods.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import ClassVar
-
-import duckdb
-import pyarrow as pa
+from functools import cached_property
+from typing import Any, Self
 
 from fmpipe.events.coverage import Coverage
-from fmpipe.events.related import RelatedEvents, RelatedTable, related_tables
-from fmpipe.events.schema import LogKind
-from fmpipe.features.arrays import Floats, Indices
-from fmpipe.queries.completeness import Completeness, of_events
-from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse
+from fmpipe.events.log import EventLog
+from fmpipe.events.related import RelatedEvents, RelatedTable, links_in, related_tables
+from fmpipe.events.schema import Schema
+from fmpipe.events.source import Lookup
+from fmpipe.events.stored_rows import Reach
+from fmpipe.features.encoding import Encoding
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.queries.completeness import Completeness, gap_warnings
+from fmpipe.queries.sampler import Sampler
+from fmpipe.targets.target import Target
 
-KeyedRows = Iterator[tuple[Indices, pa.Table]]
-"""Batches of query numbers with their key columns. With no queries there is one empty batch, which has the columns."""
 
-RankingScores = Callable[[str | None], Floats]
-"""Return one score for every query. The argument names the class to rank by, if the model has several."""
+@dataclass(frozen=True)
+class Task:
+    spec: DataSpec
+    sampler: Sampler
+    target: Target
 
+    def with_spec(self, **changes: Any) -> Self:
+        """Return the same sampler and target over a changed spec."""
+        spec = self.spec.model_copy(update=changes)
+        return type(self)(spec, replace(self.sampler, spec=spec), replace(self.target, spec=spec))
 
-class QueryKind(LogKind, ABC):
-    """One way to make queries from the events. The defaults suit a query that is an event itself."""
-
-    uses_own_time: ClassVar[bool] = True
-    """Whether the model sees a query's hour and the time since the last event. At midnight they say nothing."""
-    measures_drift: ClassVar[bool] = True
-    """Whether a day's queries should be distributed as the training queries were."""
-    days_ahead: ClassVar[int] = 0
-    """How many days a scored day lies after the newest data that it needs."""
-    days_past_log: ClassVar[int] = 0
-    """How many days after the last event can still be scored."""
-    days_per_batch: ClassVar[int] = 400
-    """How many days are encoded together. It bounds the size of the arrays."""
-    missing_day_advice: ClassVar[str] = "add that day's rows; their outcomes may be null"
-    ranks_items: ClassVar[bool] = False
-    """Whether a label is a set of items. The kind then also creates the tables `items` and `wanted`."""
+    @cached_property
+    def schema(self) -> Schema:
+        """How the main log is read."""
+        spec, sampler = self.spec, self.sampler
+        return Schema(
+            events=spec.events,
+            sql=spec.sql,
+            roles=spec.features,
+            target=spec.own_target,
+            aggregated=spec.aggregated,
+            split=spec.split,
+            cell_formats=spec.cell_formats,
+            first_revision=spec.first_revision,
+            scoring=spec.scoring,
+            links=[*links_in(spec, None), *self.target.columns],
+            key_columns=[*sampler.log_keys, *self.target.item_columns],
+            numbers_rows=sampler.numbers_rows,
+            has_history=sampler.has_history,
+            is_event=sampler.is_event,
+            has_own_values=sampler.has_own_values,
+        )
 
     @property
+    def has_days(self) -> bool:
+        """Whether scores are written day by day. A table without times is scored whole."""
+        return self.schema.has_days
+
+    @cached_property
     def related(self) -> list[RelatedTable]:
-        """The related tables, each after those that its key comes from."""
-        return related_tables(self.spec)
+        """The tables that a query sees, each after those that its key comes from."""
+        return [*related_tables(self.spec), *self.sampler.related]
 
     @property
     def attribute_tables(self) -> list[RelatedTable]:
         return [table for table in self.related if not isinstance(table, RelatedEvents)]
 
     @property
-    def item_tables(self) -> list[RelatedTable]:
-        """The attribute tables that describe the items of a ranking."""
-        return []
-
-    @property
-    def label_source(self) -> RelatedTable | None:
-        """The table that labels come from, unless that is the main log."""
-        return None
-
-    @property
     def other_tables(self) -> list[RelatedTable]:
-        """All tables that are read besides the main log."""
-        return self.related
+        """All tables that are loaded besides the main log."""
+        return [*related_tables(self.spec), *self.sampler.tables]
 
     @property
-    @abstractmethod
+    def lookups(self) -> list[Lookup]:
+        return self.sampler.lookups + self.target.lookups
+
+    @property
+    def item_columns(self) -> list[str]:
+        """The columns that name an item, if lists are published."""
+        return self.sampler.item_columns + self.target.item_columns
+
+    @property
     def unique_columns(self) -> list[str]:
         """The leading columns of the scores that no two rows of a day may share, or none if rows may repeat."""
+        return self.sampler.key_columns + self.item_columns if self.sampler.is_unique else []
 
     @property
     def leading_columns(self) -> list[str]:
         """All columns of the scores that come before `score`."""
-        return self.key_columns
+        return [*self.unique_columns, "rank"] if self.item_columns else self.sampler.key_columns
 
     @property
-    def label_keys(self) -> list[str]:
-        """The leading key columns by which a published score is matched with its actual label."""
-        return self.key_columns
+    def measures_drift(self) -> bool:
+        return self.sampler.measures_drift and self.target.measures_drift
 
-    @property
-    def window(self) -> int:
-        """How many rows before a cutoff its history must hold."""
-        return self.spec.window
+    def scoring_reach(self, encoding: Encoding, first: date | None, compared_from: date | None = None) -> Reach:
+        """Return which rows are needed to score the days from `first` on, or by default the newest."""
+        related = [each.seconds for each in encoding.summaries if each.table]
+        related += [rule.seconds for rule in encoding.rules if rule.table]
+        return Reach(
+            first=first,
+            compared_from=compared_from,
+            window=self.spec.window,
+            active_within=self.sampler.active_within,
+            whole_log=self.sampler.needs_whole_log or self.target.needs_whole_log,
+            seconds=max((each.seconds for each in encoding.summaries if each.across_entities), default=0),
+            related_seconds=max(related, default=0),
+        )
 
-    @property
-    def aggregate_horizon(self) -> str | None:
-        """The horizon, if a label is made from the events in it, so that missing events would falsify it."""
-        return None
+    def labels_reach(self, first: date) -> Reach:
+        """Return which rows are needed for the labels of the days from `first` on."""
+        within, whole_log = self.sampler.active_within, self.target.needs_whole_log
+        return Reach(first=first, active_within=within, whole_log=whole_log, labels_only=True)
 
-    def completeness(self, log: Coverage, label_source: Coverage) -> Completeness:
-        """Return when labels are complete, given the coverage of the log and of the table that they come from."""
-        return of_events(log)
+    def completeness(self, log: EventLog) -> Completeness:
+        return self.target.completeness(log.coverage, self._coverage_of_labels(log))
 
-    @property
-    def label_span(self) -> str:
-        """A SELECT of the `first` and `last` time of the queries with complete labels, or null if there are none."""
-        return "SELECT min(time) AS first, max(time) AS last FROM events WHERE label IS NOT NULL AND is_complete(time)"
+    def gap_warnings(self, log: EventLog) -> list[str]:
+        """Name the gaps of the tables that labels depend on."""
+        horizon, source = self.target.horizon, self.target.source
+        found = gap_warnings(log.coverage, horizon, "The log", "events")
+        if horizon and source:
+            found += gap_warnings(self._coverage_of_labels(log), horizon, f"The table '{source.name}'", source.section)
+        return found
 
-    def label_spacing(self, db: Connection) -> int:
-        """Return how many days may lie between labelled queries. A shorter split might hold none."""
-        return 1
-
-    def newest_day(self, log: Coverage, listed: Collection[date], latest: date) -> date | None:
-        """Return the day to score by default, up to `latest`. `listed` has the days of a table of labels."""
-        return log.last_day and min(log.last_day, latest)
-
-    def merge_events(self, db: Connection) -> None:
-        """Where several rows are one step of a history, merge them in `own_events`, and renumber `own_queries.stop`."""
-        return
-
-    def check_inputs(self, warehouse: Warehouse) -> None:
-        """Refuse any mistake in this kind's own keys and files that can be found without reading rows."""
-        return
-
-    def check_labels(self, db: Connection) -> None:
-        """Refuse to train on the labels that `create_labelled` has made, if the job may not mean them."""
-        return
-
-    @abstractmethod
-    def create_labelled(self, db: Connection) -> list[str]:
-        """Create the lasting table or view `new_queries`, with labels and splits. Return warnings."""
-
-    @abstractmethod
-    def create_for_days(self, db: Connection, days: list[date] | None, warehouse: Warehouse) -> None:
-        """Create `new_queries` for the span of `days`, labelled or not. None means the whole table."""
-
-    def actual_labels_sql(self, db: Connection, first: date, last: date) -> str:
-        """Return a SELECT of these days' labels, with the columns day, key_0, key_1..., label, weight and pending.
-
-        A kind whose scores are values has this method, and one whose scores are lists has `create_actual_items`.
-        """
-        raise NotImplementedError
-
-    def create_actual_items(self, db: Connection, first: date, last: date) -> list[str]:
-        """Create `actual_items`, with the `day`, `entity` and item `name` of all that a list of these days should hold.
-
-        Return the columns of the scores that name an item, or none if these items cannot be known.
-        """
-        return []
-
-    def in_parts(self, warehouse: Warehouse, days: list[date] | None) -> "list[QueryKind]":
-        """Return kinds that each make a part of the days' queries, in the order of their keys."""
-        return [self]
-
-    def score_rows(self, warehouse: Warehouse, day: date | None, ranking_scores: RankingScores) -> KeyedRows:
-        """Yield the queries whose scores are published for `day`, or for all days, sorted by key."""
-        query = "SELECT query, keys.* FROM queries WHERE $day IS NULL OR day = $day::DATE ORDER BY keys, query"
-        with warehouse.connect() as db:
-            yield from keyed_rows(db.sql(query, params={"day": day}), self.key_columns)
-
-
-def keyed_rows(rows: duckdb.DuckDBPyRelation, names: list[str]) -> KeyedRows:
-    """Stream a relation whose first column is the query number, and give its next columns these names."""
-    reader = rows.to_arrow_reader(ROWS_AT_ONCE)
-    batches = (pa.Table.from_batches([batch]) for batch in reader)
-    batch = next(batches, reader.schema.empty_table())
-    while batch is not None:
-        yield batch.column(0).to_numpy(), batch.select(range(1, len(names) + 1)).rename_columns(names)
-        batch = next(batches, None)
+    def _coverage_of_labels(self, log: EventLog) -> Coverage:
+        """Scoring does not always read the table that labels come from."""
+        return log.related.get(self.target.source.name, log).coverage if self.target.source else log.coverage

@@ -10,6 +10,7 @@ from itertools import groupby
 from fmpipe.registry.store import CHALLENGER, CHAMPION, Registry, ignoring
 from fmpipe.results import PromoteResult
 from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.terms import option
 
 _CHAMPIONS, _AWAITING, _MOST_CHAMPIONS = "champions", "awaiting_approval", 200
 ROLLED_BACK = "rolled_back"
@@ -32,7 +33,7 @@ def version_to_promote(registry: Registry, version: int | None, approving: bool)
         return registry.resolve(version)
     waiting = awaiting_approval(registry) if approving else []
     if waiting[1:]:
-        raise UserError(f"Versions {', '.join(map(str, waiting))} await approval. Name one with --version.")
+        raise UserError(f"Versions {', '.join(map(str, waiting))} await approval. Name one with {option('version')}.")
     return waiting[0] if waiting else registry.challenger()
 
 

@@ -1,26 +1,26 @@
 """A bundle as an MLflow pyfunc model."""
 
-import shutil
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata, resources
 from pathlib import Path
 
 import mlflow.pyfunc
-import numpy as np
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
+from fmpipe.events.schema import Schema as TableSchema
 from fmpipe.inference.bundle import Manifest, read_manifest
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import Input
-from fmpipe.queries.kinds import kind_of
 from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.storage.locations import Url
 from fmpipe.tables.iceberg import catalog_extra
 from fmpipe.tables.snapshot import format_of
+from fmpipe.tasks import task_of
 
 _TYPES = {"rank": "long", "score": "double", "prediction": "string", "model_version": "long"}
 
@@ -28,10 +28,7 @@ _TYPES = {"rank": "long", "score": "double", "prediction": "string", "model_vers
 def save_pyfunc(bundle: Path, scratch: Path) -> Path:
     """Save a bundle as a pyfunc model. It includes fmpipe's source, which no package index has."""
     here = Path(__file__).parent
-    source, model = scratch / "source", scratch / "model"
-    compiled = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(here.parent, source / "fmpipe", ignore=compiled)
-    shutil.copytree(str(resources.files("fmpipe.sql")), source / "fmpipe" / "sql", ignore=compiled, dirs_exist_ok=True)
+    source, model = _zipped_source(scratch / "source.zip"), scratch / "model"
     texts = (ParamSpec(name, "string", "") for name in ("candidates", "related"))
     params = ParamSchema([ParamSpec("date", "datetime", None), *texts])
     manifest = read_manifest(bundle)
@@ -52,6 +49,21 @@ def save_pyfunc(bundle: Path, scratch: Path) -> Path:
     return model
 
 
+def _zipped_source(file: Path) -> Path:
+    """Write fmpipe as one archive that Python can import from, since MLflow copies and uploads file by file."""
+    folders = {"fmpipe": Path(__file__).parents[1], "fmpipe/sql": Path(str(resources.files("fmpipe.sql")))}
+    members = {
+        f"{package}/{each.relative_to(folder).as_posix()}": each
+        for package, folder in folders.items()
+        for each in folder.rglob("*")
+        if each.is_file() and "__pycache__" not in each.parts
+    }
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for name, each in sorted(members.items()):
+            archive.write(each, name)
+    return file
+
+
 def _inputs(manifest: Manifest) -> Schema:
     """Return the columns of the events that the job's keys name. Each may come in several types, or as text."""
     spec = manifest.spec.for_scoring()
@@ -60,18 +72,16 @@ def _inputs(manifest: Manifest) -> Schema:
 
 def _outputs(manifest: Manifest) -> Schema:
     """Return the columns of the scores. Keys keep the types in which they come, so they may have any."""
-    kind, objective = kind_of(manifest.spec.for_scoring()), manifest.objective
-    nothing, classes = np.zeros((1, objective.outputs)), manifest.encoding.classes
-    scores = ["score"] if kind.ranks_items else list(manifest.value_objective.score_columns(nothing, classes))
+    task, objective = task_of(manifest.spec.for_scoring()), manifest.objective
     names = [
-        *kind.leading_columns,
-        *scores,
+        *task.leading_columns,
+        *objective.score_names(manifest.encoding.classes),
         *manifest.spec.target.quantile_columns,
         *["reasons"] * bool(manifest.spec.output.reasons),
         "model_version",
     ]
     # Candidates are ranked only for a date.
-    optional = set(kind.leading_columns) if manifest.spec.candidates and not kind.ranks_items else set()
+    optional = set(task.leading_columns) if task.sampler.item_columns else set()
     return Schema([ColSpec(_TYPES.get(name) or AnyType(), name, name not in optional) for name in names])
 
 
@@ -93,7 +103,7 @@ _NEEDED_TO_SCORE = (
 
 def requirements(spec: DataSpec) -> list[str]:
     """Return pip's requirements: those of every model, and those of each table that the spec names."""
-    logs = [spec, *(table.spec for table in kind_of(spec).other_tables)]
+    logs: list[DataSpec | TableSchema] = [spec, *task_of(spec).other_tables]
     tables = [*(named for log in logs for named in log.events.inputs.values()), *filter(None, [spec.candidates])]
     names = {name for named in tables for name in _packages_for(named)}
     return [_pinned(name) for name in (*_NEEDED_TO_SCORE, *sorted(names))]

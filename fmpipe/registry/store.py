@@ -15,6 +15,7 @@ from fmpipe.inference.bundle_format import verify
 from fmpipe.registry.embedded import DATABASE, back_up, is_embedded, prepare_embedded, read_aliases, read_artifact_uri
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
+from fmpipe.runtime.terms import command
 from fmpipe.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -93,16 +94,16 @@ class Registry:
 
     def challenger(self) -> int:
         if (version := self.aliases().get(CHALLENGER)) is None:
-            raise UserError(f"'{self.name}' has no challenger in {self._place}. Run `fmpipe train` first.")
+            raise UserError(f"'{self.name}' has no challenger in {self._place}. Run {command('train')} first.")
         return version
 
     def resolve(self, version: int | None) -> int:
         """Return `version` if it exists or, without one, the champion."""
         aliases = self.aliases()
         if version is None and CHAMPION not in aliases:
-            fix = "`fmpipe promote`" if CHALLENGER in aliases else "`fmpipe train`, then `fmpipe promote`"
+            fix = command("promote") if CHALLENGER in aliases else f"{command('train')}, then {command('promote')}"
             raise UserError(
-                f"'{self.name}' has no champion in {self._place}. Run {fix}. If it was deleted, `fmpipe rollback` "
+                f"'{self.name}' has no champion in {self._place}. Run {fix}. If it was deleted, {command('rollback')} "
                 "goes back to the one before."
             )
         if version is None:

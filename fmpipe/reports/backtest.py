@@ -8,9 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fmpipe.evaluation.periods import Period
-from fmpipe.features.arrays import Floats, Indices
 from fmpipe.metric_order import as_loss, best_of, gain
-from fmpipe.reports.model import draw_calibration, rank_chart
 from fmpipe.reports.page import Chart, page
 from fmpipe.reports.parts import Grid, Part, grid
 from fmpipe.reports.shared_parts import (
@@ -18,7 +16,6 @@ from fmpipe.reports.shared_parts import (
     rival_parts,
 )
 from fmpipe.results import BacktestResult
-from fmpipe.targets.ranking.objective import Ranking
 
 _STALE = 0.01
 """A model is stale once its criterion is this much worse than that of a new one."""
@@ -26,7 +23,7 @@ _STALE = 0.01
 
 def backtest_report(name: str, result: BacktestResult, periods: list[Period], top: int | None) -> str:
     objective, ageing = periods[0].objective, _ageing(result)
-    by_score, score_charts = _by_rank(objective, periods) if isinstance(objective, Ranking) else _by_score(periods, top)
+    by_score, score_charts = objective.view().of_backtest(periods, top)
     parts: list[Part] = [
         "Each period was scored by a model that was trained on what was known when it began. ± is half of the 95% "
         "interval over resampled entities. The best rule is the period's own, chosen with hindsight.",
@@ -44,30 +41,6 @@ def backtest_report(name: str, result: BacktestResult, periods: list[Period], to
     if ageing:
         charts.append(Chart("Going stale", "How much worse a model is than a new one.", partial(_stale, ageing)))
     return page(f"{name}: backtest", _verdict(result, periods), parts, charts)
-
-
-def _by_score(periods: list[Period], top: int | None) -> tuple[list[Part], list[Chart]]:
-    scores, hits = (np.concatenate(each) for each in zip(*(period.scores_and_hits for period in periods), strict=True))
-    day = np.concatenate([period.day for period in periods])
-    outcome = "mean label" if periods[0].objective.predicts_amounts else "hit rate"
-    parts: list[Part] = [
-        "Tenths of each day's rows by score, the highest first. Lift is against all rows, and gain is the share of "
-        "all labels that the tenths so far hold.",
-        _deciles(scores, hits, day, outcome),
-        "If one acts on the highest scores of each day:",
-        _top(scores, hits, day, top, outcome),
-    ]
-    calibration = partial(draw_calibration, {"": (scores, hits)})
-    return parts, [
-        Chart("Gain", "The share of all labels among each day's highest scores.", partial(_gain, scores, hits, day)),
-        Chart("Calibration", "On the dotted line, scores are right on average.", calibration),
-    ]
-
-
-def _by_rank(objective: Ranking, periods: list[Period]) -> tuple[list[Part], list[Chart]]:
-    hits = np.concatenate([objective.hits(period.predictions, period.truth) for period in periods])
-    some = f"{hits.any(axis=1).mean():.1%} of the lists held at least one item that the entity went on to have."
-    return [some], [rank_chart(hits, "Over all periods.")]
 
 
 def _gain_over_rule(period: Period) -> float:
@@ -90,33 +63,6 @@ def _gains(periods: list[Period]) -> Grid:
         for each in periods
     )
     return grid(["from", "better than the best rule by", "95% interval"], rows)
-
-
-def _ranks(scores: Floats, day: Indices) -> tuple[Indices, Indices]:
-    """Return each row's place among its day's rows, from 0 for the highest score, and that day's number of rows."""
-    order, (_, position, sizes) = np.lexsort((-scores, day)), np.unique(day, return_inverse=True, return_counts=True)
-    rank = np.empty(len(day), np.int64)
-    rank[order] = np.arange(len(day)) - (sizes.cumsum() - sizes)[position[order]]
-    return rank, sizes[position]
-
-
-def _deciles(scores: Floats, hits: Floats, day: Indices, outcome: str) -> Grid:
-    rank, size = _ranks(scores, day)
-    decile, total, lines = 10 * rank // size, hits.sum() or np.nan, []
-    for n in np.unique(decile):
-        own = decile == n
-        lift, share = hits[own].mean() * len(hits) / total, hits[decile <= n].sum() / total
-        lines.append([n + 1, f"{own.sum():,}", scores[own].mean(), hits[own].mean(), f"{lift:.2f}", f"{share:.1%}"])
-    return grid(["tenth", "rows", "mean score", outcome, "lift", "gain"], lines)
-
-
-def _top(scores: Floats, hits: Floats, day: Indices, asked: int | None, outcome: str) -> Grid:
-    (rank, size), lines = _ranks(scores, day), []
-    usual = [n for n in (1, 10, 100, 1_000, 10_000, 100_000) if n <= np.median(size) / 2][-3:]
-    for n in sorted({*usual, *filter(None, [asked])}) or [1]:
-        last, share = scores[rank == np.minimum(n, size) - 1], hits[rank < n].sum() / (hits.sum() or np.nan)
-        lines.append([f"{n:,}", np.median(last), hits[rank < n].mean(), hits.mean(), f"{share:.1%}"])
-    return grid(["top N a day", "usual threshold", outcome, "of all rows", "share of all labels"], lines)
 
 
 def _by_segment(periods: list[Period], criterion: str) -> list[Part]:
@@ -171,17 +117,6 @@ def _errors(result: BacktestResult, axes: Axes) -> None:
     for values, style, label in ((rules, "C1.--", "best rule"), (theirs, "C2.--", "their score")):
         axes.plot(days, values, style, gid=label * bool(np.isfinite(values).any()))
     axes.set(ylabel=name)
-
-
-def _gain(scores: Floats, hits: Floats, day: Indices, axes: Axes) -> None:
-    rank, size = _ranks(scores, day)
-    depth, depths = (rank + 1) / size, np.linspace(0, 1, 51)
-    axes.plot(
-        [100 * (depth <= each).mean() for each in depths],
-        [100 * hits[depth <= each].sum() / (hits.sum() or 1) for each in depths],
-    )
-    axes.plot([0, 100], [0, 100], ":", color="grey")
-    axes.set(xlabel="top % by score", ylabel="% of all labels")
 
 
 def _stale(ageing: dict[int, float], axes: Axes) -> None:

@@ -3,13 +3,14 @@
 from fmpipe.metric_order import as_loss, best_of
 from fmpipe.reports.parts import Grid, Part, grid
 from fmpipe.results import BacktestResult, LeaderboardRow, OpenAlert, Rows, SplitMetrics
+from fmpipe.runtime.terms import command
 
 _SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall"}
 """By criterion, the metric that is shown beside it."""
 
 _ALERT_ADVICE = (
     "The scores were published. Open the monitoring report. If the source is wrong, mend it and replace those days "
-    "with `fmpipe score JOB`. If the world has changed, retrain."
+    "with {}. If the world has changed, retrain."
 )
 
 
@@ -97,7 +98,11 @@ def leaderboard(standings: list[LeaderboardRow]) -> Grid:
 
 def open_alert_parts(alerts: list[OpenAlert]) -> list[Part]:
     rows = ([each.measure, each.column, each.value, each.limit, each.first_day] for each in alerts)
-    return [grid(["open alert", "column", "value", "limit", "first day"], rows), _ALERT_ADVICE] if alerts else []
+    return (
+        [grid(["open alert", "column", "value", "limit", "first day"], rows), _ALERT_ADVICE.format(command("score"))]
+        if alerts
+        else []
+    )
 
 
 def open_alert_line(alert: OpenAlert) -> str:

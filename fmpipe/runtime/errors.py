@@ -35,11 +35,9 @@ class IncompleteFile(UserError):
 class MissingColumn(UserError):
     """The data lacks a column that a job or a model reads."""
 
-    def __init__(self, message: str, column: str = "") -> None:
+    def __init__(self, message: str, column: str = "", rename_key: str = "") -> None:
         super().__init__(message)
-        self.column = column
-        self.section = "events"
-        """The section of the job that names its table."""
+        self.column, self.rename_key = column, rename_key
 
 
 class SlowerTraining(UserWarning):

@@ -67,10 +67,6 @@ class Runner:
     def flag(self, line: str) -> None:
         """Log something that needs a person's attention, and mark the run as one with alerts."""
 
-    def worded(self, text: str) -> str:
-        """Return a message in the terms of whoever started the run. These are written for the command line."""
-        return text
-
     def runs_before(self, job: str, workspace: Path, moment: datetime) -> list[str]:
         """Return the ids of the job's flow runs in this workspace that ended before `moment`."""
         return []

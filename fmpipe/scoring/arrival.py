@@ -8,7 +8,7 @@ from fmpipe.events.log import EventLog
 from fmpipe.job import Job, Schedule
 from fmpipe.job.days import every_day, kept_days, listed
 from fmpipe.job.values import DAY, seconds
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import IncompleteFile, UserError
 from fmpipe.scoring.guards import Guards
 from fmpipe.scoring.score_table import readable_metadata, scored_days
@@ -48,12 +48,12 @@ def marked_days(days: list[date], absent: dict[date, Location], schedule: Schedu
     return set(days) - set(absent) if schedule.marker else set()
 
 
-def absent_markers(days: list[date], kind: QueryKind, schedule: Schedule) -> dict[date, Location]:
+def absent_markers(days: list[date], task: Task, schedule: Schedule) -> dict[date, Location]:
     """Return the marker files that these days still wait for.
 
     Call this before the events are read. A marker that appears meanwhile says nothing about what was read.
     """
-    needed = {day: (day - timedelta(kind.days_ahead)).isoformat() for day in days if schedule.marker}
+    needed = {day: (day - timedelta(task.sampler.days_ahead)).isoformat() for day in days if schedule.marker}
     markers = {day: locate(str(schedule.marker).replace("{date}", text)) for day, text in needed.items()}
     return {day: marker for day, marker in markers.items() if not files.exists(marker)}
 
@@ -72,17 +72,17 @@ def too_old_for(days: list[date], guards: Guards, schedule: Schedule) -> dict[da
 
 def _why_too_old(day: date, guards: Guards, schedule: Schedule) -> str | None:
     """By default, closures and weekdays without events are skipped."""
-    kind, log = guards.kind, guards.log
-    lag = seconds(schedule.allowed_lag or f"{kind.days_ahead} days")
+    task, log = guards.task, guards.log
+    lag = seconds(schedule.allowed_lag or f"{task.sampler.days_ahead} days")
 
     def is_closed(needed: date) -> bool:
         is_weekly = lag < 7 * DAY and day - log.last_day < timedelta(8) and guards.usually_empty(needed)
-        return is_weekly or any(first <= needed <= last for first, last in kind.spec.events.closures)
+        return is_weekly or any(first <= needed <= last for first, last in task.spec.events.closures)
 
     while not schedule.allowed_lag and is_closed(day - timedelta(seconds=lag)):
         lag += DAY
     # Local arithmetic, so that a day's lag is the day before also where a clock change makes it 25 hours long.
-    earliest = datetime.combine(day, time(), ZoneInfo(kind.spec.events.timezone)) - timedelta(seconds=lag)
+    earliest = datetime.combine(day, time(), ZoneInfo(task.spec.events.timezone)) - timedelta(seconds=lag)
     if log.newest.timestamp() >= earliest.timestamp():
         return None
     newest, oldest_allowed = (f"{moment:%Y-%m-%d %H:%M}" for moment in (log.newest, earliest))

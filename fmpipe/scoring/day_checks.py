@@ -13,7 +13,7 @@ import numpy as np
 
 from fmpipe.events.activity import Activity
 from fmpipe.events.log import EventLog
-from fmpipe.events.schema import LogKind
+from fmpipe.events.schema import Schema
 from fmpipe.features.encoding import Level
 
 _RECENT_WEEKS, _RECENT_DAYS, _WEEKS_CLOSED = 8, 56, 4
@@ -42,7 +42,7 @@ class Doubt:
 class DayChecks:
     """The comparisons of one table's day with its earlier days."""
 
-    kind: LogKind
+    schema: Schema
     log: EventLog
 
     def counts(self, day: date) -> list[Doubt | None]:
@@ -54,7 +54,7 @@ class DayChecks:
         return len(earlier) > 2 and not any(each in self.log.rows_by_day for each in earlier)
 
     def _volume(self, day: date) -> Doubt | None:
-        if not (usual := self._usual_events(day)) or self.kind.spec.events.is_quiet(day):
+        if not (usual := self._usual_events(day)) or self.schema.events.is_quiet(day):
             return None
         count = self._events(day)
         if _THIN <= count / usual <= _HEAVY or 2 * abs(math.sqrt(count) - math.sqrt(usual)) < _POISSON_DEVIATIONS:
@@ -136,7 +136,7 @@ class DayChecks:
     def _earlier(self, day: date, step: int, count: int) -> list[date]:
         """Return the earlier days to compare with. The log's first day may be partial, so it is not one of them."""
         days = (day - timedelta(step * n) for n in range(1, count + 1))
-        return [each for each in days if each > self.log.first_day and not self.kind.spec.events.is_quiet(each)]
+        return [each for each in days if each > self.log.first_day and not self.schema.events.is_quiet(each)]
 
     def _events(self, day: date) -> int:
         return self._activity(day).events

@@ -6,41 +6,42 @@ from zoneinfo import ZoneInfo
 from fmpipe.events.log import EventLog
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import every_day, listed
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.terms import command
 
 
-def check_dated(kind: QueryKind, day: date | None) -> None:
-    if day and not kind.has_days:
+def check_dated(task: Task, day: date | None) -> None:
+    if day and not task.has_days:
         raise UserError("The model's table has no events.time, so it is scored whole. Leave out the date.")
 
 
-def newest_day(kind: QueryKind, log: EventLog, today: date = date.max) -> date:
+def newest_day(task: Task, log: EventLog, today: date = date.max) -> date:
     """Return the day to score if none is named."""
-    return kind.newest_day(log.coverage, log.listed_days, today) or log.last_day
+    return task.sampler.newest_day(log.coverage, log.listed_days, today) or log.last_day
 
 
-def days_to_score(first: date, last: date, kind: QueryKind, log: EventLog) -> list[date]:
+def days_to_score(first: date, last: date, task: Task, log: EventLog) -> list[date]:
     """Return the days from `first` to `last`. Refuse days that the log does not cover."""
-    if first < log.first_day or last > max(log.rows_by_day) + timedelta(kind.days_past_log):
+    if first < log.first_day or last > max(log.rows_by_day) + timedelta(task.sampler.days_past_log):
         raise UserError(
             f"Cannot score {first if first < log.first_day else last}: the events run from {log.first_day} to "
-            f"{log.last_day}. Choose a day in that span, or {kind.missing_day_advice}."
+            f"{log.last_day}. Choose a day in that span, or {task.sampler.missing_day_advice}."
             + "".join(f" {warning}" for warning in log.warnings)
         )
     return every_day(first, last)
 
 
-def refuse_future(day: date | None, today: date, kind: QueryKind, release: bool = False) -> None:
+def refuse_future(day: date | None, today: date, task: Task, release: bool = False) -> None:
     """Refuse a day that has not begun, since the events before its midnight cannot all exist yet.
 
     Planned events can be released, and are then scored by what is known now.
     """
-    if day and day > today and not (release and kind.is_event):
-        planned = " To score rows that are planned for it by what is known now, use `fmpipe score JOB --release`."
+    if day and day > today and not (release and task.sampler.is_event):
+        planned = f" To score planned rows by what is known now, use {command('score', release=True)}."
         raise UserError(
             f"{day} is in the future, so its data cannot exist yet. Choose {today} or an earlier day."
-            + (planned if kind.is_event else "")
+            + (planned if task.sampler.is_event else "")
         )
 
 

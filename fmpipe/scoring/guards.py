@@ -12,7 +12,7 @@ from fmpipe.features.encoding import Level
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.days import every_day
 from fmpipe.job.values import DAY, seconds
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.scoring.day_checks import DayChecks, Doubt
 
 _LEAST_HISTORY = 0.8
@@ -26,33 +26,33 @@ _BUSY = 7
 @dataclass(frozen=True)
 class Guards:
     manifest: Manifest
-    kind: QueryKind
+    task: Task
     log: EventLog
 
     def doubts(self, day: date, day_before: bool = False) -> list[Doubt]:
         """Return the doubts about the scores of `day`. With `day_before`, the events of that day are judged too."""
-        newest, checks = day - timedelta(self.kind.days_ahead), DayChecks(self.kind, self.log)
-        judged = {newest, day - timedelta(1)} if day_before and self.kind.has_history else {newest}
+        newest, checks = day - timedelta(self.task.sampler.days_ahead), DayChecks(self.task.schema, self.log)
+        judged = {newest, day - timedelta(1)} if day_before and self.task.sampler.has_history else {newest}
         found = [self.lost_history(day), *(doubt for each in sorted(judged) for doubt in checks.counts(each))]
         for field in self._levels:  # a query does not see its own outcomes, but those of the day before
             found += [
                 checks.scale(each, field) for each in (sorted(judged) if field.in_query else [day - timedelta(1)])
             ]
-        for table in (table for table in self.kind.other_tables if table.has_days):
+        for table in (table for table in self.task.other_tables if table.has_days):
             found += self._table_doubts(table, day)
         return [doubt for doubt in found if doubt]
 
     def usually_empty(self, day: date) -> bool:
-        return DayChecks(self.kind, self.log).usually_empty(day)
+        return DayChecks(self.task.schema, self.log).usually_empty(day)
 
     def lost_history(self, day: date) -> Doubt | None:
-        manifest, within = self.manifest, self.kind.active_within
+        manifest, within = self.manifest, self.task.sampler.active_within
         summaries = [each for each in manifest.encoding.summaries if not each.table]
         # A model of format 1 does not say where its log began, but it did begin before these.
         known_starts = [datetime.fromtimestamp(each.since / 1e6, UTC) for each in summaries]
         known_start = min(known_starts, default=manifest.spec.split.valid_from)
         start = manifest.log_start or (known_start and known_start.date())
-        if not (self.kind.has_history and start):
+        if not (self.task.sampler.has_history and start):
             return None
         reads = max(
             manifest.window_days, seconds(within or "0 days") / DAY, *(each.seconds / DAY for each in summaries)
@@ -84,7 +84,7 @@ class Guards:
     def _unlisted(self, rows: Mapping[date, int], day: date) -> Doubt | None:
         """Doubt a day without rows in the table of labels, unless its weekday mostly had none in the last weeks."""
         earlier = [each for n in range(1, 5) if (each := day - timedelta(weeks=n)) >= min(rows, default=date.max)]
-        expected = 2 * sum(each in rows for each in earlier) >= len(earlier) and not self.kind.spec.events.is_quiet(day)
+        expected = 2 * sum(each in rows for each in earlier) >= len(earlier) and not self.task.spec.events.is_quiet(day)
         return Doubt("no rows in the table of labels", thin=True) if expected and day not in rows else None
 
     def _lost_rows(self, name: str, table: RelatedTable, day: date) -> Doubt | None:
@@ -120,7 +120,7 @@ def _stale(what: str, table: RelatedTable, rows: Mapping[date, int], day: date) 
         return None
 
     def empty_days(after: date, until: date) -> int:
-        return sum(not table.spec.events.is_quiet(each) for each in every_day(after, until)[1:])
+        return sum(not table.events.is_quiet(each) for each in every_day(after, until)[1:])
 
     longest = max(empty_days(one, other - timedelta(1)) for one, other in pairwise(days))
     is_busy = sum(map(rows.__getitem__, days)) >= _BUSY * len(days)

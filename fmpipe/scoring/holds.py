@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from fmpipe.job import Job
 from fmpipe.job.days import listed
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.terms import command
 from fmpipe.scoring.arrival import NotArrived, StillMissing
 from fmpipe.scoring.day_checks import Doubt
 from fmpipe.scoring.guards import Guards, describe
@@ -27,10 +28,16 @@ class Decisions:
     failed: Failures = field(default_factory=dict)
     damaged: dict[date, str] = field(default_factory=dict)
     """The days that were published earlier, and can no longer be read."""
+    notes: list[str] = field(default_factory=list)
+    """Warnings about the choice of days."""
+
+    @property
+    def doubts(self) -> list[str]:
+        return [f"Published, but these scores may be wrong. {describe(self.doubted)}"] if self.doubted else []
 
     @property
     def warnings(self) -> list[str]:
-        return [f"Published, but these scores may be wrong. {describe(self.doubted)}"] if self.doubted else []
+        return self.notes + self.doubts
 
     def raise_unless_complete(self, awaited: date | None = None) -> None:
         """Raise one error for all days that have no good scores. It is retried only if `awaited` may still arrive."""
@@ -41,7 +48,7 @@ class Decisions:
         if self.held:
             causes.append((Held, f"Held, and not published: {describe(self.held)} Mend the data and run this again."))
         if days := sorted([*self.waiting, *self.held]):
-            release = f"If the data is right, publish it with `fmpipe score JOB --date {days[0]} --release`."
+            release = f"If the data is right, publish it with {command('score', date=days[0], release=True)}."
             causes.append((Held, release))
         if self.failed:
             causes.append((FailedCheck, describe_failures(self.failed)))
@@ -74,7 +81,7 @@ def decide(
         doubts = guards.doubts(day, day_before=before not in trusted and before not in days) or spoiled
         # A marker, or a day within an explicit lag after the log's end, is the user's word that no more will come.
         complete = day in marked or (
-            job.schedule.allowed_lag and day - timedelta(guards.kind.days_ahead) > guards.log.last_day
+            job.schedule.allowed_lag and day - timedelta(guards.task.sampler.days_ahead) > guards.log.last_day
         )
         only_thin = all(doubt.thin for doubt in doubts)
         if not doubts or release or job.output.guards == "warn" or (only_thin and complete):

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from fmpipe.job import Job
 from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.terms import option
 from fmpipe.storage.identity import WorkspaceIdentity
 from fmpipe.storage.workspace import Workspace
 
@@ -41,5 +42,5 @@ class Owner(BaseModel, frozen=True):
         holder = f"belongs to {recorded}" if recorded else "holds scores that another job or workspace has written"
         return NotTheOwner(
             f"{place} {holder}, and this is {self}. It is unchanged. {instead}, or to replace its writer, score with "
-            "--take-over."
+            f"{option('take_over')}."
         )

@@ -13,10 +13,10 @@ from fmpipe.evaluation.drift_baseline import MEASUREMENTS, DriftBaseline, Measur
 from fmpipe.features.arrays import Floats, Indices
 from fmpipe.job import Output
 from fmpipe.queries.day_fingerprints import day_fingerprints
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import UserError
-from fmpipe.scoring.rule_sample import rule_metadata
 from fmpipe.scoring.score_table import (
+    RULE_SAMPLE,
     day_file,
     read_metadata,
     read_rows,
@@ -78,9 +78,9 @@ def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tu
         "model": f"{model_name}/{scorer.version}",
         "error": str(baseline.error),
         "error_limit": str(baseline.error_limit),
-        "target": scorer.kind.spec.target.model_dump_json(exclude_defaults=True),
+        "target": scorer.task.spec.target.model_dump_json(exclude_defaults=True),
     } | ({"source_versions": json.dumps(scorer.log.versions)} if scorer.log.versions else {})
-    fingerprints = day_fingerprints(scorer.warehouse, scorer.kind, encoded.days or [])
+    fingerprints = day_fingerprints(scorer.warehouse, scorer.task, encoded.days or [])
     rows, failures = 0, Failures()
     for day in encoded.days or (None,):
         fingerprint = fingerprints[day] if day else scorer.log.fingerprint
@@ -95,7 +95,7 @@ def _publish_day(
     encoded: EncodedDays, day: date | None, table: Location, baseline: DriftBaseline, metadata: dict[str, str]
 ) -> int:
     """Write one day and count its rows. Its measurements go into the file's metadata, for monitoring to collect."""
-    kind = encoded.scorer.kind
+    task = encoded.scorer.task
     scores: list[Floats] = []
     queries: list[Indices] = []
     measurements: list[Measurement] = []
@@ -108,13 +108,15 @@ def _publish_day(
 
     def stamps() -> dict[str, str]:
         manifest, is_whole = encoded.scorer.bundle.manifest, len(encoded.parts) == 1
-        rule = rule_metadata(manifest, encoded.arrays, np.concatenate(queries)) if is_whole else {}
-        return metadata | {"readings": MEASUREMENTS.dump_json(measurements).decode()} | rule
+        found, rows = {"readings": MEASUREMENTS.dump_json(measurements).decode()}, np.concatenate(queries)
+        if (name := manifest.best_rule) and is_whole and len(rows):
+            found[RULE_SAMPLE] = manifest.rules[name].sample(name, encoded.arrays, rows).model_dump_json()
+        return metadata | found
 
     refuse_newer(day_file(table, day))
     with replacing(day_file(table, day), table) as draft:
         write_parts(parts(), draft, stamps)
-        faults = [*_invalid_rows(draft, kind, np.concatenate(scores)), *_out_of_bounds(measurements, kind.spec.output)]
+        faults = [*_invalid_rows(draft, task, np.concatenate(scores)), *_out_of_bounds(measurements, task.spec.output)]
         if faults:
             raise FailedCheck(f"{day or 'The table'} was not published: {'; '.join(faults)}.")
     return sum(map(len, scores))
@@ -123,14 +125,14 @@ def _publish_day(
 def _measure(encoded: EncodedDays, day: date | None, baseline: DriftBaseline, scores: Floats) -> list[Measurement]:
     arrays = encoded.arrays
     rows = np.flatnonzero(arrays.day == day.toordinal()) if day else np.arange(len(arrays.day))
-    finite = scores[np.isfinite(scores)] if encoded.scorer.kind.measures_drift else None
+    finite = scores[np.isfinite(scores)] if encoded.scorer.task.measures_drift else None
     return [Measurement(measure="rows", value=len(scores)), *baseline.measurements(arrays, rows, finite)]
 
 
-def _invalid_rows(draft: Path, kind: QueryKind, scores: Floats) -> Iterator[str]:
+def _invalid_rows(draft: Path, task: Task, scores: Floats) -> Iterator[str]:
     if broken := (~np.isfinite(scores)).sum():
         yield f"{broken:,} scores are not finite"
-    if positions := range(len(kind.unique_columns)):
+    if positions := range(len(task.unique_columns)):
         keys = pq.ParquetFile(draft).read().select(positions).rename_columns(list(map(str, positions)))
         if repeated := len(keys) - len(keys.group_by(keys.column_names).aggregate([])):
             yield f"{repeated:,} keys are repeated"

@@ -11,36 +11,40 @@ import pyarrow.parquet as pq
 from fmpipe.evaluation.drift_baseline import LEAST_ROWS, Measurement
 from fmpipe.features.arrays import Floats, Indices, Truth
 from fmpipe.features.coding import label_numbers
+from fmpipe.inference.bundle import Manifest
+from fmpipe.inference.rules import RuleSample
 from fmpipe.job import Target
 from fmpipe.queries.matching import actual_labels
-from fmpipe.queries.task import QueryKind
-from fmpipe.scoring.rule_sample import METADATA_KEY, RuleSample
-from fmpipe.scoring.score_table import read_metadata, read_rows
+from fmpipe.queries.task import Task
+from fmpipe.scoring.list_quality import measure_lists
+from fmpipe.scoring.score_table import RULE_SAMPLE, read_metadata, read_rows
 from fmpipe.tables.warehouse import Warehouse
 from fmpipe.targets.metrics import range_metrics
 from fmpipe.targets.objective import Objective, ValueObjective
-from fmpipe.targets.ranking.monitoring import measure_lists
 
 
 def measure_quality(
-    warehouse: Warehouse, kind: QueryKind, objective: Objective, day_files: dict[date, Path]
+    warehouse: Warehouse, task: Task, manifest: Manifest, day_files: dict[date, Path]
 ) -> dict[date, list[Measurement]]:
     """Measure each day's published scores or lists against the labels that are known by now."""
     columns = {day: pq.read_schema(file).names for day, file in day_files.items()}
-    found, key_columns = measure_lists(warehouse, kind, day_files, columns), kind.key_columns
+    found, key_columns = (
+        measure_lists(warehouse, task, manifest.objective.criterion, day_files, columns),
+        task.sampler.key_columns,
+    )
     keys = {
         day: read_rows(file, key_columns)
         for day, file in day_files.items()
         if columns[day][: len(key_columns) + 1] == [*key_columns, "score"]
     }
-    if not (keys and isinstance(objective, ValueObjective)):
+    if not keys:
         return found
-    labels = actual_labels(warehouse, kind, keys)
+    labels = actual_labels(warehouse, task, keys)
     for day in pc.unique(labels["day"]).to_pylist():
         rows = labels.filter(pc.field("day") == day)
         if pc.sum(rows["weight"]).as_py() > 0:
             scores = read_rows(day_files[day]).take(rows["position"])
-            found[day] = _measurements(objective, scores, rows, read_metadata(day_files[day]))
+            found[day] = _measurements(manifest.value_objective, scores, rows, read_metadata(day_files[day]))
     return found
 
 
@@ -61,7 +65,7 @@ def _measurements(
         normal=float(metadata["error"]),
         limit=limit,
     )
-    stored, positions = metadata.get(METADATA_KEY), labels["position"].to_numpy()
+    stored, positions = metadata.get(RULE_SAMPLE), labels["position"].to_numpy()
     against_rule = _against_rule(objective, stored, positions, predictions, truth) if stored else []
     others = {"labelled_rows": len(labels), **metrics}
     return [error, *(Measurement(measure=name, value=value) for name, value in others.items()), *against_rule]

@@ -6,31 +6,27 @@ import numpy as np
 import pyarrow as pa
 
 from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.features.encoder import Encoded
 from fmpipe.features.readable import Input, readable_inputs
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.explain import columns, without_each
 from fmpipe.scoring.redaction import unquoted
 from fmpipe.scoring.sharded import in_shards
-from fmpipe.tables.warehouse import Warehouse
 
-_FIRST_FORMAT_WITH_WORDS = 3
-"""Older models keep their column's type, and so that of the tables that they fill."""
 _OF_EVENTS = {"(gap)": "the spacing", "(hour)": "the hours"}
 
 
-def reason_column(bundle: Bundle, warehouse: Warehouse, arrays: Arrays, rows: Indices, count: int) -> pa.Array:
+def reason_column(bundle: Bundle, encoded: Encoded, rows: Indices, count: int) -> pa.Array:
     """Return, per row, the `count` features that move its score most: `field`, `effect`, `value` and `text`."""
-    names, effects = (
-        list(columns(bundle.manifest, arrays)),
-        in_shards(_effects, "reasons", bundle, warehouse, arrays, rows),
-    )
+    names = list(columns(bundle.manifest, encoded.arrays))
+    effects = in_shards(_effects, "reasons", bundle, encoded.queries.warehouse, encoded.arrays, rows)
     largest = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count]
     members = {
         "field": pa.array(names).take(largest.ravel()),
         "effect": np.take_along_axis(effects, largest, axis=1).ravel(),
     }
-    if bundle.manifest.format_version >= _FIRST_FORMAT_WITH_WORDS:
-        inputs = readable_inputs(warehouse, bundle.manifest.encoding, arrays, rows)
+    if bundle.manifest.reasons_in_words:
+        inputs = readable_inputs(encoded, rows)
         members["value"], members["text"] = _in_words(names, largest, inputs)
     offsets = pa.array(np.arange(len(rows) + 1) * largest.shape[1], pa.int32())
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(list(members.values()), list(members)))

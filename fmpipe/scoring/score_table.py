@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from fmpipe.job import Job
 from fmpipe.runtime.errors import Damaged, Fault, UserError
+from fmpipe.runtime.terms import command
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location, Url
 from fmpipe.storage.workspace import Workspace
@@ -23,6 +24,8 @@ MOST_BYTES_VERIFIED, MOST_DAYS_VERIFIED = 200_000_000, 400
 
 Place = TypeVar("Place", Path, Url, Location)
 Day = TypeVar("Day", bound=date | None)
+RULE_SAMPLE = "rule_sample"
+"""The key in a day's metadata of the best rule's predictions for some rows, which wait there for their labels."""
 
 
 def table_of(job: Job, workspace: Workspace) -> Location:
@@ -156,7 +159,7 @@ def _opened(file: Location) -> Iterator[pq.ParquetFile]:
         if isinstance(error, Fault | UserError | FileNotFoundError) or getattr(error, "errno", None):
             raise
         day = file.parent.name.partition("score_date=")[2]
-        remedy = f"Replace it with `fmpipe score JOB --date {day}`" if day else "Remove it, and it is written again"
+        remedy = f"Replace it with {command('score', date=day)}" if day else "Remove it, and it is written again"
         raise Damaged(f"{file} is cut off or damaged. {remedy}.") from None
 
 

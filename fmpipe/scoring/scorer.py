@@ -1,56 +1,84 @@
 """The scoring sequence, which `score`, `daily`, shadow scoring and the pyfunc model all run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from fmpipe.events.cached_rows import with_morning_memory
-from fmpipe.events.loading import load_events
 from fmpipe.events.log import EventLog
-from fmpipe.events.needed_rows import NeededRows
-from fmpipe.events.raw_rows import Source
-from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.features.encoder import write_arrays
+from fmpipe.events.store import Logs
+from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions
+from fmpipe.features.encoder import Encoded, write_arrays
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import in_batches
-from fmpipe.queries.building import build_day_queries
-from fmpipe.queries.kinds import kind_of
-from fmpipe.queries.task import KeyedRows, QueryKind
+from fmpipe.queries.building import day_queries
+from fmpipe.queries.sampler import KeyedRows, Sampler
+from fmpipe.queries.task import Task
 from fmpipe.runtime import progress
-from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.runtime.runner import Runner
 from fmpipe.scoring.days import newest_day
 from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import in_shards
+from fmpipe.session import Session
 from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tasks import task_of
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A model, and a warehouse that holds the events as that model reads them."""
+    """A model, and the tables as that model reads them."""
 
     bundle: Bundle
     version: int | None
-    kind: QueryKind
-    warehouse: Warehouse
-    log: EventLog
-    runner: Runner = PLAIN_RUNNER
+    task: Task
+    logs: Logs
+    runner: Runner
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls,
+        session: Session,
+        bundle: Bundle,
+        version: int | None,
+        spec: DataSpec,
+        first: date | None,
+        as_of: date | None = None,
+        compared_from: date | None = None,
+        every_row: bool = False,
+    ) -> Iterator[Self]:
+        """Load the events that are needed to score the days from `first` on, or by default the newest day."""
+        task = task_of(spec.for_scoring())
+        reach = None if every_row else task.scoring_reach(bundle.manifest.encoding, first, compared_from)
+        with session.load(task, as_of, reach) as logs:
+            yield cls(bundle, version, task, logs, session.runner)
+
+    @property
+    def log(self) -> EventLog:
+        return self.logs.log
+
+    @property
+    def warehouse(self) -> Warehouse:
+        return self.logs.warehouse
 
     @property
     def guards(self) -> Guards:
-        return Guards(self.bundle.manifest, self.kind, self.log)
+        return Guards(self.bundle.manifest, self.task, self.log)
 
     def encode(self, days: list[date] | None) -> Iterator["EncodedDays"]:
         """Encode the queries of `days` in batches, or with None those of the whole table.
 
         Each batch replaces the one before it in the warehouse, so use it up before taking the next.
         """
-        batches: list[list[date] | None] = [None] if days is None else [*in_batches(days, self.kind.days_per_batch)]
+        batches: list[list[date] | None] = (
+            [None] if days is None else [*in_batches(days, self.task.sampler.days_per_batch)]
+        )
         for done, batch in enumerate(batches):
             progress.report("Scoring", done, len(batches))
             yield self.runner.step("encode-days", self._encode, batch)
@@ -62,58 +90,41 @@ class Scorer:
 
     def default_day(self) -> date | None:
         """Return the day to score if none is asked for. None means every row, which only events can be."""
-        return None if self.kind.is_event else newest_day(self.kind, self.log)
+        return None if self.task.sampler.is_event else newest_day(self.task, self.log)
 
     def warnings(self, day: date | None) -> list[str]:
         """Return all warnings for a person who scores one day, or with None every row."""
         day = day or self.log.last_day
-        doubts = self.guards.doubts(day, day_before=True) if self.kind.has_days else []
+        doubts = self.guards.doubts(day, day_before=True) if self.task.has_days else []
         return self.log.warnings + ([f"These scores may be wrong. {describe({day: doubts})}"] if doubts else [])
 
-    def encode_part(self, part: QueryKind, days: list[date] | None) -> Arrays:
-        build_day_queries(self.warehouse, part, days)
-        return write_arrays(self.warehouse, part, self.bundle.manifest.encoding)
+    def encode_part(self, part: Sampler, days: list[date] | None) -> Encoded:
+        return write_arrays(day_queries(self.task, self.logs, part, days), self.bundle.manifest.encoding)
 
     def _encode(self, days: list[date] | None) -> "EncodedDays":
-        parts = self.kind.in_parts(self.warehouse, days)
+        parts = self.task.sampler.in_parts(self.logs, days)
         return EncodedDays(self, days, parts, self.encode_part(parts[0], days))
-
-
-def load_scorer(
-    bundle: Bundle,
-    version: int | None,
-    spec: DataSpec,
-    warehouse: Warehouse,
-    first: date | None,
-    as_of: date | None = None,
-    sources: Mapping[str, Source] = {},
-    runner: Runner = PLAIN_RUNNER,
-    compared_from: date | None = None,
-) -> Scorer:
-    """Load the events that are needed to score the days from `first` on, or by default the newest day."""
-    kind = kind_of(spec.for_scoring())
-    warehouse = warehouse if sources else with_morning_memory(warehouse, kind)
-    needed = NeededRows.of(bundle.manifest.encoding, first, compared_from)
-    whole = sources and not first  # a frame may be scored whole
-    log = runner.step("load-events", load_events, warehouse, kind, as_of, None if whole else needed, sources)
-    return Scorer(bundle, version, kind, warehouse, log, runner)
 
 
 @dataclass
 class EncodedDays:
     scorer: Scorer
     days: list[date] | None
-    parts: list[QueryKind]
-    arrays: Arrays
-    """Of the part that is encoded: the one that `keyed_rows` last yielded from."""
+    parts: list[Sampler]
+    encoded: Encoded
+    """The part that `keyed_rows` last yielded from."""
     _part: int = 0
-    _all_predictions: Floats | None = None
+    _all_predictions: Predictions | None = None
+
+    @property
+    def arrays(self) -> Arrays:
+        return self.encoded.arrays
 
     def keyed_rows(self, day: date | None) -> KeyedRows:
         for number, part in enumerate(self.parts):
             if number != self._part:
-                self._part, self._all_predictions, self.arrays = number, None, self.scorer.encode_part(part, self.days)
-            yield from part.score_rows(self.scorer.warehouse, day, self._ranking_scores)
+                self._part, self._all_predictions, self.encoded = number, None, self.scorer.encode_part(part, self.days)
+            yield from part.score_rows(self.scorer.warehouse, day, self._all_scores)
 
     def scores(self, day: date | None, on_rows: Callable[[Indices], object] = len) -> Iterator[pa.Table]:
         """Yield the rows of the score table for one of the days, or for all, sorted by key and in bounded parts.
@@ -131,19 +142,19 @@ class EncodedDays:
             )
             quantiles = self._quantiles(in_order).T
             added: dict[str, Any] = dict(zip(manifest.spec.target.quantile_columns, quantiles, strict=True))
-            if count := scorer.kind.spec.output.reasons:
-                added["reasons"] = reason_column(bundle, scorer.warehouse, self.arrays, in_order, count)
+            if count := scorer.task.spec.output.reasons:
+                added["reasons"] = reason_column(bundle, self.encoded, in_order, count)
             table = table.take(source)
             for name, column in (columns | {name: pa.array(own).take(position) for name, own in added.items()}).items():
                 table = table.append_column(name, pa.array(column))
             yield table.append_column("model_version", pa.repeat(pa.scalar(scorer.version, pa.int64()), len(table)))
 
-    def _predict(self, rows: Indices) -> Floats:
+    def _predict(self, rows: Indices) -> Predictions:
         if self._all_predictions is None and not self.scorer.warehouse.workers:
             return self.scorer.bundle.predict(self.arrays, rows)
         return self._predict_all()[rows]
 
-    def _predict_all(self) -> Floats:
+    def _predict_all(self) -> Predictions:
         if self._all_predictions is None:
             bundle, warehouse, rows = self.scorer.bundle, self.scorer.warehouse, np.arange(len(self.arrays.end))
             self._all_predictions = in_shards(Bundle.predict, "score", bundle, warehouse, self.arrays, rows)
@@ -154,7 +165,7 @@ class EncodedDays:
             return np.empty((len(rows), 0))
         return in_shards(Bundle.quantiles, "quantiles", bundle, self.scorer.warehouse, self.arrays, rows)
 
-    def _ranking_scores(self, rank_by: str | None) -> Floats:
+    def _all_scores(self, rank_by: str | None) -> Floats:
         manifest = self.scorer.bundle.manifest
-        output = manifest.value_objective.ranking_output(manifest.encoding.classes, rank_by)
+        output = manifest.value_objective.output_to_rank_by(manifest.encoding.classes, rank_by)
         return self._predict_all()[:, output]

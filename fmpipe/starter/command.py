@@ -27,7 +27,7 @@ from fmpipe.starter.related import Profiled, main_log, propose_labels, propose_r
 from fmpipe.starter.roles import ROLES, Proposer
 from fmpipe.storage.locations import locate
 from fmpipe.storage.workspace import Workspace
-from fmpipe.tables.snapshot import has_fixed_order
+from fmpipe.tables.snapshot import format_of
 from fmpipe.tables.warehouse import Warehouse
 
 _PREAMBLE = (
@@ -64,10 +64,13 @@ def init(
     _propose(draft, roles, space)
     map_paths(draft.tables, lambda path: _seen_from(output, path))
     checked = _check(draft, output, space)
-    warnings = _hide_leaks(draft, checked.warnings)
+    if _can_hide_leaks(draft):
+        draft.add_outcomes(
+            [name for role in ROLES for name in draft.names(f"features.{role}") if name in checked.leaks]
+        )
     with output.open("w" if overwrite else "x", encoding="utf-8") as file:
         file.write(text := draft.text(_PREAMBLE))
-    return InitResult(path=output, toml=text, rows=checked.rows, warnings=warnings)
+    return InitResult(path=output, toml=text, rows=checked.rows, warnings=checked.warnings)
 
 
 def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
@@ -99,7 +102,7 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
         others = [table for table in tables if table is not main]
         shared = Counter(fold(column.name) for table in others for column in table.stats.columns)
         proposer = Proposer(main.stats, draft, roles, shared)
-        proposer.propose_keys(has_fixed_order(Input(path=locate(main.path)) if tables else events))
+        proposer.propose_keys(format_of(Input(path=locate(main.path)) if tables else events) == "files")
         propose_labels(draft, others)
         proposer.propose_target_and_features()
         propose_related(draft, main, others)
@@ -124,7 +127,7 @@ def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
         job = parse_job(draft.text(""), output, {})
         settings_for(job.model)
         with progress.stage("Checking"):
-            return check.check(job, space)
+            return check.check(job, space, listed_as_outcomes=job.features.names if _can_hide_leaks(draft) else ())
     except UserError as error:
         keys = ("events.entity", "events.time", "events.id", "events.known_at", "target.column", "target.aggregate")
         tried = ", ".join(f"{key} = {draft.get(key)!r}" for key in keys if draft.get(key))
@@ -133,14 +136,9 @@ def _check(draft: Draft, output: Path, space: Workspace) -> CheckResult:
         ) from None
 
 
-def _hide_leaks(draft: Draft, warnings: list[str]) -> list[str]:
-    """In a log, list each column that alone predicts the label as an outcome. Return the other warnings."""
-    if not (draft.get("events.entity") and draft.get("target.column")) or draft.get("target.path"):
-        return warnings
-    names = [name for role in ROLES for name in draft.names(f"features.{role}")]
-    leaks = {warning: name for warning in warnings for name in names if warning.startswith(f"'{name}' alone predicts")}
-    draft.add_outcomes(list(leaks.values()))
-    return [warning for warning in warnings if warning not in leaks]
+def _can_hide_leaks(draft: Draft) -> bool:
+    """Whether the label is on the events of a log, so that a column which gives it away can be listed as an outcome."""
+    return bool(draft.get("events.entity") and draft.get("target.column") and not draft.get("target.path"))
 
 
 def _name(data: str) -> str:

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from itertools import combinations
 
-from fmpipe.events.hops import header_of
-from fmpipe.events.source import JobSource
+from fmpipe.events.source import Source
 from fmpipe.job import Events
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.database_urls import DatabaseUrl
 from fmpipe.storage.locations import Location
 from fmpipe.tables.delta import is_delta_table
 from fmpipe.tables.finding import list_files
+from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.warehouse import Warehouse
 
 _MOST_TABLES = 40
@@ -52,7 +52,7 @@ def _columns(events: Events, path: Location, warehouse: Warehouse) -> set[str]:
     """Return the columns of a file or subfolder, or none if it is no table."""
     try:
         own = events.model_copy(update={"path": path, "table": None})
-        return header_of(warehouse, JobSource(own, None))
+        return Source(Snapshot(warehouse.folder, None), own, None).column_names(warehouse)
     except UserError:
         return set()
 

@@ -9,16 +9,11 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
 
 
 def key_of(*parts: object) -> str:
-    """Return a cache key for `parts`. It includes a hash of fmpipe's code, so an upgrade rebuilds the cache.
-
-    A section of a job counts with all its settings, also those that its repr hides.
-    """
-    whole = [part.model_dump() if isinstance(part, BaseModel) else part for part in parts]
-    return hashlib.sha256(repr((_code(), *whole)).encode()).hexdigest()[:24]
+    """Return a cache key for `parts`. It includes a hash of fmpipe's code, so an upgrade rebuilds the cache."""
+    return hashlib.sha256(repr((_code(), *parts)).encode()).hexdigest()[:24]
 
 
 @contextmanager

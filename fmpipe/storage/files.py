@@ -17,6 +17,9 @@ from fmpipe.storage import s3
 from fmpipe.storage.locations import Location, Url
 from fmpipe.storage.owner_locks import scratch_in
 
+PAGE = 4_096
+"""An array's data begins on a page of this many bytes. So hosts that write runs of as many rows share no page."""
+
 
 def flush(file: Path) -> None:
     with file.open("rb+") as opened:

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.terms import option
 from fmpipe.storage.locations import is_url
 from fmpipe.storage.owner_locks import scratch_in
 
@@ -27,7 +28,7 @@ class Workspace:
             raise UserError("The workspace must be a local folder. To write scores to S3, set output.path.")
         root = Path(named).expanduser().resolve()
         if root.is_file():
-            raise UserError(f"The workspace {root} is a file. Give a folder with --workspace.")
+            raise UserError(f"The workspace {root} is a file. Give a folder with {option('workspace')}.")
         stamps = (stamp.suffix[1:] for stamp in root.glob("fmpipe-format.*"))
         if any(stamp.isdecimal() and int(stamp) > FORMAT_VERSION for stamp in stamps):
             raise UserError(f"The workspace {root} was written by a newer fmpipe. Upgrade fmpipe.")

@@ -109,9 +109,9 @@ class _Scan:
 
 def open_csv(db: Connection, file: Location, events: Events, scratch: Path, rows: bool) -> SourceFile:
     """Find the file's dialect. Without `rows`, only its header is read, and it seems to end there."""
-    text = TextFile(file, events.encoding)
+    text = TextFile(file, events)
     if not (header := find_header(next(text.blocks()), events)):
-        raise UserError(f"{file} has no header line. Give it one, or check events.skip_rows.")
+        raise UserError(f"{file} has no header line. Give it one, or check {events.key('skip_rows')}.")
     if not rows:
         (empty := place_for_copy(scratch)).touch()
         return _source_file(file, empty, header, events, _STANDARD, "header = false")
@@ -144,7 +144,7 @@ def _open(text: TextFile, header: Row, events: Events, scan: _Scan, quoting: Quo
     # A quoted cell may span lines, and would keep its CRs.
     one_line_end = text.line_ends == {"\n"} or (text.line_ends == {"\r\n"} and not scan.quoted)
     strict = one_line_end and header.last_line == 1 and not (scan.untidy or escaped)
-    if strict and isinstance(file, Path) and text.encoding in (None, "utf-8", "utf-8-sig"):
+    if strict and isinstance(file, Path) and events.encoding in (None, "utf-8", "utf-8-sig"):
         layout = (
             f"header = true, new_line = {min(text.line_ends)!r}, compression = '{'gzip' if text.zipped else 'none'}'"
         )

@@ -68,7 +68,9 @@ def _watermark(columns: list[Column], events: Events) -> str | None:
     }
     if events.watermark and fold(events.watermark) not in times:
         advice = suggest(events.watermark, times) if times else "It has none, so remove the key."
-        raise UserError(f"events.watermark: {events.place} has no column of times '{events.watermark}'. {advice}")
+        raise UserError(
+            f"{events.key('watermark')}: {events.place} has no column of times '{events.watermark}'. {advice}"
+        )
     named = (times.get(fold(name or "")) for name in (events.watermark, events.known_at, events.time))
     return None if events.incremental is False else next(filter(None, named), None)
 

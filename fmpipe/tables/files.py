@@ -25,8 +25,10 @@ from fmpipe.tables.warehouse import Connection, error_text, identifier, literal
 
 
 class FileTable(Table):
-    def __init__(self, found: FoundFiles, folder: Path) -> None:
-        self._found, self._folder, self.warnings = found, folder, tuple(found.warnings)
+    has_fixed_order = True
+
+    def __init__(self, place: str, found: FoundFiles, folder: Path) -> None:
+        self.place, self._found, self._folder, self.warnings = place, found, folder, tuple(found.warnings)
         self._parts: dict[str, Part] = {}
         self._opened: dict[str, SourceFile] = {}
 
@@ -101,7 +103,7 @@ def _open_json(db: Connection, file: Location, events: Events, scratch: Path, ro
     """Find a file's columns, which are the keys of any of its objects."""
     copy = place_for_copy(scratch)
     with copy.open("w", encoding="utf-8") as out:
-        out.writelines(TextFile(file, events.encoding).blocks())
+        out.writelines(TextFile(file, events).blocks())
     objects = f"read_ndjson_objects({literal(glob.escape(str(copy)))})"
     keys = f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1"
     advice = "Write one whole object on each line. If the file is cut off, export it again."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from fmpipe.job import Events
 from fmpipe.job.inputs import NO_PATH, Format
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage import files
@@ -53,25 +54,25 @@ class FoundFiles:
         return {name: None if value in _NULL_PARTITIONS else value for name, value in pairs}
 
 
-def find_files(path: Location, key: str, default: Format | None = None) -> FoundFiles:
-    """Return the data files at a file, folder or glob. `key` is for messages, and `default` is `events.format`."""
+def find_files(path: Location, key: str, events: Events) -> FoundFiles:
+    """Return the data files at a file, folder or glob. `key` is for messages."""
     base, found, hidden = list_files(path, key)
-    formats = _formats(found, default)
+    formats = _formats(found, events.format)
     skipped = [file for file in found if file not in formats and not _NO_DATA.fullmatch(file.name)]
     if not formats:
         raise UserError(
-            f"{key}: cannot tell the format of {(skipped or found)[0]}. Set events.format to 'parquet', 'csv' or "
-            f"'jsonl', or end its name in {', '.join(EXTENSIONS)}. Only gzip is unpacked."
+            f"{key}: cannot tell the format of {(skipped or found)[0]}. Set {events.key('format')} to 'parquet', "
+            f"'csv' or 'jsonl', or end its name in {', '.join(EXTENSIONS)}. Only gzip is unpacked."
         )
     first = next(iter(formats))
     if other := next((file for file in formats if formats[file] != formats[first]), None):
         raise UserError(f"{key}: {first} and {other} differ in format. Choose one kind with a glob such as *.csv.")
     if found != [path]:
         _refuse_table_formats(base, formats, key)
-    _refuse_unread_parts(skipped, formats, key)
+    _refuse_unread_parts(skipped, formats, key, events)
     unnamed = (
         f"{key}: these files are not read, since their names give no format: {_some(skipped)}. If they hold data, "
-        "set events.format or rename them. Otherwise leave them out with a glob such as *.csv."
+        f"set {events.key('format')} or rename them. Otherwise leave them out with a glob such as *.csv."
     )
     left_out = [file for file in hidden if _extension(file) in EXTENSIONS and not _is_work_file(file, base)]
     underscored = (
@@ -132,7 +133,7 @@ def _refuse_table_formats(base: Location, data: Iterable[Location], key: str) ->
                 )
 
 
-def _refuse_unread_parts(skipped: list[Location], data: Iterable[Location], key: str) -> None:
+def _refuse_unread_parts(skipped: list[Location], data: Iterable[Location], key: str, events: Events) -> None:
     """Refuse a skipped file such as day-2.csv.zst beside day-1.csv. One with a data file's own stem is its copy."""
     stems = {(file.parent, file.name.partition(".")[0]) for file in data}
     shapes = {re.sub(r"\d+", "0", stem) for _, stem in stems}
@@ -141,8 +142,8 @@ def _refuse_unread_parts(skipped: list[Location], data: Iterable[Location], key:
         if re.sub(r"\d+", "0", stem) in shapes and (file.parent, stem) not in stems:
             raise UserError(
                 f"{key}: {file} is named as the data files are, and its rows would be missing. Save it in their "
-                "format, or set events.format if it has that. If it holds no data, choose the files with a glob such "
-                "as *.csv."
+                f"format, or set {events.key('format')} if it has that. If it holds no data, choose the files with a "
+                "glob such as *.csv."
             )
 
 

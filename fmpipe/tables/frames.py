@@ -1,13 +1,39 @@
-"""Frames of pandas, Polars and Arrow as Arrow tables, and back. Neither library is imported for the other's sake."""
+"""Frames of pandas, Polars and Arrow as tables, and back. Neither library is imported for the other's sake."""
 
 import sys
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from fmpipe.job import Events
 from fmpipe.runtime.errors import UserError
+from fmpipe.tables.files import FileTable
+from fmpipe.tables.finding import FoundFiles
+from fmpipe.tables.parts import SourceFile, place_for_copy
+from fmpipe.tables.warehouse import Connection
 
 Frame = Any
+
+
+class FrameTable(FileTable):
+    """A frame that stands in for a table of the job. It is written to Parquet, and then read as any file is."""
+
+    def __init__(self, frame: Frame, name: str, folder: Path) -> None:
+        try:
+            pq.write_table(as_table(frame, name), file := place_for_copy(folder))
+        except pa.ArrowException as error:
+            raise UserError(f"{name}: the frame has a column that cannot be stored ({error}). Drop it.") from None
+        super().__init__(f"the frame '{name}'", FoundFiles(file, "parquet", [file], []), folder)
+
+    def headers(self, db: Connection, events: Events) -> list[SourceFile]:
+        return self.open(db, events)
+
+    def open(self, db: Connection, events: Events, names: Collection[str] | None = None) -> list[SourceFile]:
+        return [replace(part, file=self.place) for part in super().open(db, events, names)]
 
 
 def library_of(frame: Frame) -> str:

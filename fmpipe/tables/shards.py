@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fmpipe.features.arrays import PAGE
 from fmpipe.runtime.runner import WorkerPool
+from fmpipe.storage.files import PAGE
 from fmpipe.tables.warehouse import Connection, Warehouse, drop, literal, only_row
 
 R = TypeVar("R")
@@ -153,8 +153,6 @@ def _in_own_file(
 ) -> tuple[Path, R]:
     """Run one shard on a worker. Each attempt has its own folder, so a dead worker's files do no harm."""
     own = replace(whole, folder=Path(tempfile.mkdtemp(dir=attempts)))
-    if whole.cache_link.is_symlink():
-        own.cache_link.symlink_to(whole.cache_link.resolve())
     with own.connect() as db:
         whole.attach_others(db)
         db.execute(f"ATTACH {literal(str(whole.file))} AS whole (READ_ONLY); SET search_path = 'warehouse,whole'")

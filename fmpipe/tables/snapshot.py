@@ -1,19 +1,15 @@
 """The tables that one run reads, each as it was when the run first asked for it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from fmpipe.job import Events, Job
-from fmpipe.job.data_spec import DataSpec
+from fmpipe.job import Events
 from fmpipe.job.inputs import DATABASE_SUFFIXES, Dialect, Input
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.database_urls import DatabaseUrl
-from fmpipe.storage.owner_locks import scratch_in
-from fmpipe.storage.workspace import Workspace
 from fmpipe.tables.database import DatabaseTable, Transactions
 from fmpipe.tables.day_copies import DayCopies
 from fmpipe.tables.delta import DeltaTable, is_delta_table
@@ -21,35 +17,28 @@ from fmpipe.tables.files import FileTable
 from fmpipe.tables.finding import find_files
 from fmpipe.tables.iceberg import IcebergTable
 from fmpipe.tables.table import ArrowTable, Table
-from fmpipe.tables.warehouse import Warehouse
 
-EVENTS_KEY = "events.path"
 Tables = dict[str, Table]
 """By the job key that names each."""
 ColumnChoice = Callable[[Tables], dict[str, set[int]]]
 """Return the positions of the needed columns of each table."""
-
-_PINNED = ContextVar["Snapshot | None"]("snapshot", default=None)
 
 
 @dataclass
 class Snapshot:
     folder: Path
     memory_limit: str | None
-    cache: Path | None = None
-    """Where an incremental run keeps its work for the next."""
+    given: Mapping[str, Table] = field(default_factory=dict)
+    """Tables that stand in for those of the job, by the key of their path."""
     copies: DayCopies | None = None
-    specs: Sequence[DataSpec] = ()
-    """The models that the run will read for, so that one fetch has the columns of them all."""
-    checked: dict[str, Any] = field(default_factory=dict)
-    """The caches of checked rows that are up to date, by key."""
+    """Where a morning keeps the days of databases for the next."""
     _tables: dict[str, list[Table]] = field(default_factory=dict)
     """By the way in which they are read. A further one has columns that were not foreseen."""
     _transactions: Transactions | None = None
 
-    def renew(self, specs: Sequence[DataSpec]) -> None:
-        """Forget what was read, as a retry must."""
-        self.specs, self.checked, self._tables = specs, {}, {}
+    def is_fetched(self, key: str, named: Input) -> bool:
+        """Whether a table's rows come from a database, in the transaction of a `together` block."""
+        return key not in self.given and format_of(named) == "database"
 
     @contextmanager
     def together(self) -> Iterator[Transactions]:
@@ -82,7 +71,7 @@ class Snapshot:
             chosen = choose(tables) if any(isinstance(table, ArrowTable) for table in tables.values()) else {}
             for key, table in tables.items():
                 if not isinstance(table, ArrowTable):
-                    if self.cache:  # files cannot be held still, so a run that is not brief finds them anew
+                    if self.copies:  # files have no snapshot, so longer runs than a morning list them again
                         self._tables[ways[key]] = [table]
                 elif enough := next((each for each in taken[key] if _has_columns(each, chosen[key])), None):
                     tables[key] = enough
@@ -95,9 +84,13 @@ class Snapshot:
         return tables
 
     def _open(self, key: str, named: Input, events: Events, transactions: Transactions) -> Table:
+        if key in self.given:
+            return self.given[key]
         path, table_format = named.path, format_of(named)
         if table_format == "database":
-            return DatabaseTable(named, transactions.connect(path), self.folder, events if key == EVENTS_KEY else None)
+            return DatabaseTable(
+                named, transactions.connect(path), self.folder, events if key == events.key("path") else None
+            )
         assert not isinstance(path, DatabaseUrl)
         if table_format == "iceberg":
             return IcebergTable(named, self.folder)
@@ -105,51 +98,20 @@ class Snapshot:
             return DeltaTable(path, self.folder)
         if path.name.lower().endswith(DATABASE_SUFFIXES) and isinstance(path, Path) and path.is_file():
             raise UserError(f"{key}: {path} is a database. Name its table beside the path, as in table = 'orders'.")
-        return FileTable(find_files(path, key, events.format), self.folder)
-
-
-@contextmanager
-def pinned(snapshot: Snapshot | None) -> Iterator[None]:
-    """Make every read inside the block use `snapshot`, or with None a new one of its own."""
-    token = _PINNED.set(snapshot)
-    try:
-        yield
-    finally:
-        _PINNED.reset(token)
-
-
-@contextmanager
-def one_snapshot(job: Job, workspace: Workspace) -> Iterator[None]:
-    """Pin a new snapshot for the block, unless one is pinned already."""
-    with workspace.scratch() as scratch, pinned(_PINNED.get() or Snapshot(scratch, job.resources.memory_limit)):
-        yield
-
-
-def pinned_snapshot() -> Snapshot | None:
-    return _PINNED.get()
-
-
-@contextmanager
-def snapshot_for(warehouse: Warehouse, rows: bool = True) -> Iterator[Snapshot]:
-    """Yield the run's snapshot, or else one that lasts for the block."""
-    if rows and (snapshot := _PINNED.get()):
-        yield snapshot
-        return
-    with scratch_in(warehouse.folder) as folder:
-        yield Snapshot(folder, warehouse.memory_limit)
+        return FileTable(named.place, find_files(path, key, events), self.folder)
 
 
 def _way_to_read(key: str, named: Input, events: Events) -> str:
     """Return a text for all that decides which rows a table gives, and in which parts."""
     keys = [*Dialect.model_fields, "watermark", "known_at", "time", "incremental"]
-    return repr((key, named.path, named.table, [getattr(events, name) for name in keys]))
+    return repr((key == events.key("path"), named.path, named.table, [getattr(events, name) for name in keys]))
 
 
 def _has_columns(table: Table, needed: set[int]) -> bool:
     return isinstance(table, ArrowTable) and needed <= set(table.needed)
 
 
-def is_in_database(named: Input) -> bool:
+def _is_in_database(named: Input) -> bool:
     """Whether it has a table, and its path is not just the name of an Iceberg catalog."""
     path = named.path
     return bool(named.table) and not (isinstance(path, Path) and not path.suffix and not path.is_file())
@@ -157,13 +119,8 @@ def is_in_database(named: Input) -> bool:
 
 def format_of(named: Input) -> Literal["database", "iceberg", "delta", "files"]:
     path = named.path
-    if isinstance(path, DatabaseUrl) or is_in_database(named):
+    if isinstance(path, DatabaseUrl) or _is_in_database(named):
         return "database"
     if named.table or path.name.endswith((".metadata.json", ".metadata.json.gz")):
         return "iceberg"
     return "delta" if is_delta_table(path) else "files"
-
-
-def has_fixed_order(named: Input) -> bool:
-    """Whether its rows come in the same order on each read, so that a position can name one."""
-    return format_of(named) == "files"

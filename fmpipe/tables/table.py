@@ -25,6 +25,10 @@ class Part(NamedTuple):
 class Table(ABC):
     """A table as it was at one moment."""
 
+    place: str
+    """How a message names it."""
+    has_fixed_order = False
+    """Whether its rows come in the same order on each read, so that a position can name one."""
     version: str = ""
     """How its format names that moment, such as 'Delta version 7'."""
     warnings: tuple[str, ...] = ()

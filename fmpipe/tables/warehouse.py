@@ -11,8 +11,6 @@ from typing import Any, Self
 
 import duckdb
 
-from fmpipe.job import Job
-from fmpipe.job.data_spec import DataSpec
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.runtime.runner import WorkerPool
 from fmpipe.storage.forgotten import Forgotten
@@ -37,11 +35,8 @@ class Warehouse:
     """A second limit on memory, for work that would fill any limit with blocks that it reads only once."""
     forgotten: Forgotten = field(default_factory=Forgotten)
     """The entities that get no queries."""
-
-    @classmethod
-    def of(cls, job: Job, folder: Path, spec: DataSpec | None = None) -> Self:
-        """Return a warehouse with the job's memory limit, in the time zone of `spec` or else of the job."""
-        return cls(folder, (spec or job).events.timezone, job.resources.memory_limit)
+    cache: Path | None = None
+    """A DuckDB file that its views read, under the name `cache`."""
 
     @property
     def arrays(self) -> Path:
@@ -55,24 +50,17 @@ class Warehouse:
     def shards(self) -> Path:
         return self.folder / "shards"
 
-    @property
-    def cache_link(self) -> Path:
-        """A link to the cache of checked rows, if the warehouse reads its older events there."""
-        return self.folder / "cache.duckdb"
-
     def for_table(self, database: str) -> Self:
         """Return the warehouse of a related table. Once it is loaded, this one attaches it as `database`."""
-        return replace(self, folder=self.folder / "related" / database, workers=None)
+        return replace(self, folder=self.folder / "related" / database, workers=None, cache=None)
 
     @contextmanager
-    def connect(self, cache: Path | None = None) -> Iterator[Connection]:
-        """Yield a connection. A `cache` to write to, or else the linked one, is attached under that name."""
+    def connect(self, writes_cache: bool = False) -> Iterator[Connection]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        attached = cache or (self.cache_link.resolve() if self.cache_link.is_symlink() else None)
         settings = offline_settings(self.memory_limit, self.folder / "spill")
         # Workers can open the file only while it is detached, which the database of a connection cannot be.
         name = f":memory:{self.file}" if self.workers else self.file
-        with _removed_if_damaged(attached), _explain_memory(), duckdb.connect(name, config=settings) as db:
+        with _removed_if_damaged(self.cache), _explain_memory(), duckdb.connect(name, config=settings) as db:
             db.execute("SET enable_progress_bar = false")
             if self.workers:
                 db.execute(f"ATTACH IF NOT EXISTS {literal(str(self.file))}; USE warehouse")
@@ -87,10 +75,10 @@ class Warehouse:
                     "SET threads = ?",
                     only_row(db.execute(f"SELECT greatest(least(current_setting('threads'), {fit}), 1)")),
                 )
-            if attached:
-                db.execute(f"ATTACH IF NOT EXISTS {literal(str(attached))} AS cache (READ_ONLY {not cache})")
+            if self.cache:
+                db.execute(f"ATTACH IF NOT EXISTS {literal(str(self.cache))} AS cache (READ_ONLY {not writes_cache})")
             self.attach_others(db)
-            if not cache:  # the file lasts for one run, so it need not survive a power cut
+            if not writes_cache:  # the file lasts for one run, so it need not survive a power cut
                 db.execute("SET fsync_mode = 'none'")
             if self.workers:  # a user's SQL could read there only the rows that it has made
                 db.execute("SET allowed_directories = ?", [[str(self.shards)]])

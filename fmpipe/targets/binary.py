@@ -29,7 +29,7 @@ class Binary(ValueObjective):
     criterion = "log_loss"
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
+    def of_labels(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         mean = float(np.average(labels, weights=weights))
         return cls(kind="binary", constant=[mean], offset=[np.log(mean / (1 - mean)) * setup.start_at_base_rate])
 
@@ -55,6 +55,13 @@ class Binary(ValueObjective):
             group_auc=within_groups(group_auc, scores, truth),
             ndcg=within_groups(ndcg, scores, truth),
         )
+
+    def rival_metrics(self, predictions: Floats, truth: Truth) -> Metrics:
+        """A score that is no probability, such as points from 0 to 100, is judged by its order alone."""
+        if predictions.min() >= 0 and predictions.max() <= 1:
+            return self.metrics(predictions, truth)
+        ranks = (np.unique(predictions, return_inverse=True)[1].reshape(predictions.shape) + 1) / (len(predictions) + 1)
+        return {name: own for name, own in self.metrics(ranks, truth).items() if name in ("auc", "group_auc", "ndcg")}
 
     def resampled_metrics(self, predictions: Floats, truth: Truth) -> dict[str, Callable[[Floats], float]]:
         found = super().resampled_metrics(predictions, truth)

@@ -1,4 +1,4 @@
-"""The metrics of scores and of their order within groups."""
+"""The metrics of scores, of their order within groups, and of lists."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fmpipe.features.arrays import Floats, Indices, Truth
+from fmpipe.features.arrays import Floats, Indices, Sets, Truth
 from fmpipe.results import Metrics
 
 LEAST_PROBABILITY = 1e-15
@@ -119,3 +119,20 @@ def _sorted(scores: Floats, group: Indices) -> tuple[Indices, Indices, Indices]:
 
 def _tie_means(values: Floats, tie: Indices) -> Floats:
     return (np.bincount(tie, values) / np.bincount(tie))[tie]
+
+
+def list_metrics(listed: Indices, label_items: Sets, choices: int) -> Metrics:
+    """Return the means over the lists of recall, NDCG and MAP, and the share of the `choices` that are in some list."""
+    means = {name: float(own.mean()) for name, own in metrics_by_list(listed, label_items).items()}
+    return means | {"coverage": min(len(np.unique(listed[listed >= 0])) / max(choices, 1), 1.0)}
+
+
+def metrics_by_list(listed: Indices, label_items: Sets) -> dict[str, Floats]:
+    hits, sizes = label_items.hold(listed), label_items.sizes
+    ranks = np.arange(1, hits.shape[1] + 1)
+    discounts, possible = 1 / np.log2(ranks + 1), np.minimum(sizes, len(ranks))
+    return {
+        "recall": hits.sum(axis=1) / sizes,
+        "ndcg": hits @ discounts / discounts.cumsum()[possible - 1],
+        "map": (hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / possible,
+    }

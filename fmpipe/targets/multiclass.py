@@ -24,7 +24,7 @@ class Multiclass(ValueObjective):
     criterion = "log_loss"
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
+    def of_labels(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         shares = np.bincount(labels.astype(np.int64), weights) / weights.sum()
         return cls(
             kind="multiclass", constant=shares.tolist(), offset=(np.log(shares) * setup.start_at_base_rate).tolist()
@@ -78,7 +78,7 @@ class Multiclass(ValueObjective):
         predictions = probabilities.items.to_numpy().reshape(len(scores), -1)
         return predictions, probabilities.keys[: predictions.shape[1]].to_pylist()
 
-    def ranking_output(self, classes: list[str], rank_by: str | None) -> int:
+    def output_to_rank_by(self, classes: list[str], rank_by: str | None) -> int:
         if rank_by not in classes:
             raise UserError(
                 f"candidates.rank_by: the model has no class '{rank_by}'. {suggest(rank_by or '', classes)}"

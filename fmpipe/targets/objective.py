@@ -10,16 +10,37 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
-from fmpipe.job.values import Kind
+from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices, Predictions, Truth
+from fmpipe.features.encoding import Encoding
+from fmpipe.inference.members import RulePredictor
+from fmpipe.inference.predictor import Predictor, ValuePredictor
+from fmpipe.inference.rules import CalibratedRule, calibrated_rules
+from fmpipe.job import Target
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.values import Section
+from fmpipe.models.network import Network
 from fmpipe.results import Metrics
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from fmpipe.reports.scores import ScoreView
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an objective depends on besides the labels."""
+
+    unit_range: bool = False
+    """Whether the network's raw outputs lie between 0 and 1."""
+    loss: str = "auto"
+    has_run_rate: bool = False
+    start_at_base_rate: bool = True
+    """Whether an untrained network predicts the classes' shares, or the same for each."""
+
 
 class Objective(BaseModel, ABC):
-    """How a network learns a label, and how its predictions (Q, outputs) are measured. Bundles store the fields."""
+    """How a network learns a label, and how its predictions are measured. Bundles store the fields."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -30,7 +51,36 @@ class Objective(BaseModel, ABC):
     predicts_amounts: ClassVar[bool] = False
     """Whether predictions are in the label's units, and not probabilities."""
 
-    kind: Kind
+    rule_class: ClassVar[type[RulePredictor]]
+
+    kind: str
+    """Its name in `OBJECTIVES`."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, target: Target, arrays: Arrays, setup: Setup) -> "Objective":
+        """Fit to the training labels."""
+
+    def with_head(
+        self, encoder: Callable[[int], Network], settings: Section, encoding: Encoding, spec: DataSpec
+    ) -> Network:
+        """Return the network to train. `encoder` makes the job's model, with that many outputs for each query."""
+        return encoder(self.outputs)
+
+    @abstractmethod
+    def predictor(self, network: Network, window: int, encoding: Encoding) -> Predictor: ...
+
+    @abstractmethod
+    def fit_rules(self, encoding: Encoding, arrays: Arrays) -> dict[str, RulePredictor]:
+        """Return by name the rules that a model is compared with."""
+
+    def further_inputs(self, encoding: Encoding, spec: DataSpec) -> list[str]:
+        """Return the names of what its head reads, which its predictor can withhold."""
+        return []
+
+    @abstractmethod
+    def view(self) -> "ScoreView":
+        """Return its part of the reports. Import that here, since scoring does without matplotlib."""
 
     @property
     @abstractmethod
@@ -46,52 +96,60 @@ class Objective(BaseModel, ABC):
         return raw
 
     @abstractmethod
-    def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
+    def row_errors(self, predictions: Predictions, truth: Truth) -> Floats:
         """Return a number for each row. The criterion rises with their mean."""
 
-    def error(self, predictions: Floats, truth: Truth) -> float:
+    def can_judge(self, truth: Truth) -> bool:
+        """Whether these labels can tell a better model from a worse one."""
+        return bool(np.ptp(truth.label))
+
+    def error(self, predictions: Predictions, truth: Truth) -> float:
         """Return the value of the criterion."""
         return float(np.average(self.row_errors(predictions, truth), weights=truth.weight))
 
     @abstractmethod
-    def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
+    def metrics(self, predictions: Predictions, truth: Truth) -> Metrics:
         """Return all metrics by name, except those that these labels leave undefined."""
 
-    def resampled_metrics(self, predictions: Floats, truth: Truth) -> dict[str, Callable[[Floats], float]]:
+    def rival_metrics(self, predictions: Predictions, truth: Truth) -> Metrics:
+        """Return the metrics of someone else's scores."""
+        return self.metrics(predictions, truth)
+
+    def resampled_metrics(self, predictions: Predictions, truth: Truth) -> dict[str, Callable[[Floats], float]]:
         """Return the metrics that get confidence intervals, each as a function of how often every row is drawn."""
         return {self.criterion: lambda draws: self.error(predictions, replace(truth, weight=truth.weight * draws))}
 
     @abstractmethod
-    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Floats:
+    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Predictions:
         """Return the best prediction that is the same for all queries."""
 
-    def scores_and_hits(self, predictions: Floats, truth: Truth) -> tuple[Floats, Floats]:
+    def scores(self, predictions: Predictions) -> Floats:
+        """Return all scores in the predictions."""
+        return predictions
+
+    def score_names(self, classes: list[str]) -> list[str]:
+        """Return the columns of the score table from `score` on."""
+        return ["score"]
+
+    def scores_and_hits(self, predictions: Predictions, truth: Truth) -> tuple[Floats, Floats]:
         """Return one score per row, and the outcome that it stands for."""
         return predictions[:, 0], truth.label
 
-    def label_column(self, predictions: Floats, truth: Truth, classes: list[str]) -> Any:
+    def label_column(self, predictions: Predictions, truth: Truth, classes: list[str]) -> Any:
         """Return the outcome of each of the `score_rows`."""
         return truth.label
 
     @abstractmethod
-    def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
+    def score_rows(
+        self, predictions: Predictions, arrays: Arrays, classes: list[str]
+    ) -> tuple[Indices, dict[str, Any]]:
         """Return rows of the score table: the prediction that each is from, and their columns after the key."""
 
     @abstractmethod
-    def from_score_rows(self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]) -> Floats | None:
+    def from_score_rows(
+        self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]
+    ) -> Predictions | None:
         """Undo `score_rows`. `source` has each row's prediction. Return None if the rows are of other classes."""
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a `ValueObjective` depends on besides the labels."""
-
-    unit_range: bool = False
-    """Whether the network's raw outputs lie between 0 and 1."""
-    loss: str = "auto"
-    has_run_rate: bool = False
-    start_at_base_rate: bool = True
-    """Whether an untrained network predicts the classes' shares, or the same for each."""
 
 
 class ValueObjective(Objective):
@@ -100,15 +158,36 @@ class ValueObjective(Objective):
     A prediction is `link(offset + scale * raw)`. The offset makes an untrained network predict the constant.
     """
 
+    rule_class = CalibratedRule
+
     constant: list[float]
     """The best prediction without features: the training labels' mean, or their class shares."""
     offset: list[float]
     scale: float = 1.0
 
     @classmethod
+    def fit(cls, target: Target, arrays: Arrays, setup: Setup) -> "ValueObjective":
+        learned = (arrays.split == SPLITS.index("train")) & (arrays.weight > 0)
+        setup = replace(setup, has_run_rate=bool(arrays.run_rate[learned].any()))
+        return cls.of_labels(arrays.label[learned], arrays.weight[learned].astype(np.float64), setup)
+
+    @classmethod
     @abstractmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> "ValueObjective":
-        """Fit to the training labels."""
+    def of_labels(cls, labels: Floats, weights: Floats, setup: Setup) -> "ValueObjective": ...
+
+    def predictor(self, network: Network, window: int, encoding: Encoding) -> Predictor:
+        return ValuePredictor(network, self, window if network.reads_history else 0)
+
+    def fit_rules(self, encoding: Encoding, arrays: Arrays) -> dict[str, RulePredictor]:
+        return calibrated_rules(encoding, self, arrays)
+
+    def view(self) -> "ScoreView":
+        from fmpipe.reports.scores import ValueView
+
+        return ValueView(self)
+
+    def score_names(self, classes: list[str]) -> list[str]:
+        return list(self.score_columns(np.zeros((1, self.outputs)), classes))
 
     @property
     def outputs(self) -> int:
@@ -150,6 +229,6 @@ class ValueObjective(Objective):
         """Return the predictions and the classes from which `score_columns` made this table."""
         return scores["score"].to_numpy()[:, None], []
 
-    def ranking_output(self, classes: list[str], rank_by: str | None) -> int:
+    def output_to_rank_by(self, classes: list[str], rank_by: str | None) -> int:
         """Return the position of the output that candidates are ranked by."""
         return 0

@@ -36,7 +36,7 @@ class Regression(ValueObjective):
     uses_run_rate: bool = False
 
     @classmethod
-    def fit(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
+    def of_labels(cls, labels: Floats, weights: Floats, setup: Setup) -> ValueObjective:
         mean, positive = (float(np.average(each, weights=weights)) for each in (labels, labels.clip(0)))
         if setup.unit_range:
             if setup.loss == "tweedie":
@@ -52,6 +52,7 @@ class Regression(ValueObjective):
                 f"train.loss: Tweedie's loss needs amounts, and the labels' mean is {mean:.4g}. Use 'squared'."
             )
         ceiling = np.log(labels.max() * (_ABOVE_LARGEST if setup.has_run_rate else 1))
+        common["kind"] = "tweedie"
         return Tweedie(**common, offset=[np.log(mean)], ceiling=ceiling, net_share=mean / positive)
 
     def from_run_rate(self, raw: Tensor, run_rate: Tensor) -> Tensor:

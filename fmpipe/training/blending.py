@@ -1,4 +1,4 @@
-"""Calibrating the rules, and weighing a model's members on the valid split."""
+"""Choosing the best rule, and weighing a model's members on the valid split."""
 
 from itertools import product
 
@@ -6,37 +6,16 @@ import numpy as np
 
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import Encoding
-from fmpipe.inference.members import RULE
-from fmpipe.inference.rules import CalibratedRule
-from fmpipe.job.values import DAY
+from fmpipe.inference.members import RULE, RulePredictor
 from fmpipe.metric_order import as_loss
-from fmpipe.targets.objective import Objective, ValueObjective
-from fmpipe.targets.ranking.objective import Ranking
-from fmpipe.targets.ranking.rules import ListRule, list_rules
+from fmpipe.targets.objective import Objective
 
-_MOST_ROWS = 500_000
-_LEAST_COVERED = 0.1
-"""A rule over a span is left out unless this share of the training queries has the whole span behind it."""
 _STEPS = 10
 
-Rules = dict[str, CalibratedRule | ListRule]
 
-
-def fit_rules(encoding: Encoding, objective: Objective, arrays: Arrays) -> Rules:
-    if isinstance(objective, Ranking):
-        return {**list_rules(objective)}
-    assert isinstance(objective, ValueObjective)
-    train, found = arrays.sample("train", _MOST_ROWS // objective.outputs + 1_000), {}
-    for position, rule in enumerate(encoding.rules):
-        rows = train[arrays.day[train] >= rule.since + rule.seconds / DAY] if rule.terms else train
-        rows = train if rule.is_own and len(rows) < _LEAST_COVERED * len(train) else rows
-        if len(rows) >= _LEAST_COVERED * len(train):
-            values = arrays.rule_values(position)[rows].astype(np.float64)
-            found[rule.name] = CalibratedRule.fit(position, values, arrays.truth(rows), objective)
-    return {name: rule for name, rule in found.items() if rule}
-
-
-def best_rule(rules: Rules, encoding: Encoding, objective: Objective, arrays: Arrays, rows: Indices) -> str | None:
+def best_rule(
+    rules: dict[str, RulePredictor], encoding: Encoding, objective: Objective, arrays: Arrays, rows: Indices
+) -> str | None:
     """Return the rule that does best on `rows`, among those that scoring can always compute."""
     left_out, truth = {rule.name for rule in encoding.rules if not rule.from_features}, arrays.truth(rows)
 

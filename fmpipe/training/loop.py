@@ -92,7 +92,7 @@ def fit(
         (epoch, train_loss), checkpoint = interval, stepper.checkpoint()
         checkpoint.choose(arrays, valid)
         predictions = checkpoints.process_group.predictions(partial(checkpoint.predict, arrays), valid)
-        _refuse_divergence(epoch, train_loss + predictions.sum())
+        _refuse_divergence(epoch, train_loss + model.objective.scores(predictions).sum())
         metrics = model.objective.metrics(predictions, arrays.truth(valid))
         points.append(
             ValidationPoint(

@@ -113,7 +113,10 @@ class Stepper:
         """Plan shuffled batches that hold each training query once."""
         size = self.settings.batch_size or default_batch_size(len(self._rows))
         shares = self.model.network.shares_history and self.model.window and len(self.arrays.event_index)
-        plan, random = plans.shared if shares else plans.alone, np.random.default_rng([self.settings.seed, number])
+        plan, random = (
+            plans.shared_window_batches if shares else plans.training_batches,
+            np.random.default_rng([self.settings.seed, number]),
+        )
         epoch = plan(self.arrays, self._rows, window=self.model.window, size=size, random=random)
         self._latest = list(islice(epoch, max(min(_BATCH_NORM_BATCHES, epoch.batches - 1), 1)))
         return epoch

@@ -43,6 +43,16 @@ MODEL_CHOICES: dict[str, list[Any]] = {
 """A model's space is those of these keys that it has."""
 
 
+def rename_study(storage: str, old: str, new: str) -> None:
+    """Rename a stored search, if there is one of that name."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    if old in (names := optuna.get_all_study_names(storage)):
+        if new in names:  # a copy that was cut short
+            optuna.delete_study(study_name=new, storage=storage)
+        optuna.copy_study(from_study_name=old, from_storage=storage, to_storage=storage, to_study_name=new)
+        optuna.delete_study(study_name=old, storage=storage)
+
+
 class Search:
     """An Optuna study in a database. A later search with the same name resumes it. Hold a lock around it."""
 

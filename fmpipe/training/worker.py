@@ -12,7 +12,7 @@ from fmpipe.inference.devices import choose_device
 from fmpipe.runtime import progress
 from fmpipe.runtime.child_process import on_parent_exit
 from fmpipe.runtime.errors import UserError
-from fmpipe.runtime.process import collect_less_often
+from fmpipe.runtime.process import tune_memory
 from fmpipe.training.launch import BUNDLE, SPEC, WorkerMessage
 from fmpipe.training.process_group import ProcessGroup
 from fmpipe.training.training_spec import TrainingSpec
@@ -50,7 +50,7 @@ def work(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    collect_less_often()
+    tune_memory()
     on_parent_exit(lambda: os._exit(1))
     try:
         work(meeting := Path(sys.argv[1]))

@@ -1,14 +1,14 @@
--- One row per key in `asked`: its number, its first and last cutoff, and its block. A block has whole keys, and about
--- $size queries and rows of `offered`. A query without a key gets the key '', which no row has.
+-- One row per key in `input_queries`: its number, its first and last cutoff, and its block. A block has whole keys, and about
+-- $size queries and rows of `input_rows`. A query without a key gets the key '', which no row has.
 CREATE OR REPLACE TEMP TABLE key_blocks AS
 WITH of_queries AS (
     SELECT coalesce(key, '') AS key, count(*) AS queries, min(epoch_us(cutoff)) AS first, max(epoch_us(cutoff)) AS last
-    FROM asked
+    FROM input_queries
     GROUP BY 1
 ),
 
 of_rows AS (
-    SELECT key, count(*) AS rows FROM offered GROUP BY key
+    SELECT key, count(*) AS rows FROM input_rows GROUP BY key
 )
 
 SELECT

@@ -1,5 +1,5 @@
 -- One row per query, for a table of labels: each row of `label_rows` from day $first to day $last.
-CREATE OR REPLACE TABLE new_queries AS
+CREATE OR REPLACE TABLE listed_queries AS
 SELECT
     COLUMNS('^(entity|time|id|label|weight|rank_group|keys|content|field_.*)$'),
     time::DATE AS day,

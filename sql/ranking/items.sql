@@ -2,6 +2,6 @@
 -- It competes at cutoffs after `offered`.
 CREATE OR REPLACE TABLE items AS
 SELECT row_number() OVER (ORDER BY min(known), name) - 1 AS item, name, arg_min(key, (known, key)) AS key, min(known) AS offered
-FROM sightings
+FROM item_rows
 WHERE name IS NOT NULL AND known IS NOT NULL
 GROUP BY name;

@@ -61,8 +61,8 @@ class Negatives:
     """
 
     def __init__(self, arrays: Arrays, size: int, dropout: float) -> None:
-        items, rows = arrays.ranked, arrays.rows("train")
-        seen = np.bincount(items.wanted(rows).items, minlength=len(items.offered))[items.version_item]
+        items, rows = Items.of(arrays), arrays.rows("train")
+        seen = np.bincount(arrays.labels["items"][rows].members, minlength=len(items.offered))[items.version_item]
         last = items.cutoff[rows].max()
         self.versions = np.flatnonzero((items.version_since < last) & ((items.version_from < last) | (seen > 0)))
         self.chance, self.dropout = _chances(np.sqrt(seen[self.versions] + 1.0), size), dropout
@@ -95,7 +95,7 @@ class RankingFeed(Feed):
         return map(self._batch, plans) if self.device.type == "cpu" else self._sent(self._batch, plans)
 
     def _batch(self, plan: Plan) -> Batch:
-        arrays, items, layout = self.arrays, self.arrays.ranked, self._layout(plan)
+        arrays, items, layout = self.arrays, Items.of(self.arrays), self._layout(plan)
         baskets = _baskets(arrays, plan.rows, layout.events.numpy())
         pairs = self._pairs(plan.rows)
         parts = baskets | pairs | self._negatives(plan.rows, pairs)
@@ -108,23 +108,24 @@ class RankingFeed(Feed):
 
     def _item_index(self, versions: Indices) -> Indices:
         """In training some items count as unseen, so that their attributes learn to stand in for a new one."""
-        index = self.arrays.ranked.version_index[versions].astype(np.int64)
+        index = Items.of(self.arrays).version_index[versions].astype(np.int64)
         if self.negatives:
             index[torch.rand(len(index)).numpy() < self.negatives.dropout, 0] = 1 + UNSEEN
         return index
 
     def _pairs(self, rows: Indices) -> dict[str, NDArray[Any]]:
-        items, nothing = self.arrays.ranked, np.zeros(0, np.int64)
+        items, nothing = Items.of(self.arrays), np.zeros(0, np.int64)
         own = OwnItems.of(self.arrays, rows) if self.repeat else None
         pairs = own.query << 32 | own.item if own else nothing
         share = np.zeros(len(pairs), np.float32)
         if self.negatives:
-            wanted = items.wanted(rows)
-            asked, weight = wanted.query << 32 | wanted.items, (1 / wanted.sizes[wanted.query]).astype(np.float32)
-            place = np.searchsorted(pairs, asked)
-            is_own = np.append(pairs, -1)[place] == asked
+            label_items = self.arrays.labels["items"][rows]
+            labelled = label_items.query << 32 | label_items.members
+            weight = (1 / label_items.sizes[label_items.query]).astype(np.float32)
+            place = np.searchsorted(pairs, labelled)
+            is_own = np.append(pairs, -1)[place] == labelled
             share[place[is_own]] = weight[is_own]
-            pairs, share = np.append(pairs, asked[~is_own]), np.append(share, weight[~is_own])
+            pairs, share = np.append(pairs, labelled[~is_own]), np.append(share, weight[~is_own])
         query, item = pairs >> 32, pairs & 0xFFFFFFFF
         return {
             "pair_query": query,
@@ -136,7 +137,7 @@ class RankingFeed(Feed):
         }
 
     def _negatives(self, rows: Indices, pairs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        items, cutoff = self.arrays.ranked, self.arrays.ranked.cutoff[rows]
+        items, cutoff = Items.of(self.arrays), Items.of(self.arrays).cutoff[rows]
         versions, offset = self.negatives.draw() if self.negatives else (np.zeros(0, np.int64), np.zeros(0))
         query, version = pairs["pair_query"], pairs["pair_row"]
         if self.negatives and not self.repeat:
@@ -157,7 +158,7 @@ class RankingFeed(Feed):
 
 
 def _baskets(arrays: Arrays, rows: Indices, events: Indices) -> dict[str, NDArray[Any]]:
-    items, end = arrays.ranked, arrays.end[rows]
+    items, end = Items.of(arrays), arrays.end[rows]
     events = events.clip(max=len(items.event_time) - 1) if len(items.event_time) else events[:0]
     start = np.concatenate([np.maximum(end - 1, arrays.start(rows)), events])
     basket, lines = items.lines(start, np.concatenate([end, events + 1]), _MOST_BASKET_LINES)

@@ -1,4 +1,4 @@
-"""The arrays of a ranking's items, from the tables `items` and `wanted`."""
+"""The arrays of a ranking's items, from the tables `items` and `label_items`."""
 
 from functools import partial
 from pathlib import Path
@@ -6,11 +6,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fmpipe.features.arrays import SPLITS, Arrays, Indices, create_mapped
+from fmpipe.events.related import RelatedTable
+from fmpipe.events.schema import Feature
+from fmpipe.features.arrays import SPLITS, Arrays, Indices, Sets, create_mapped, save_labels, save_mapped
 from fmpipe.features.coding import encode, encoded, selected
 from fmpipe.features.encoding import NULL, Encoding, Level
+from fmpipe.features.vocabulary import fit_fields
+from fmpipe.job.values import fold
 from fmpipe.queries.related_rows import with_attributes
-from fmpipe.queries.task import QueryKind
+from fmpipe.queries.task import Task
 from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, only_row, script, subquery
 from fmpipe.targets.ranking.items import ALWAYS, COUNTS, MOST_LINE_NUMBERS, NAMES_FILE, NEVER, WHOLE_LOG, Versions
 
@@ -19,10 +23,35 @@ MOST_TRAINING_DAYS = 256
 _CELLS_AT_ONCE = 5_000_000
 
 
-def create_item_versions(db: Connection, kind: QueryKind) -> None:
+def fit_items(db: Connection, task: Task) -> Encoding:
+    """Fit the items' names to the training events, and their attributes to the items of those, each counted once."""
+    name = Feature(str(task.spec.target.item), "field_item", "categorical")
+    fields = fit_fields(db, "training_events", [name], task.spec.features, in_history=True)
+    _create_item_versions(db, task)
+    db.execute("""CREATE TEMP VIEW training_items AS FROM item_versions SEMI JOIN training_events USING (field_item)
+                  WHERE since < (SELECT max(cutoff) FROM training_queries)""")
+    for table in _item_tables(task):
+        fields += fit_fields(db, "training_items", table.prefixed(table.features), table.roles, in_history=True)
+    return Encoding(fields=fields, classes=[])
+
+
+def _item_tables(task: Task) -> list[RelatedTable]:
+    """Return the attribute tables that describe items."""
+    columns = {link.column for link in task.schema.links if fold(link.name) == fold(str(task.spec.target.item))}
+    found = []
+    for table in task.attribute_tables:
+        if all(link.column in columns for link in table.key):
+            found.append(table)
+            columns |= {link.column for link in table.links}
+    return found
+
+
+def _create_item_versions(db: Connection, task: Task) -> None:
     """Create `item_versions`: a row per item and stretch of time in which its attributes stay the same."""
-    tables = kind.item_tables
-    links = "".join(f", name AS {link.column}" for link in kind.links if any(link in table.key for table in tables))
+    tables = _item_tables(task)
+    links = "".join(
+        f", name AS {link.column}" for link in task.schema.links if any(link in table.key for table in tables)
+    )
     db.execute("CREATE OR REPLACE TEMP TABLE changes AS SELECT item, '-infinity'::TIMESTAMPTZ AS since FROM items")
     rows = f"""SELECT item, since, since + INTERVAL 1 MICROSECOND AS moment, name AS field_item{links}
                FROM changes JOIN items USING (item)"""
@@ -34,33 +63,32 @@ def create_item_versions(db: Connection, kind: QueryKind) -> None:
     db.execute(f"CREATE OR REPLACE TEMP TABLE item_versions AS {with_attributes(rows, tables, 'moment')}")
 
 
-def write_items(db: Connection, kind: QueryKind, whole: Encoding, arrays: Arrays, folder: Path) -> None:
+def write_items(db: Connection, task: Task, whole: Encoding, arrays: Arrays, folder: Path) -> None:
     """Write the items of `arrays`, whose queries and events are written."""
-    new, encoding = partial(create_mapped, folder), whole.items
+    new, save, encoding = partial(create_mapped, folder), partial(save_mapped, folder), whole.items
     assert encoding is not None
-
-    def save(**named: np.ndarray) -> None:
-        for name, values in named.items():
-            new(name, values.dtype.type, *values.shape)[:] = values
-
-    create_item_versions(db, kind)
+    _create_item_versions(db, task)
     shown = list(range(len(encoding.fields)))
     columns = ", ".join(["item", f"{_micros('since')} AS micros", *selected(encoding, shown)])
     versions = db.sql(f"SELECT {columns} FROM item_versions ORDER BY item, since").to_arrow_table().combine_chunks()
     cells = next(iter(versions.to_batches()), pa.RecordBatch.from_pylist([], versions.schema))
     index, value = encoded(encoding, shown, cells)
     save(version_item=cells["item"].to_numpy(), version_since=cells["micros"].to_numpy())
-    save(version_index=index, version_value=value, offered=_column(db, _micros("offered"), "items", "item"))
-    save(cutoff=_column(db, "epoch_us(cutoff)", "queries", "query"))
+    offered, cutoff = (
+        _column(db, _micros("offered"), "items", "item"),
+        _column(db, "epoch_us(cutoff)", "queries", "query"),
+    )
+    save(version_index=index, version_value=value, offered=offered, cutoff=cutoff)
     save(event_time=_column(db, "epoch_us(time)", "history_events", "event_number"))
-    wanted = "wanted JOIN queries USING (entity, cutoff) JOIN items USING (name)"
-    sizes = np.nan_to_num(arrays.label).astype(np.int64)
-    save(wanted_item=_column(db, "item", wanted, "query, item"), first_wanted=np.append(0, sizes.cumsum()))
+    labelled = "label_items JOIN queries USING (entity, cutoff) JOIN items USING (name)"
+    starts = np.append(0, np.nan_to_num(arrays.label).astype(np.int64).cumsum())
+    label_items = Sets(starts, _column(db, "item", labelled, "query, item"))
+    save_labels(folder, items=label_items, choices=np.searchsorted(np.sort(offered), cutoff))
     days, count_day = _count_days(arrays)
     (items,) = only_row(db.execute("SELECT count(*) FROM items"))
     _write_counts(db, days, counts := new("counts", np.float32, len(days), items, len(COUNTS)))
     save(count_day=count_day, mean_counts=_mean_counts(counts))
-    own = {feature.column for feature in kind.features}
+    own = {feature.column for feature in task.schema.features}
     levels = [field for field in whole.fields if isinstance(field, Level) and field.column in own][:MOST_LINE_NUMBERS]
     _write_lines(
         db, levels, Versions(cells["item"].to_numpy(), cells["micros"].to_numpy()), len(arrays.event_index), folder

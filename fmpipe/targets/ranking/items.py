@@ -4,12 +4,13 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmpipe.features.arrays import Arrays, Indices, open_mapped, spans
+from fmpipe.features.arrays import Arrays, Indices, Predictions, open_mapped, spans
 from fmpipe.job.values import DAY
 
 ALWAYS, NEVER = -(2**62), 2**62
@@ -24,30 +25,14 @@ COUNTS = (
 """What is counted of an item, and over how many days. `sql/ranking/daily_counts.sql` defines each."""
 RECENT, WHOLE_LOG = COUNTS.index(("entities", 30)), COUNTS.index(("entities", _EVER))
 
+_OPENED = WeakKeyDictionary[Arrays, "Items"]()
 MOST_LINE_NUMBERS = 4
 NAMES_FILE = "item_names.arrow"
 
 
-@dataclass(frozen=True)
-class ItemSets:
-    """A set of items for each of Q queries."""
-
-    sizes: Indices  # (Q,)
-    items: Indices  # (sum of sizes,)
-    choices: Indices  # (Q,) how many items competed
-
-    @property
-    def query(self) -> Indices:
-        """The query that each of `items` belongs to."""
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
-
-    def part(self, rows: Indices) -> "ItemSets":
-        starts = np.cumsum(self.sizes) - self.sizes
-        return ItemSets(self.sizes[rows], self.items[spans(starts[rows], self.sizes[rows])], self.choices[rows])
-
-    def hold(self, listed: Indices) -> NDArray[np.bool_]:
-        """Return whether each of the items (Q, K) is in its query's set. -1 is in none."""
-        return np.isin(np.arange(len(listed))[:, None] << 32 | (listed + 1), self.query << 32 | (self.items + 1))
+def empty_lists(queries: int, length: int) -> Predictions:
+    """Return predictions (queries, length) with the fields `item` and `score`, the best first. -1 is no item."""
+    return np.full((queries, length), np.array((-1, 0.0), [("item", np.int64), ("score", np.float64)]))
 
 
 class Versions:
@@ -86,14 +71,13 @@ class Items:
     line_numbers: NDArray[np.float32]  # (L, MOST_LINE_NUMBERS) its first numeric features, as normal scores
     cutoff: Indices  # (Q,)
     count_day: Indices  # (Q,) its row of `counts`
-    first_wanted: Indices  # (Q + 1,)
-    wanted_item: Indices  # the items of all labels
 
     @classmethod
-    def open(cls, folder: Path) -> Self | None:
-        if not (folder / NAMES_FILE).exists():
-            return None
-        return cls(folder=folder, **{field.name: open_mapped(folder, field.name) for field in fields(cls)[1:]})
+    def of(cls, arrays: Arrays) -> "Items":
+        if arrays not in _OPENED:
+            mapped = {field.name: open_mapped(arrays.folder, field.name) for field in fields(cls)[1:]}
+            _OPENED[arrays] = cls(folder=arrays.folder, **mapped)
+        return _OPENED[arrays]
 
     @cached_property
     def names(self) -> pa.Table:
@@ -124,11 +108,6 @@ class Items:
         query, column = np.nonzero((since[changing] >= cutoff[:, None]) | (until[changing] < cutoff[:, None]))
         return query, changing[column]
 
-    def wanted(self, rows: Indices) -> ItemSets:
-        sizes = self.first_wanted[rows + 1] - self.first_wanted[rows]
-        choices = np.searchsorted(self._offered_in_order, self.cutoff[rows])
-        return ItemSets(sizes, self.wanted_item[spans(self.first_wanted[rows], sizes)], choices)
-
     def lines(self, start: Indices, end: Indices, most: int) -> tuple[Indices, Indices]:
         """Return the last `most` lines of each range of events: the position of each one's range, and its number."""
         length = np.minimum(self.first_line[end] - self.first_line[start], most)
@@ -136,10 +115,6 @@ class Items:
 
     def item_of(self, lines: Indices) -> Indices:
         return self.version_item[self.line_version[lines]]
-
-    @cached_property
-    def _offered_in_order(self) -> Indices:
-        return np.sort(self.offered)
 
     @cached_property
     def _versions(self) -> Versions:
@@ -165,7 +140,7 @@ class OwnItems:
 
     @classmethod
     def of(cls, arrays: Arrays, rows: Indices) -> Self:
-        items, end = arrays.ranked, arrays.end[rows]
+        items, end = Items.of(arrays), arrays.end[rows]
         query, lines = items.lines(arrays.start(rows), end, MOST_LINES)
         # numpy sorts numbers many times faster than it sorts positions, so each line's position rides in its number.
         last_line = items.first_line[end][query] - 1
@@ -203,5 +178,5 @@ class OwnItems:
 
 def had_items(arrays: Arrays, rows: Indices, most: int = NEVER) -> tuple[Indices, Indices]:
     """Return the position in `rows` and the item of each of the queries' last `most` lines."""
-    query, lines = arrays.ranked.lines(arrays.start(rows), arrays.end[rows], most)
-    return query, arrays.ranked.item_of(lines)
+    query, lines = Items.of(arrays).lines(arrays.start(rows), arrays.end[rows], most)
+    return query, Items.of(arrays).item_of(lines)

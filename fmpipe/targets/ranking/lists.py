@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.targets.ranking.items import MOST_LINES, NEVER, had_items
-from fmpipe.targets.ranking.objective import Ranking
+from fmpipe.features.arrays import Arrays, Indices, Predictions
+from fmpipe.targets.ranking.items import MOST_LINES, NEVER, Items, empty_lists, had_items
 
 _GROUP = 8
 _BLOCKS = {"cpu": (512, 2_048), "cuda": (4_096, 32_768)}
@@ -94,24 +93,25 @@ ItemVectors = Callable[[Indices, int], Tensor]
 @dataclass(frozen=True)
 class Lists:
     arrays: Arrays
-    objective: Ranking
+    top_k: int
+    repeat: bool
 
     def best_own(self, rows: Indices, query: Tensor, item: Tensor, scores: Tensor) -> Tensor:
-        """Return the best of the pairs, which are sorted by query, as predictions (len(rows), outputs) in float64."""
-        items, sizes = self.arrays.ranked, torch.bincount(query, minlength=len(rows))
+        """Return the best of the pairs, which are sorted by query, as items and then scores (len(rows), 2 * top_k)."""
+        items, sizes = Items.of(self.arrays), torch.bincount(query, minlength=len(rows))
         withheld = items.offered[item.cpu().numpy()] >= items.cutoff[rows][query.cpu().numpy()]
         place = query, torch.arange(len(query), device=query.device) - (sizes.cumsum(0) - sizes)[query]
         shape = len(rows), int(sizes.max())
         scores = scores.masked_fill(torch.from_numpy(withheld).to(scores.device), -torch.inf)
         table, names = scores.new_full(shape, -torch.inf).index_put_(place, scores), item.new_zeros(shape)
-        best, names = best_in_rows(table, names.index_put_(place, item), self.objective.top_k)
+        best, names = best_in_rows(table, names.index_put_(place, item), self.top_k)
         return torch.cat([names.double(), best.double()], dim=1)
 
-    def best(self, rows: Indices, queries: Tensor, vectors: ItemVectors, own: Tensor | None) -> Floats:
+    def best(self, rows: Indices, queries: Tensor, vectors: ItemVectors, own: Tensor | None) -> Predictions:
         """Return predictions. With `own`, from `best_own`, an entity's own items compete with those scores."""
-        items, k = self.arrays.ranked, self.objective.top_k
-        most_left_out = NEVER if not self.objective.repeat else 0 if own is None else MOST_LINES
-        predictions, order = np.empty((len(rows), 2 * k)), np.argsort(items.count_day[rows], kind="stable")
+        items, k = Items.of(self.arrays), self.top_k
+        most_left_out = NEVER if not self.repeat else 0 if own is None else MOST_LINES
+        predictions, order = empty_lists(len(rows), k), np.argsort(items.count_day[rows], kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(items.count_day[rows][order])) + 1):
             part, on_device = rows[places], torch.from_numpy(places).to(queries.device)
             cutoff = items.cutoff[part]
@@ -126,14 +126,15 @@ class Lists:
                 both = torch.cat([scores, own_scores.float()], dim=1), torch.cat([found[1], own_names.long()], dim=1)
                 found = best_in_rows(*both, k)
             best, names = (each.cpu().numpy() for each in found)
-            predictions[places] = np.hstack([np.where(best == -np.inf, -1, names), np.where(best == -np.inf, 0, best)])
+            predictions["item"][places] = np.where(best == -np.inf, -1, names)
+            predictions["score"][places] = np.where(best == -np.inf, 0, best)
         return predictions
 
     def _left_out(
         self, rows: Indices, versions: Indices, most: int, within_day: bool, device: torch.device, part: slice
     ) -> tuple[Tensor, Tensor]:
         """Return the cells of the entities' last `most` lines, and those of versions that do not hold at a cutoff."""
-        items, cutoff = self.arrays.ranked, self.arrays.ranked.cutoff[rows[part]]
+        items, cutoff = Items.of(self.arrays), Items.of(self.arrays).cutoff[rows[part]]
         query, item = had_items(self.arrays, rows[part], most)
         version = items.version_at(item, cutoff[query])
         column = np.searchsorted(versions, version)

@@ -56,8 +56,8 @@ class Ranker(Network):
     An item's vector is the sum of those of its name and its attributes, at length 1. A basket adds its items' vectors
     to its step, and the query's vector is what `sequence` reads from the steps, plus a fading mean of the baskets.
 
-    The counts learn alone, and the vectors learn what those leave. So validation can weigh the vectors down afterwards,
-    as it does where they have learned one season's range by heart.
+    The counts have their own loss, and the vectors fit the residual. So validation can weigh the vectors down
+    afterwards, as it does where they have learned one season's range by heart.
     """
 
     vector_weights: Tensor  # (2,) of the product: for an item that the entity has not had, and for one that it has

@@ -7,96 +7,136 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fmpipe.features.arrays import Arrays, Floats, Indices, Truth
-from fmpipe.features.encoding import RESERVED
+from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
+from fmpipe.features.encoding import RESERVED, Encoding
+from fmpipe.inference.members import RulePredictor
+from fmpipe.inference.predictor import Predictor
+from fmpipe.job import Target
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.values import Section
+from fmpipe.layers.settings import StepEncoderSettings
+from fmpipe.models.network import Network, SequenceNetwork
 from fmpipe.results import Metrics
-from fmpipe.targets.objective import Objective
-from fmpipe.targets.ranking.items import ALWAYS, ItemSets
+from fmpipe.targets.metrics import list_metrics, metrics_by_list
+from fmpipe.targets.objective import Objective, Setup
+from fmpipe.targets.ranking.items import ALWAYS, Items, empty_lists
+from fmpipe.targets.ranking.network import Ranker
+from fmpipe.targets.ranking.predictor import ITEM_COUNTS, OWN_ITEMS, ListPredictor
+from fmpipe.targets.ranking.rules import ListRule
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from fmpipe.reports.scores import ScoreView
+
 
 class Ranking(Objective):
-    """A prediction is the numbers of `top_k` items, the best first, and then their scores. -1 fills a short list."""
+    """A prediction is a list, as `empty_lists` makes. The labels are `items`, and how many `choices` competed."""
 
     criterion = "ndcg"
     loss_name = "softmax"
+    rule_class = ListRule
 
+    kind: str = "ranking"
     item: str
     """The column's name."""
     top_k: int
     repeat: bool
 
+    @classmethod
+    def fit(cls, target: Target, arrays: Arrays, setup: Setup) -> Objective:
+        return cls(item=str(target.item), top_k=target.top_k, repeat=target.repeat)
+
     @property
     def outputs(self) -> int:
-        return 2 * self.top_k
+        return self.top_k
+
+    def with_head(
+        self, encoder: Callable[[int], Network], settings: Section, encoding: Encoding, spec: DataSpec
+    ) -> Network:
+        assert isinstance(settings, StepEncoderSettings)
+        sequence = encoder(settings.combination_size)
+        assert isinstance(sequence, SequenceNetwork)
+        return Ranker(sequence, settings, _items_of(encoding), reads_popularity=spec.features.summaries)
+
+    def predictor(self, network: Network, window: int, encoding: Encoding) -> Predictor:
+        return ListPredictor(network, self, window, _items_of(encoding))
+
+    def fit_rules(self, encoding: Encoding, arrays: Arrays) -> dict[str, RulePredictor]:
+        names = ["most_popular", "buys_again"] if self.repeat else ["most_popular"]
+        return {
+            name: ListRule.model_validate({"name": name, "top_k": self.top_k, "repeat": self.repeat}) for name in names
+        }
+
+    def further_inputs(self, encoding: Encoding, spec: DataSpec) -> list[str]:
+        read = {ITEM_COUNTS: spec.features.summaries, OWN_ITEMS: self.repeat}
+        return [*(field.name for field in _items_of(encoding).fields), *(name for name in read if read[name])]
+
+    def view(self) -> "ScoreView":
+        from fmpipe.targets.ranking.report import ListView
+
+        return ListView(self)
 
     def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
         """The network computes them, since it alone has the scores of all items."""
         return raw[:, 0]
 
-    def listed(self, predictions: Floats) -> Indices:
-        return predictions[:, : self.top_k].astype(np.int64)
+    def scores(self, predictions: Predictions) -> Floats:
+        return predictions["score"]
 
-    def hits(self, predictions: Floats, truth: Truth) -> NDArray[np.bool_]:
-        assert truth.wanted is not None
-        return truth.wanted.hold(self.listed(predictions))
+    def hits(self, predictions: Predictions, truth: Truth) -> NDArray[np.bool_]:
+        return truth.labels["items"].hold(predictions["item"])
 
-    def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
-        return _by_query(self.hits(predictions, truth), truth.label.astype(np.int64))["ndcg"]
+    def can_judge(self, truth: Truth) -> bool:
+        return True
 
-    def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
-        assert truth.wanted is not None
-        return list_metrics(self.listed(predictions), truth.wanted)
+    def row_errors(self, predictions: Predictions, truth: Truth) -> Floats:
+        return metrics_by_list(predictions["item"], truth.labels["items"])["ndcg"]
 
-    def resampled_metrics(self, predictions: Floats, truth: Truth) -> dict[str, Callable[[Floats], float]]:
-        found = _by_query(self.hits(predictions, truth), truth.label.astype(np.int64))
+    def metrics(self, predictions: Predictions, truth: Truth) -> Metrics:
+        return list_metrics(predictions["item"], truth.labels["items"], int(truth.labels["choices"].max()))
+
+    def resampled_metrics(self, predictions: Predictions, truth: Truth) -> dict[str, Callable[[Floats], float]]:
+        found = metrics_by_list(predictions["item"], truth.labels["items"])
 
         def mean_of(name: str) -> Callable[[Floats], float]:
             return lambda draws: float(np.average(found[name], weights=draws))
 
         return {name: mean_of(name) for name in ("ndcg", "recall")}
 
-    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Floats:
+    def constant_predictions(self, arrays: Arrays, rows: Indices) -> Predictions:
         """Return the most frequent items of the training period, which come first in the vocabulary."""
-        row = arrays.ranked.version_index[arrays.ranked.version_since == ALWAYS, 0]
+        items, lists = Items.of(arrays), empty_lists(len(rows), self.top_k)
+        row = items.version_index[items.version_since == ALWAYS, 0]
         best = np.argsort(np.where(row > RESERVED, row, np.inf), kind="stable")[: self.top_k]
-        listed = np.pad(best, (0, self.top_k - len(best)), constant_values=-1)
-        return np.tile(np.append(listed, np.zeros(self.top_k)), (len(rows), 1))
+        lists["item"][:, : len(best)] = best
+        return lists
 
-    def scores_and_hits(self, predictions: Floats, truth: Truth) -> tuple[Floats, Floats]:
-        return predictions[:, self.top_k :].mean(axis=1), self.hits(predictions, truth).mean(axis=1)
+    def scores_and_hits(self, predictions: Predictions, truth: Truth) -> tuple[Floats, Floats]:
+        return predictions["score"].mean(axis=1), self.hits(predictions, truth).mean(axis=1)
 
-    def label_column(self, predictions: Floats, truth: Truth, classes: list[str]) -> Any:
-        return self.hits(predictions, truth)[self.listed(predictions) >= 0] * 1.0
+    def label_column(self, predictions: Predictions, truth: Truth, classes: list[str]) -> Any:
+        return self.hits(predictions, truth)[predictions["item"] >= 0] * 1.0
 
-    def score_rows(self, predictions: Floats, arrays: Arrays, classes: list[str]) -> tuple[Indices, dict[str, Any]]:
-        query, place = np.nonzero((listed := self.listed(predictions)) >= 0)
-        keys = arrays.ranked.names["key"].combine_chunks().take(listed[query, place])
-        return query, {self.item: keys, "rank": place + 1, "score": predictions[query, self.top_k + place]}
+    def score_rows(
+        self, predictions: Predictions, arrays: Arrays, classes: list[str]
+    ) -> tuple[Indices, dict[str, Any]]:
+        query, place = np.nonzero(predictions["item"] >= 0)
+        keys = Items.of(arrays).names["key"].combine_chunks().take(predictions["item"][query, place])
+        return query, {self.item: keys, "rank": place + 1, "score": predictions["score"][query, place]}
 
-    def from_score_rows(self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]) -> Floats | None:
+    def from_score_rows(
+        self, rows: "pa.Table", source: Indices, arrays: Arrays, classes: list[str]
+    ) -> Predictions | None:
         import pyarrow.compute as pc  # a host that only trains need not have it
 
-        keys, place = arrays.ranked.names["key"].combine_chunks(), rows["rank"].to_numpy() - 1
-        predictions = np.tile([-1.0] * self.top_k + [0.0] * self.top_k, (source.max() + 1, 1))
-        predictions[source, place] = pc.index_in(rows[self.item].cast(keys.type), keys).fill_null(-1).to_numpy()
-        predictions[source, self.top_k + place] = rows["score"].to_numpy()
-        return predictions
+        keys, place = Items.of(arrays).names["key"].combine_chunks(), rows["rank"].to_numpy() - 1
+        lists = empty_lists(source.max() + 1, self.top_k)
+        lists["item"][source, place] = pc.index_in(rows[self.item].cast(keys.type), keys).fill_null(-1).to_numpy()
+        lists["score"][source, place] = rows["score"].to_numpy()
+        return lists
 
 
-def list_metrics(listed: Indices, wanted: ItemSets) -> Metrics:
-    """Return the means over the queries of recall, NDCG and MAP, and the share of the items that are in some list."""
-    means = {name: float(own.mean()) for name, own in _by_query(wanted.hold(listed), wanted.sizes).items()}
-    return means | {"coverage": min(len(np.unique(listed[listed >= 0])) / max(int(wanted.choices.max()), 1), 1.0)}
-
-
-def _by_query(hits: NDArray[np.bool_], sizes: Indices) -> dict[str, Floats]:
-    ranks = np.arange(1, hits.shape[1] + 1)
-    discounts, possible = 1 / np.log2(ranks + 1), np.minimum(sizes, len(ranks))
-    return {
-        "recall": hits.sum(axis=1) / sizes,
-        "ndcg": hits @ discounts / discounts.cumsum()[possible - 1],
-        "map": (hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / possible,
-    }
+def _items_of(encoding: Encoding) -> Encoding:
+    assert encoding.items is not None
+    return encoding.items

@@ -7,23 +7,32 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.inference.members import Withheld
-from fmpipe.targets.ranking.items import MOST_LINES, RECENT, WHOLE_LOG, OwnItems
+from fmpipe.features.arrays import Arrays, Indices, Predictions
+from fmpipe.inference.members import RulePredictor, Withheld
+from fmpipe.targets.ranking.items import MOST_LINES, RECENT, WHOLE_LOG, Items, OwnItems
 from fmpipe.targets.ranking.lists import Lists
-from fmpipe.targets.ranking.objective import Ranking
 
-_ROWS_AT_ONCE = 1_000
+_ROWS_AT_ONCE, _MOST_SAMPLED_ITEMS = 1_000, 10_000
 
 
-class ListRule(BaseModel):
+class ListSample(BaseModel):
+    """A rule's lists for a file's first entity, and for each that lies a multiple of `every` entities after it."""
+
+    name: str
+    entities: int
+    every: int
+    lists: list[list[str]]
+
+
+class ListRule(RulePredictor):
     """The items that most entities had in the last 30 days. `buys_again` puts the entity's own most frequent first."""
 
     name: Literal["most_popular", "buys_again"]
-    objective: Ranking
+    top_k: int
+    repeat: bool
 
-    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
-        items, lists = arrays.ranked, Lists(arrays, self.objective)
+    def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Predictions:
+        items, lists = Items.of(arrays), Lists(arrays, self.top_k, self.repeat)
 
         def popular(versions: Indices, day: int) -> Tensor:
             """Return scores below 0, and so below those of own items. A count of the whole log settles ties."""
@@ -34,15 +43,15 @@ class ListRule(BaseModel):
         own = torch.cat([_most_often(lists, part) for part in parts]) if self.name == "buys_again" else None
         return lists.best(rows, torch.ones(len(rows), 1), popular, own)
 
-
-def list_rules(objective: Ranking) -> dict[str, ListRule]:
-    rules = [ListRule(name="most_popular", objective=objective), ListRule(name="buys_again", objective=objective)]
-    return {rule.name: rule for rule in rules[: 1 + objective.repeat]}
+    def sample(self, name: str, arrays: Arrays, rows: Indices) -> BaseModel:
+        every, names = -(-len(rows) * self.top_k // _MOST_SAMPLED_ITEMS), Items.of(arrays).names["name"]
+        lists = [names.take(own[own >= 0]).to_pylist() for own in self.predict(arrays, rows[::every])["item"]]
+        return ListSample(name=name, entities=len(rows), every=every, lists=lists)
 
 
 def _most_often(lists: Lists, rows: Indices) -> Tensor:
     """Order own items by how often the entity had them, then by how recently, then by how popular they are."""
-    items, own = lists.arrays.ranked, OwnItems.of(lists.arrays, rows)
+    items, own = Items.of(lists.arrays), OwnItems.of(lists.arrays, rows)
     recent = items.counts[items.count_day[rows][own.query], own.item, RECENT]
     order, scores = np.lexsort((-recent, own.days_since // 1, -own.times, own.query)), np.empty(len(recent), np.float32)
     scores[order] = MOST_LINES - (np.arange(len(order)) - np.searchsorted(own.query, own.query))
