@@ -18,9 +18,8 @@ from typing import Any
 
 import fmpipe
 from fmpipe import demo
-from fmpipe.metric_order import best_of
 from fmpipe.models.catalog import with_model
-from fmpipe.results import TrainResult
+from fmpipe.results import TrainResult, best_of
 from fmpipe.storage.workspace import Workspace
 from fmpipe.targets.catalog import OBJECTIVES
 

@@ -11,8 +11,7 @@ from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 
-from fmpipe.storage.identity import WorkspaceIdentity
-from fmpipe.storage.workspace import Workspace
+from fmpipe.storage.workspace import Workspace, WorkspaceIdentity
 
 _PAGE, _TAG = 200, "workspace:"
 

@@ -62,7 +62,7 @@ class PrefectRunner(Runner):
             self.log(f"{name}: {url}")
         if not (flags := list(dict.fromkeys(self._flags))):
             return Completed()
-        more = f" And {len(flags) - _MOST_FLAGS} more." * bool(flags[_MOST_FLAGS:])
+        more = f" And {len(flags) - _MOST_FLAGS} more." if flags[_MOST_FLAGS:] else ""
         return Completed(name=WITH_ALERTS, message=" ".join(flags[:_MOST_FLAGS]) + more)
 
     @property

@@ -33,8 +33,7 @@ from fmpipe.results import (
 )
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.score_table import check_table, scored_days, table_of
-from fmpipe.storage.database_urls import DatabaseUrl
-from fmpipe.storage.locations import locate
+from fmpipe.storage.locations import DatabaseUrl, locate
 from fmpipe.storage.workspace import Workspace
 from fmpipe.tables.finding import list_files
 

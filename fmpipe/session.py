@@ -16,8 +16,7 @@ from fmpipe.evaluation.leaks import leak_warnings
 from fmpipe.evaluation.unchecked import unchecked_features, unchecked_warnings
 from fmpipe.events.hops import with_named_hops
 from fmpipe.events.log import EventLog
-from fmpipe.events.notes import Notes
-from fmpipe.events.row_cache import RowCache
+from fmpipe.events.row_cache import Notes, RowCache
 from fmpipe.events.store import EventStore, Logs
 from fmpipe.events.stored_rows import Reach
 from fmpipe.features.arrays import Arrays

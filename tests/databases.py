@@ -53,7 +53,7 @@ class Server:
     def store(self, name, frame):
         from adbc_driver_postgresql import dbapi
 
-        from fmpipe.storage.database_urls import DatabaseUrl
+        from fmpipe.storage.locations import DatabaseUrl
 
         with dbapi.connect(DatabaseUrl(self.url()).with_secrets(), autocommit=True) as db, db.cursor() as cursor:
             cursor.adbc_ingest(name, arrow(frame), mode="replace")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
-from fmpipe.flows.console import quiet_console
+from fmpipe.flows.run_logs import quiet_console
 from fmpipe.registry.store import Registry
 from fmpipe.runtime import child_process
 from fmpipe.runtime.errors import Fault

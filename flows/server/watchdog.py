@@ -77,7 +77,7 @@ def crash_silent_runs(deployments: dict[UUID, Watched], since: datetime, now: da
                 client.create_flow_run_from_deployment(
                     run.deployment_id, parameters=run.parameters, state=slot, tags=[_RERUN]
                 )
-            lines = [cause, *["It is started again."] * again]
+            lines = [cause, *(["It is started again."] if again else [])]
             notify(watched.job, PrefectRunner(), "failure", f"{watched.flow} crashed", lines)
 
 

@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fmpipe.cli.bars import progress_bars
-from fmpipe.flows.console import logs_requested
+from fmpipe.flows.run_logs import logs_requested
 from fmpipe.reports import views
 from fmpipe.reports.parts import Grid, Part
 from fmpipe.results import Result

@@ -6,9 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from fmpipe.metric_order import best_of, gain
 from fmpipe.reports.parts import Part, grid
-from fmpipe.results import RunResult, TrainResult
+from fmpipe.results import RunResult, TrainResult, best_of, gain
 from fmpipe.scoring.score_table import day_file, read_rows
 from fmpipe.storage.workspace import Workspace
 

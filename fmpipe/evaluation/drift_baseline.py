@@ -12,8 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
-from fmpipe.metric_order import as_loss
-from fmpipe.results import SplitMetrics
+from fmpipe.results import SplitMetrics, as_loss
 
 LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""

@@ -9,8 +9,7 @@ from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.features.arrays import Arrays, Indices, Predictions
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance
-from fmpipe.metric_order import as_loss, gain
-from fmpipe.results import Metrics, SplitMetrics
+from fmpipe.results import Metrics, SplitMetrics, as_loss, gain
 from fmpipe.runtime import progress
 from fmpipe.targets.metrics import range_metrics
 
@@ -68,7 +67,7 @@ def lost_to_rules(criterion: str, ours: Metrics, rules: dict[str, Metrics], wher
         (own[criterion], name) for name, own in rules.items() if gain(criterion, own[criterion], ours[criterion]) > 1e-6
     ]
     better.sort(key=lambda rule: (as_loss(criterion, rule[0]), rule[1]))
-    others = f" So do {', '.join(name for _, name in better[1:])}." * bool(better[1:])
+    others = f" So do {', '.join(name for _, name in better[1:])}." if better[1:] else ""
     return [
         f"The one-line rule '{name}' beats this model {where}: its {criterion} is {error:.5g}, and the model's "
         f"{ours[criterion]:.5g}.{others}"

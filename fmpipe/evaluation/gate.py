@@ -11,8 +11,7 @@ from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
 from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Promotion, Split
-from fmpipe.metric_order import as_loss, gain
-from fmpipe.results import Metrics
+from fmpipe.results import Metrics, as_loss, gain
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.terms import option
 from fmpipe.targets.objective import Objective

@@ -12,8 +12,7 @@ from fmpipe.evaluation.gate import ComparedModel, segments
 from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
 from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
-from fmpipe.metric_order import best_of, gain
-from fmpipe.results import Fold, Rival
+from fmpipe.results import Fold, Rival, best_of, gain
 from fmpipe.targets.objective import Objective
 
 _LEAST_SEGMENT, _MOST_SEGMENT_VALUES, _MOST_SEGMENT_COLUMNS = 30, 12, 3

@@ -45,4 +45,4 @@ def _fixed_attributes(task: Task) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:20]) + f" and {len(names) - 20} more" * bool(names[20:])
+    return ", ".join(f"'{name}'" for name in names[:20]) + (f" and {len(names) - 20} more" if names[20:] else "")

@@ -7,11 +7,11 @@ from datetime import date, datetime, timedelta
 from functools import partial
 
 from fmpipe.events.activity import DAYS_COMPARED, Activity
+from fmpipe.events.checking import pending_warnings, refuse_conflicts
 from fmpipe.events.coverage import Coverage
 from fmpipe.events.log_days import ahead_warnings, drop_stray_days, measure_coverage
 from fmpipe.events.raw_rows import BadRow
 from fmpipe.events.related import RelatedTable
-from fmpipe.events.row_checks import pending_warnings, refuse_conflicts
 from fmpipe.events.stored_rows import Reach, StoredRows
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.related import LABELS

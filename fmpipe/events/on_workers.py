@@ -13,9 +13,8 @@ from typing import Self
 
 from fmpipe.events.casting import create_macros
 from fmpipe.events.checking import CheckedRows, Findings, check_source
-from fmpipe.events.eligibility import why_checked_whole
 from fmpipe.events.schema import Schema
-from fmpipe.events.source import MAIN, Source
+from fmpipe.events.source import MAIN, Source, why_checked_whole
 from fmpipe.events.stored_rows import StoredRows
 from fmpipe.events.typed import create_revisions, numbered
 from fmpipe.runtime.errors import UserError

@@ -13,7 +13,7 @@ import duckdb
 
 from fmpipe.events.raw_rows import BadRow, RawRows, mentions, naming_files, unchanged, without_ragged_lines
 from fmpipe.events.schema import Schema
-from fmpipe.events.user_sql import columns_read, side_table_columns
+from fmpipe.events.user_sql import columns_read, side_table_columns, why_not_per_row
 from fmpipe.job import Events
 from fmpipe.job.inputs import Input
 from fmpipe.job.values import fold
@@ -210,3 +210,21 @@ def one_select(db: Connection, sql: str | None, events: Events) -> str:
         if encoded[position : position + 1] == b";":
             encoded[position] = ord(" ")
     return encoded.decode()
+
+
+def why_checked_whole(db: Connection, schema: Schema, raw: RawRows) -> str | None:
+    """Return why all rows must be checked together, or None. No row is read."""
+    if schema.events.incremental is False:
+        return f"{schema.events.key('incremental')} is false."
+    if not schema.has_days or schema.numbers_rows:
+        return "its rows have no time, or are named by their position."
+    if (
+        schema.sql
+        and not schema.events.incremental
+        and (why := why_not_per_row(raw.inputs, one_select(db, schema.sql, schema.events)))
+    ):
+        return (
+            f"{schema.events.key('sql')} {why}. If it gives the same rows for each file, or each day of a database, "
+            f"on its own as for all together, set {schema.events.key('incremental')} = true."
+        )
+    return None

@@ -11,15 +11,13 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Self
 
-from fmpipe.events.checking import check_header, check_source
-from fmpipe.events.eligibility import why_checked_whole
+from fmpipe.events.checking import check_header, check_source, refuse_repeated_keys
 from fmpipe.events.log import EventLog, create_log
 from fmpipe.events.on_workers import ShardedRows
 from fmpipe.events.related import ChangingAttributes, FixedAttributes, RelatedTable
 from fmpipe.events.row_cache import CachedRows, RowCache, update_cache
-from fmpipe.events.row_checks import refuse_repeated_keys
 from fmpipe.events.schema import Schema
-from fmpipe.events.source import Lookup, Source
+from fmpipe.events.source import Lookup, Source, why_checked_whole
 from fmpipe.events.stored_rows import Reach, StoredRows
 from fmpipe.job import Job
 from fmpipe.runtime.errors import UserError

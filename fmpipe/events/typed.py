@@ -22,7 +22,7 @@ def event_casts(cells: RawColumns) -> dict[str, Cast]:
     """Return the cast of each column of `cast_events`, or refuse a missing column. No row is read."""
     schema, events = cells.schema, cells.events
     reads_label = schema.has_history or not schema.scoring  # scoring needs labels only as a part of histories
-    row_number = ["row_number() OVER ()"] * schema.numbers_rows
+    row_number = ["row_number() OVER ()"] if schema.numbers_rows else []
     time = cells.time(events.time, events.key("time")) if events.time else Cast("'epoch'::TIMESTAMPTZ")
     known = cells.time(events.known_at, events.key("known_at")) if events.known_at else Cast(time.sql)
     time_sql, known_sql = schema.timing(time.sql, known.sql)

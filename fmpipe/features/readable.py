@@ -131,12 +131,12 @@ def _statistic(summary: Statistics, n: int, values: Floats) -> tuple[str, Floats
 
 
 def _average(summary: Averages, n: int, values: Floats) -> tuple[str, Floats, str]:
-    value = f" with this {summary.name}" * any(column != "entity" for column in summary.by)
+    value = f" with this {summary.name}" if any(column != "entity" for column in summary.by) else ""
     events = f"events{' of all entities' * summary.across_entities}{value}"
     if not n:
         return events, values, "count"
     signal, share = summary.signals[n - 1], values
-    among = f" among {events}" * (summary.by != ["entity"])
+    among = f" among {events}" if summary.by != ["entity"] else ""
     if signal.equals is not None:
         return f"smoothed share of {signal.name} = {signal.equals}{among}", share, "share"
     return f"smoothed mean of {signal.name}{among}", signal.low + share * (signal.high - signal.low), "mean"

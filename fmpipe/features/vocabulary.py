@@ -44,7 +44,7 @@ def fit_encoding(queries: Queries) -> Encoding:
             fields += _related_fields(db, table, has_history and table.describes_events)
         fields.sort(key=lambda field: field.kind == "multi_valued")
         fields = with_privacy(db, task, fields)
-        learned, labels = "(FROM training_queries WHERE weight > 0)", ["label"] * label_kind.has_classes
+        learned, labels = "(FROM training_queries WHERE weight > 0)", (["label"] if label_kind.has_classes else [])
         classes = sorted(_vocabularies(db, learned, labels, _EVERY_VALUE).get("label", []))
         encoding = Encoding(fields=fields, summaries=plan_summaries(db, task, fields), classes=classes)
         encoding = task.target.fit_encoding(db, task, encoding)
@@ -76,7 +76,7 @@ def _time_fields(db: Connection, task: Task) -> list[Field]:
 def _related_fields(db: Connection, table: RelatedTable, in_history: bool) -> list[Field]:
     """Fit a table's features to the rows that training sees, each counted as often as it is seen."""
     columns, settings = ", ".join(feature.column for feature in table.features), table.roles
-    sources = ["training_queries", *["training_history_events"] * in_history]
+    sources = ["training_queries", *(["training_history_events"] if in_history else [])]
     cells = " UNION ALL ".join(f"SELECT {columns} FROM {rows}" for rows in sources)
     ages = [replace(age, role="numeric") for age in table.ages]
     fields = fit_fields(db, f"({cells})", table.prefixed(table.features), settings, in_history)

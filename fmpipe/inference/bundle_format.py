@@ -66,7 +66,7 @@ def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _files(folder: Path) -> list[str]:
     stored = stored_manifest(folder)
-    weights = [WEIGHTS_FILE] * ("network" in stored.get("weights", ["network"]))
+    weights = [WEIGHTS_FILE] if "network" in stored.get("weights", ["network"]) else []
     return ["bundle.json", *weights, "profile.json", *map(tree_file, stored.get("tree_rounds", []))]
 
 

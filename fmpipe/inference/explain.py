@@ -7,7 +7,7 @@ from dataclasses import replace
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.members import Withheld
-from fmpipe.metric_order import as_loss
+from fmpipe.results import as_loss
 
 MOST_IMPORTANCE_ROWS = 4_000
 

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from fmpipe.job.values import Columns, Section
-from fmpipe.storage.database_urls import DatabaseUrl, DataLocation, locate_data
+from fmpipe.storage.locations import DatabaseUrl, DataLocation, locate_data
 
 Format = Literal["parquet", "csv", "jsonl"]
 

@@ -7,8 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from fmpipe.job.inputs import DATABASE_SUFFIXES, DUCKDB_SUFFIXES, Dialect, Input, TableName
 from fmpipe.job.values import DAY, Columns, Delay, Duration, Instant, Kind, Section, seconds
-from fmpipe.storage.database_urls import DatabaseUrl, DataLocation
-from fmpipe.storage.locations import Location
+from fmpipe.storage.locations import DatabaseUrl, DataLocation, Location
 
 Share = Annotated[float, Field(gt=0, lt=0.5)]
 

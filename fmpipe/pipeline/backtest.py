@@ -22,18 +22,18 @@ from fmpipe.job import Job, Split
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import Input
 from fmpipe.pipeline.fit import fit
-from fmpipe.pipeline.run_log import logged
 from fmpipe.queries.building import held_out_queries
 from fmpipe.queries.matching import rival_scores
 from fmpipe.queries.splits import backtest_periods
 from fmpipe.reports.backtest import backtest_report
+from fmpipe.reports.views import logged
 from fmpipe.results import BacktestResult
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.session import Session
 from fmpipe.storage import files
-from fmpipe.storage.database_urls import DataLocation
+from fmpipe.storage.locations import DataLocation
 from fmpipe.storage.workspace import Workspace
 
 DEFAULT_FOLDS = 4
@@ -115,8 +115,8 @@ def _fold_warnings(period: Period, has_rival: bool) -> list[str]:
     fold = period.fold
     where, matched = f"from {fold.first_day} to {fold.last_day}", fold.against.rows if fold.against else 0
     gaps = f"--against has a score for {matched:,} of the {fold.rows:,} rows {where}. It is compared on those alone."
-    return lost_to_rules(period.objective.criterion, fold.metrics, fold.rules, where) + [gaps] * (
-        has_rival and matched < fold.rows
+    return lost_to_rules(period.objective.criterion, fold.metrics, fold.rules, where) + (
+        [gaps] if has_rival and matched < fold.rows else []
     )
 
 

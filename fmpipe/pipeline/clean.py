@@ -7,10 +7,10 @@ from pathlib import Path
 from fmpipe.job import Job
 from fmpipe.job.days import kept_days
 from fmpipe.job.values import seconds
-from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.registry.retention import Expired, find_expired, remove
 from fmpipe.registry.store import Registry
+from fmpipe.reports.views import logged
 from fmpipe.results import CleanResult
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.scoring.monitoring_table import read_monitoring_table, write_monitoring_table

@@ -9,13 +9,13 @@ from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
 from fmpipe.models.catalog import with_model
 from fmpipe.pipeline.findings import model_warnings
-from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import Fitted, cached_dataset, evaluate_and_register, fit_model, training_run
 from fmpipe.registry.tracking import Run
 from fmpipe.reports.parts import markdown
 from fmpipe.reports.shared_parts import (
     leaderboard,
 )
+from fmpipe.reports.views import logged
 from fmpipe.results import CompareResult, LeaderboardRow, SplitMetrics
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError

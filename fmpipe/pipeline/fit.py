@@ -89,9 +89,13 @@ def _with_other_members(
     objective, quantiles = manifest.objective, manifest.spec.target.quantile_columns
     rule = best_rule(manifest.rules, manifest.encoding, objective, arrays, rows)
     has_trees = not bundle.network or (blends and objective.outputs <= MOST_BLENDED_CLASSES)
-    bundle = _with_trees(_changed(bundle, best_rule=rule), arrays, [TREES] * has_trees + quantiles)
+    bundle = _with_trees(_changed(bundle, best_rule=rule), arrays, ([TREES] if has_trees else []) + quantiles)
     bundle = _changed(bundle, quantile_shifts=quantile_shifts(bundle, arrays, rows))
-    names = [NETWORK] * bool(bundle.network) + [TREES] * has_trees + [RULE] * (blends and bool(rule))
+    names = (
+        ([NETWORK] if bundle.network else [])
+        + ([TREES] if has_trees else [])
+        + ([RULE] if blends and bool(rule) else [])
+    )
     if names == [NETWORK]:
         return bundle
     predictions = {name: bundle.member(name).predict(arrays, rows) for name in names}

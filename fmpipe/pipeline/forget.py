@@ -67,7 +67,7 @@ def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
         first_day, warnings = _first_day(job, workspace, key)
         warnings += _update_published(job, workspace) if job.output.publish else []
     if faults:
-        more = f" Nor were {len(faults) - 1} more files." * bool(faults[1:])
+        more = f" Nor were {len(faults) - 1} more files." if faults[1:] else ""
         raise Damaged(f"{faults[0]}{more} The entity is removed from all others. Then run this again.")
     changed = {file: rows for file, rows in removed.items() if rows is not None}
     return ForgetResult(

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from functools import cache
 
 from fmpipe.evaluation.drift_baseline import Measurement
-from fmpipe.events.notes import Notes
+from fmpipe.events.row_cache import Notes
 from fmpipe.inference.bundle import read_manifest
 from fmpipe.job import Job, Split, Target
 from fmpipe.job.data_spec import DataSpec

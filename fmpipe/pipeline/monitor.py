@@ -9,7 +9,6 @@ from fmpipe.pipeline.measure import measure_days
 from fmpipe.pipeline.notifications import alert, send_alerts
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.questions import changed_keys, stored_spec
-from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import log_monitoring
@@ -17,6 +16,7 @@ from fmpipe.reports.monitoring import monitoring_report
 from fmpipe.reports.shared_parts import (
     open_alert_line,
 )
+from fmpipe.reports.views import logged
 from fmpipe.results import MonitorResult
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner

@@ -12,9 +12,9 @@ from fmpipe.job import Job
 from fmpipe.job.days import listed, today
 from fmpipe.pipeline.findings import save_bad_rows
 from fmpipe.pipeline.questions import name_of, question_warnings
-from fmpipe.pipeline.run_log import logged
 from fmpipe.queries.task import Task
 from fmpipe.registry.store import CHAMPION, Registry
+from fmpipe.reports.views import logged
 from fmpipe.results import ScoreResult
 from fmpipe.runtime.errors import MissingColumn
 from fmpipe.runtime.runner import Runner

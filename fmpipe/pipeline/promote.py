@@ -17,13 +17,13 @@ from fmpipe.pipeline.fit import refit
 from fmpipe.pipeline.live_scores import live_scores
 from fmpipe.pipeline.notifications import alert
 from fmpipe.pipeline.questions import differences, stored_spec
-from fmpipe.pipeline.run_log import logged
 from fmpipe.pipeline.train import cached_dataset
 from fmpipe.queries.building import Queries, held_out_queries
 from fmpipe.queries.matching import rows_in_common
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.registry.tracking import tracked
+from fmpipe.reports.views import logged
 from fmpipe.results import PromoteResult
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import Damaged, UserError

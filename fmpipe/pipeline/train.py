@@ -16,9 +16,9 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import notices
 from fmpipe.pipeline.findings import model_warnings, save_bad_rows, training_report
 from fmpipe.pipeline.fit import fit
-from fmpipe.pipeline.run_log import logged
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
+from fmpipe.reports.views import logged
 from fmpipe.results import Seconds, TrainResult
 from fmpipe.runtime.errors import SlowerTraining, collected
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
@@ -122,8 +122,10 @@ def fit_model(job: Job, dataset: Dataset, run: Run, scratch: Path) -> Fitted:
         run.log_validation(point)
 
     checkpoints = dataset.checkpoints(job.model.name, job.model, job.train, choose_device(job.train.device))
-    resumed = ["Training resumed from the last checkpoint of a run that did not finish."] * any(
-        checkpoints.glob("*.pt")
+    resumed = (
+        ["Training resumed from the last checkpoint of a run that did not finish."]
+        if any(checkpoints.glob("*.pt"))
+        else []
     )
     with collected(SlowerTraining) as slower:
         bundle, epochs = fit(job, dataset, on_validation, checkpoints, run.registry.workspace.rendezvous(job.name))

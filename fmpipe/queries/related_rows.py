@@ -99,6 +99,6 @@ def _match(db: Connection, table: RelatedTable) -> Match:
         rate,
         f"{place}: only {rate:.1%} of the queries find their key in {other}. "
         + (f"Keys of queries that are not found: {ours}. " if ours else "The others have no key. ")
-        + f"Keys in {other} that no query has: {theirs}. " * bool(theirs)
+        + (f"Keys in {other} that no query has: {theirs}. " if theirs else "")
         + "Keys are compared as text, so check that both sides write them alike.",
     )

@@ -57,7 +57,7 @@ def plan_rollback(registry: Registry, steps: int) -> tuple[list[int], list[int]]
         registry.resolve(None)
     earlier = champions[:-1] if current else champions
     if steps > len(earlier):
-        origin, listed = f" from version {current}" * bool(current), ", ".join(map(str, earlier)) or "none"
+        origin, listed = (f" from version {current}" if current else ""), ", ".join(map(str, earlier)) or "none"
         raise UserError(f"Cannot go back {steps}{origin}. The earlier champions that still exist are: {listed}.")
     stay = len(earlier) - steps + 1
     return champions[:stay], champions[stay:]

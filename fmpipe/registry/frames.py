@@ -16,8 +16,7 @@ from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.scoring.days import check_dated
 from fmpipe.scoring.scorer import Scorer
 from fmpipe.session import Session
-from fmpipe.storage.database_urls import DataLocation
-from fmpipe.storage.locations import locate
+from fmpipe.storage.locations import DataLocation, locate
 from fmpipe.tables.frames import Frame, as_frame, library_of
 from fmpipe.tasks import task_of
 

@@ -16,8 +16,7 @@ from fmpipe.events.schema import Schema as TableSchema
 from fmpipe.inference.bundle import Manifest, read_manifest
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import Input
-from fmpipe.storage.database_urls import DatabaseUrl
-from fmpipe.storage.locations import Url
+from fmpipe.storage.locations import DatabaseUrl, Url
 from fmpipe.tables.iceberg import catalog_extra
 from fmpipe.tables.snapshot import format_of
 from fmpipe.tasks import task_of
@@ -77,7 +76,7 @@ def _outputs(manifest: Manifest) -> Schema:
         *task.leading_columns,
         *objective.score_names(manifest.encoding.classes),
         *manifest.spec.target.quantile_columns,
-        *["reasons"] * bool(manifest.spec.output.reasons),
+        *(["reasons"] if manifest.spec.output.reasons else []),
         "model_version",
     ]
     # Candidates are ranked only for a date.

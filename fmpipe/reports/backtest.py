@@ -8,14 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fmpipe.evaluation.periods import Period
-from fmpipe.metric_order import as_loss, best_of, gain
 from fmpipe.reports.page import Chart, page
 from fmpipe.reports.parts import Grid, Part, grid
 from fmpipe.reports.shared_parts import (
     fold_grid,
     rival_parts,
 )
-from fmpipe.results import BacktestResult
+from fmpipe.results import BacktestResult, as_loss, best_of, gain
 
 _STALE = 0.01
 """A model is stale once its criterion is this much worse than that of a new one."""

@@ -11,7 +11,6 @@ from fmpipe.evaluation.evaluate import Evaluation
 from fmpipe.features.arrays import Truth
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.metric_order import best_of, gain
 from fmpipe.reports.page import Bars, Chart, page
 from fmpipe.reports.parts import Grid, Part, grid
 from fmpipe.reports.shared_parts import (
@@ -19,7 +18,7 @@ from fmpipe.reports.shared_parts import (
     metric_grid,
     rule_parts,
 )
-from fmpipe.results import Rows
+from fmpipe.results import Rows, best_of, gain
 from fmpipe.targets.objective import Objective
 from fmpipe.training.loop import ValidationPoint
 

@@ -1,8 +1,7 @@
 """The grids and sentences that more than one view, report or log shows."""
 
-from fmpipe.metric_order import as_loss, best_of
 from fmpipe.reports.parts import Grid, Part, grid
-from fmpipe.results import BacktestResult, LeaderboardRow, OpenAlert, Rows, SplitMetrics
+from fmpipe.results import BacktestResult, LeaderboardRow, OpenAlert, Rows, SplitMetrics, as_loss, best_of
 from fmpipe.runtime.terms import command
 
 _SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall"}
@@ -112,4 +111,4 @@ def open_alert_line(alert: OpenAlert) -> str:
 
 
 def unchecked_lines(features: list[str]) -> list[str]:
-    return [f"Not checked for leaks, since their times are unknown: {', '.join(features)}."] * bool(features)
+    return [f"Not checked for leaks, since their times are unknown: {', '.join(features)}."] if features else []

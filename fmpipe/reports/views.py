@@ -4,9 +4,10 @@ import json
 import shlex
 import textwrap
 from functools import singledispatch
+from typing import TypeVar
 
 from fmpipe.job.days import listed
-from fmpipe.reports.parts import Part, ReportPath, grid
+from fmpipe.reports.parts import Part, ReportPath, grid, plain_text
 from fmpipe.reports.shared_parts import (
     fold_grid,
     leaderboard,
@@ -39,6 +40,7 @@ from fmpipe.results import (
     TuneResult,
     UnscoreResult,
 )
+from fmpipe.runtime.runner import Runner
 
 
 def warnings(result: Result) -> list[str]:
@@ -230,3 +232,12 @@ def _(result: ServeResult) -> list[Part]:
         *([f"MLflow: {result.mlflow}"] if result.mlflow else []),
         f"Serving {', '.join(result.deployments)}. Stop with Ctrl-C.",
     ]
+
+
+R = TypeVar("R", bound=Result)
+
+
+def logged(runner: Runner, result: R) -> R:
+    """Log a result as the terminal shows it, and return it."""
+    runner.log("\n".join(map(plain_text, render(result))))
+    return result

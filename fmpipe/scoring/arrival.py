@@ -41,7 +41,7 @@ def within_log(days: list[date], last: date, log: EventLog) -> tuple[list[date],
         raise UserError(f"Cannot score {last}: the events begin on {log.first_day}. Choose a later day.")
     earlier = [day for day in days if day < log.first_day]
     warning = f"The events begin on {log.first_day}, so {listed(earlier)} cannot be filled in."
-    return days[len(earlier) :], [warning] * bool(earlier)
+    return days[len(earlier) :], ([warning] if earlier else [])
 
 
 def marked_days(days: list[date], absent: dict[date, Location], schedule: Schedule) -> set[date]:

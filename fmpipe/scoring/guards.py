@@ -98,7 +98,7 @@ class Guards:
 def describe(doubts: dict[date, list[Doubt]]) -> str:
     """Return the causes of the first few days as one text."""
     texts = [f"{day}: {'; '.join(doubt.text for doubt in own)}." for day, own in doubts.items()]
-    return " ".join(texts[:3]) + f" {len(texts) - 3} more days are in doubt." * bool(texts[3:])
+    return " ".join(texts[:3]) + (f" {len(texts) - 3} more days are in doubt." if texts[3:] else "")
 
 
 def _lost_history(name: str, log: EventLog, day: date, reads: float, start: date) -> Doubt | None:

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from fmpipe.evaluation.drift_baseline import LEAST_ROWS, Measurement
 from fmpipe.events.entities import register_keys
 from fmpipe.features.arrays import Indices, Sets
-from fmpipe.metric_order import gain
 from fmpipe.queries.task import Task
+from fmpipe.results import gain
 from fmpipe.scoring.score_table import RULE_SAMPLE, read_metadata, read_rows
 from fmpipe.tables.warehouse import Connection, Warehouse, joined_key, script
 from fmpipe.targets.metrics import list_metrics, metrics_by_list

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from fmpipe.evaluation.drift_baseline import MEASUREMENTS, Measurement
 from fmpipe.job import Monitor
-from fmpipe.metric_order import as_loss
-from fmpipe.results import OpenAlert
+from fmpipe.results import OpenAlert, as_loss
 from fmpipe.scoring.score_table import read_metadata, read_rows, replacing, version_of, write_parts
 
 RETRAINED = "retrained"

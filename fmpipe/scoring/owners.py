@@ -8,8 +8,7 @@ from pydantic import BaseModel, ValidationError
 from fmpipe.job import Job
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.terms import option
-from fmpipe.storage.identity import WorkspaceIdentity
-from fmpipe.storage.workspace import Workspace
+from fmpipe.storage.workspace import Workspace, WorkspaceIdentity
 
 
 class NotTheOwner(UserError):

@@ -62,8 +62,8 @@ def scores_have_changed(scorer: Scorer, table: Location, day: date) -> bool:
 
 def describe_failures(failures: Failures) -> str:
     first, *others = failures.values()
-    return f"{first} What was there before is unchanged." + f" {len(others)} more days failed their checks." * bool(
-        others
+    return f"{first} What was there before is unchanged." + (
+        f" {len(others)} more days failed their checks." if others else ""
     )
 
 

@@ -7,8 +7,7 @@ from itertools import combinations
 from fmpipe.events.source import Source
 from fmpipe.job import Events
 from fmpipe.runtime.errors import UserError
-from fmpipe.storage.database_urls import DatabaseUrl
-from fmpipe.storage.locations import Location
+from fmpipe.storage.locations import DatabaseUrl, Location
 from fmpipe.tables.delta import is_delta_table
 from fmpipe.tables.finding import list_files
 from fmpipe.tables.snapshot import Snapshot

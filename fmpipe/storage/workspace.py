@@ -1,15 +1,20 @@
-"""The folder that holds everything fmpipe writes."""
+"""The folder that holds everything fmpipe writes, and telling it from others and from its own copy."""
 
 import json
 import os
+import socket
+import uuid
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.terms import option
+from fmpipe.storage import files
 from fmpipe.storage.locations import is_url
 from fmpipe.storage.owner_locks import scratch_in
 
@@ -92,3 +97,36 @@ class Workspace:
     def rendezvous(self, name: str) -> Path:
         """Return the folder in which the hosts that train a job together find each other."""
         return self.cache(name) / "meetings"
+
+
+_FILE = "workspace-id"
+
+
+class WorkspaceIdentity(BaseModel, frozen=True):
+    id: str
+    folder: str
+    host: str
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        """Return a workspace's identity. Its random id is drawn on first use."""
+        with workspace.lock("identity"):
+            if not _id_in(workspace.root):
+                with files.replacing(workspace.root / _FILE, workspace.folder("scratch")) as draft:
+                    draft.write_text(uuid.uuid4().hex, encoding="ascii")
+        return cls(id=_id_in(workspace.root), folder=str(workspace.root), host=socket.gethostname())
+
+    def continues(self, earlier: "WorkspaceIdentity") -> bool:
+        """Whether this is the workspace that was recorded as `earlier`, perhaps moved since, and not a copy of it.
+
+        The host counts only for a move, since a container gets a new name whenever it starts.
+        """
+        if self.id != earlier.id:
+            return False
+        return self.folder == earlier.folder or (self.host == earlier.host and _id_in(Path(earlier.folder)) != self.id)
+
+
+def _id_in(folder: Path) -> str:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return (folder / _FILE).read_text(encoding="ascii").strip()
+    return ""

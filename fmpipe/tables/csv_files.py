@@ -133,9 +133,11 @@ def _scan(text: TextFile, header: Row) -> _Scan:
         if "\\" in block:
             escaped_quotes = escaped_quotes or '\\"' in block
             escaped_delimiters = escaped_delimiters or f"\\{header.delimiter}" in block or "\\\n" in block
-    scan.quotings += [_BACKSLASHES] * escaped_quotes + [_UNQUOTED_WITH_BACKSLASHES] * escaped_delimiters
+    scan.quotings += ([_BACKSLASHES] if escaped_quotes else []) + (
+        [_UNQUOTED_WITH_BACKSLASHES] if escaped_delimiters else []
+    )
     # Databases dump tabs and pipes without quoting. Between commas, a quote that is not closed is damage.
-    scan.quotings += [_UNQUOTED] * (scan.quoted and header.delimiter not in ",;")
+    scan.quotings += [_UNQUOTED] if scan.quoted and header.delimiter not in ",;" else []
     return scan
 
 

@@ -10,7 +10,7 @@ from fmpipe.job import Events
 from fmpipe.job.inputs import Input, name_parts
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError, suggest
-from fmpipe.storage.database_urls import DataLocation
+from fmpipe.storage.locations import DataLocation
 from fmpipe.tables.databases.connection import Column, Name, UserDatabase
 from fmpipe.tables.databases.opening import connect_to_read
 from fmpipe.tables.day_copies import DayCopies, Selection

@@ -79,7 +79,9 @@ def find_files(path: Location, key: str, events: Events) -> FoundFiles:
         f"{key}: these files are not read, since their name or their folder's begins with _: {_some(left_out)}. "
         "If they hold data, rename them. Otherwise move them away, or begin the name with a dot."
     )
-    return FoundFiles(base, formats[first], list(formats), [unnamed] * bool(skipped) + [underscored] * bool(left_out))
+    return FoundFiles(
+        base, formats[first], list(formats), ([unnamed] if skipped else []) + ([underscored] if left_out else [])
+    )
 
 
 def list_files(path: Location, key: str) -> tuple[Location, list[Location], list[Location]]:
@@ -91,7 +93,7 @@ def list_files(path: Location, key: str) -> tuple[Location, list[Location], list
     base = path
     while glob.has_magic(str(base)) and not files.exists(base):  # a path that exists is literal, even with brackets
         base = base.parent
-    found = files.matching(base, "/".join(path.parts[len(base.parts) :])) or [path] * files.is_file(path)
+    found = files.matching(base, "/".join(path.parts[len(base.parts) :])) or ([path] if files.is_file(path) else [])
     if not (visible := sorted({file for file in found if file.name and not _hidden(file, base)}, key=_naturally)):
         relative = "; it is relative to the job file" * isinstance(path, Path)
         raise UserError(f"{key}: there is no data file at {path}. Check the path{relative}.")
@@ -148,7 +150,7 @@ def _refuse_unread_parts(skipped: list[Location], data: Iterable[Location], key:
 
 
 def _some(found: list[Location]) -> str:
-    return ", ".join(map(str, found[:3])) + f" and {len(found) - 3:,} more" * bool(found[3:])
+    return ", ".join(map(str, found[:3])) + (f" and {len(found) - 3:,} more" if found[3:] else "")
 
 
 def _is_work_file(file: Location, base: Location) -> bool:

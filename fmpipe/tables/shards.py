@@ -93,7 +93,7 @@ def _on_keys(
         above = "key >= getvariable('lowest_key')"
     if shard.number < len(bounds):
         db.execute("SET VARIABLE next_key = ?", [bounds[shard.number]])
-        below = "key < getvariable('next_key')" + " OR key IS NULL" * (not shard.number)
+        below = "key < getvariable('next_key')" + (" OR key IS NULL" if not shard.number else "")
     for view, rows in views.items():
         db.execute(f"CREATE TEMP VIEW {view} AS FROM ({rows}) WHERE {above} AND ({below})")
     return work(db)

@@ -9,7 +9,7 @@ from typing import Literal
 from fmpipe.job import Events
 from fmpipe.job.inputs import DATABASE_SUFFIXES, Dialect, Input
 from fmpipe.runtime.errors import UserError
-from fmpipe.storage.database_urls import DatabaseUrl
+from fmpipe.storage.locations import DatabaseUrl
 from fmpipe.tables.database import DatabaseTable, Transactions
 from fmpipe.tables.day_copies import DayCopies
 from fmpipe.tables.delta import DeltaTable, is_delta_table

@@ -91,7 +91,7 @@ class ArrowTable(Table):
         opened = [
             self._file(f"{self.place} ({name})" if name else self.place, self._copies[name], values) for name in chosen
         ]
-        return opened or [header] * (names is None)
+        return opened or ([header] if names is None else [])
 
     def _file(self, place: str, copy: Path, values: list[str]) -> SourceFile:
         columns = tuple(zip(self.schema.names, values, strict=True))

@@ -7,7 +7,7 @@ import numpy as np
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import Encoding
 from fmpipe.inference.members import RULE, RulePredictor
-from fmpipe.metric_order import as_loss
+from fmpipe.results import as_loss
 from fmpipe.targets.objective import Objective
 
 _STEPS = 10

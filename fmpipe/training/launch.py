@@ -113,7 +113,9 @@ def _follow(file: Path, process: "subprocess.Popen[bytes]") -> Iterator[WorkerMe
 
 
 def _ended_early(train: Train) -> Fault:
-    others = f" Each of the other hosts must run `fmpipe join JOB` within {_SECONDS_TO_MEET} seconds." * (
-        train.hosts > 1
+    others = (
+        f" Each of the other hosts must run `fmpipe join JOB` within {_SECONDS_TO_MEET} seconds."
+        if train.hosts > 1
+        else ""
     )
     return Fault(f"A training process ended early. Train again to go on from the last checkpoint.{others}")

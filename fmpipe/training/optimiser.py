@@ -73,7 +73,7 @@ class Optimiser:
         for table in tables:
             large = table.weight.is_cpu and table.weight.numel() > LARGE_TABLE and not settings.embedding_l2
             table.sparse = large and sparse
-            self.large += [LargeTable(table.weight, table.weight.new_zeros(len(table.weight)))] * large
+            self.large += [LargeTable(table.weight, table.weight.new_zeros(len(table.weight)))] if large else []
         dense = (weight for weight in network.parameters() if all(weight is not t.weight for t in self.large))
         self._dense = [
             _Dense(w, torch.zeros_like(w), torch.zeros_like(w), w.new_zeros((), dtype=torch.float32)) for w in dense

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from fmpipe.layers.crossing import CrossNetwork
+from fmpipe.layers.dense import MLP
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.settings import DCNSettings
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from fmpipe.layers.dense import MLP
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP
 from fmpipe.layers.settings import MLPSettings
 from fmpipe.models.ctr.fm import FM
 

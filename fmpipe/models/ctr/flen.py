@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from fmpipe.layers.dense import xavier_linear
+from fmpipe.layers.dense import MLP, xavier_linear
 from fmpipe.layers.flat import Fields, FirstOrder
-from fmpipe.layers.mlp import MLP
 from fmpipe.layers.pairs import FieldWiseInteraction
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.settings import FLENSettings

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from fmpipe.layers.dense import MLP
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP
 from fmpipe.layers.settings import MLPSettings
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.ctr.fm import FM

@@ -2,10 +2,9 @@
 
 from torch import Tensor, nn
 
-from fmpipe.layers.dense import Dropout
+from fmpipe.layers.dense import MLP, BatchNorm, Dropout
 from fmpipe.layers.flat import Fields, FirstOrder
 from fmpipe.layers.fm import pair_interactions
-from fmpipe.layers.mlp import MLP, BatchNorm
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.settings import NFMSettings
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from fmpipe.layers.dense import MLP, BatchNorm
 from fmpipe.layers.flat import Fields
-from fmpipe.layers.mlp import MLP, BatchNorm
 from fmpipe.layers.pairs import field_aware_products, pair_count
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.settings import ONNSettings

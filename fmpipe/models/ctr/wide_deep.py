@@ -4,8 +4,8 @@ from itertools import product
 
 from torch import Tensor
 
+from fmpipe.layers.dense import MLP
 from fmpipe.layers.flat import Fields, FirstOrder, HashedCrosses
-from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.settings import WideDeepSettings
 

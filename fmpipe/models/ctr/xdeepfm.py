@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from fmpipe.layers.crossing import CompressedInteraction
+from fmpipe.layers.dense import MLP
 from fmpipe.layers.flat import Fields, FirstOrder
-from fmpipe.layers.mlp import MLP
 from fmpipe.models.ctr.base import FlatNetwork
 from fmpipe.models.settings import XDeepFMSettings
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from fmpipe.runtime.errors import Denied, Fault, UserError, import_extra
-from fmpipe.storage.database_urls import DatabaseUrl
+from fmpipe.storage.locations import DatabaseUrl
 from fmpipe.tables.databases.connection import ArrowDatabase, Column, Name
 from fmpipe.tables.warehouse import identifier
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fmpipe.runtime.errors import UserError
-from fmpipe.storage.database_urls import DatabaseUrl, DataLocation
+from fmpipe.storage.locations import DatabaseUrl, DataLocation
 from fmpipe.tables.databases.adbc import AdbcDatabase
 from fmpipe.tables.databases.connection import UserDatabase, WritableDatabase
 from fmpipe.tables.databases.duckdb_file import DuckDBFile

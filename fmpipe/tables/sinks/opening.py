@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fmpipe.job import Job
 from fmpipe.job.inputs import DUCKDB_SUFFIXES, name_parts
-from fmpipe.storage.database_urls import DatabaseUrl
+from fmpipe.storage.locations import DatabaseUrl
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.tables.databases.opening import connect_to_write
 from fmpipe.tables.sinks.database import DatabaseSink
