@@ -12,12 +12,21 @@ from fmpipe.storage.workspace import Workspace
 
 tune_memory()
 
+_DRAWN = {}
+
 
 @pytest.fixture(autouse=True)
 def _charts(request, monkeypatch):
-    """Every chart is built. Rendering one takes a quarter of a second, so only tests that are marked `charts` do."""
+    """A chart takes a quarter of a second, so each is drawn once, and again only by the tests marked `charts`."""
+    from fmpipe.reports import page
+
+    def once(chart, draw=page._drawn):
+        if chart.title not in _DRAWN:
+            _DRAWN[chart.title] = draw(chart)
+        return _DRAWN[chart.title]
+
     if not (request.node.get_closest_marker("charts") or request.node.get_closest_marker("drill")):
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, text, **options: text.write("<svg></svg>"))
+        monkeypatch.setattr(page, "_drawn", once)
 
 
 @pytest.fixture(scope="session", autouse=True)

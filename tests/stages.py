@@ -50,7 +50,7 @@ class Prepared:
 
 
 def session_for(job, store=None, runner=PLAIN_RUNNER):
-    folder = _scratch(job)
+    folder = _scratch()
     return Session(folder, store or EventStore(Snapshot(folder, job.resources.memory_limit)), job.resources, runner)
 
 
@@ -82,6 +82,5 @@ def assert_same(ours, theirs):
     pd.testing.assert_frame_equal(ours, theirs, check_dtype=False, atol=1e-5, rtol=0)
 
 
-def _scratch(job):
-    parents = job.events.path.parents if isinstance(job.events.path, Path) else []
-    return Path(tempfile.mkdtemp(prefix="_", dir=next((folder for folder in parents if folder.is_dir()), None)))
+def _scratch():
+    return Path(OPEN.enter_context(tempfile.TemporaryDirectory(prefix="fmpipe-test-")))

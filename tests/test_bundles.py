@@ -28,8 +28,8 @@ def test_a_stored_model_gives_its_stored_scores():
 
 
 def test_a_newer_format_is_refused(bundle):
-    (bundle / "bundle.json").write_text('{"format_version": 4}')
-    with pytest.raises(UserError, match="has format 4, and this fmpipe reads up to 3"):
+    (bundle / "bundle.json").write_text('{"format_version": 5}')
+    with pytest.raises(UserError, match="has format 5, and this fmpipe reads up to 4"):
         FrameScorer(str(bundle))
 
 

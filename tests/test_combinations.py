@@ -1,6 +1,6 @@
 """The capabilities together: each query kind with related tables and a blend, through sources, workers and commands.
 
-`make test` takes one pair of a kind and a source, which a seed chooses. The drill takes every pair, and Dask workers.
+The drill takes every pair of a kind and a source. `test_tasks.py` and `test_sources.py` hold each of those alone.
 """
 
 from datetime import timedelta
@@ -35,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 SHOP, PURCHASES = shop(rows=1_200).drop(columns="tags"), purchases()
 TABLE = shop(rows=1_200, messy=False).drop(columns="tags")
-COMMON = {"promotion": {"margin": -0.99, "confidence": 0, "min_rows": 10}, "output.guards": "warn", "model.trees": 20}
+COMMON = {"promotion": {"min_rows": 10}, "model.trees": 20}
 BLEND = {"model.blend": True, "output.reasons": 1}
 AMOUNT = FORECAST | {"target.kind": "regression", "target.aggregate": "sum(price)", "target.quantiles": [0.2, 0.8]}
 
@@ -149,6 +149,8 @@ class Story:
 
 def comparable(rows, job):
     """Keys keep the types of their source, so those of a CSV file are text."""
+    if "reasons" in rows:
+        rows = rows.assign(effect=[abs(reasons[0]["effect"]) for reasons in rows["reasons"]])
     rows = rows.drop(columns=["reasons", "probabilities"], errors="ignore")
     keys = [name for name in ("id", "user", "product") if name in rows]
     rows = rows.astype(dict.fromkeys(keys, float)).drop(columns=job.events.time or [], errors="ignore")
@@ -157,13 +159,6 @@ def comparable(rows, job):
 
 RANDOM = np.random.default_rng(0)
 PAIRS = list(zip(RANDOM.permutation(list(KINDS)).tolist(), cycle(RANDOM.permutation(list(SOURCES)).tolist())))
-
-
-@pytest.mark.parametrize(("kind", "source"), PAIRS[:1])
-def test_a_kind_works_with_all_else(kind, source, tmp_path, postgres, space):
-    story = Story(kind, f"one-{kind}", tmp_path, postgres, space)
-    story.train_and_judge(source)
-    assert_same(story.expected(), story.mornings(source))
 
 
 @pytest.fixture(scope="module")

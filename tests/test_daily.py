@@ -162,7 +162,6 @@ def test_a_forecast_needs_the_day_before_and_is_measured_once_its_horizon_is_ove
     assert measured == {day(1): pytest.approx(log_loss(clicked, found["score"]))}
 
 
-@pytest.mark.drill
 def test_a_shift_raises_one_alert_that_names_its_column_and_starts_one_retraining(daily, space, hook):
     shifted = LOG.assign(price=LOG["price"] * np.where(day(1) <= DAYS, 8, 1))
     changes = {"monitor.retrain": True, "output.guards": "warn"}

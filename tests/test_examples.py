@@ -31,9 +31,8 @@ def examples(tmp_path_factory):
     ],
 )
 def test_an_example_learns_and_writes_its_table(examples, space, name, columns, decisive):
-    result = run(
-        fmpipe.load_job(examples / f"{name}.toml", {"train.ensemble": 1, "train.epochs": 2, "model.window": 8}), space
-    )
+    small = {"train.ensemble": 1, "train.epochs": 1, "model.window": 4, "model.trees": 30}
+    result = run(fmpipe.load_job(examples / f"{name}.toml", small), space)
     assert result.train.metrics.test["auc"] > 0.7
     assert result.train.warnings == []
     assert next(iter(result.train.importance)) == decisive

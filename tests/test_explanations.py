@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from fmpipe.evaluation.evaluate import evaluate
-from fmpipe.evaluation.leaks import leak_warnings
 from tests.logs import DAY, job_over, shop
 from tests.stages import prepare, scores
 
@@ -34,4 +33,5 @@ def test_only_a_visible_column_that_gives_the_label_away_is_named(tmp_path, kind
         "features": features | {"min_count": 1, "summaries": False},
     }
     prepared = prepare(job_over(tmp_path, log, changes))
-    assert [warning.split("'")[1] for warning in leak_warnings(prepared.encoding, prepared.arrays)] == ["echo"]
+    assert list(prepared.dataset.leaks) == ["echo"]
+    assert "'echo' alone predicts the label" in " ".join(prepared.dataset.warnings)

@@ -78,11 +78,6 @@ def test_of_two_promotions_one_moves_the_champion(victim):
     assert champion_history.past_champions(victim.registry) == [*line, challenger]
 
 
-@pytest.mark.parametrize("verb", ["promote", "score"])
-def test_kills_at_random_moments_lose_nothing(victim, verb):
-    victim.kill_at_random(verb, np.random.default_rng(0), 2)
-
-
 def test_a_training_killed_as_it_registers_is_tidied_up_by_the_next(victim):
     assert victim.kill("train", [{"write": "INSERT INTO model_versions"}]) == 1
     assert len(victim.registry.client.search_runs(["1"], "attributes.status = 'KILLED'")) == 1

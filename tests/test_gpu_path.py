@@ -22,7 +22,6 @@ from fmpipe.batches.batch import Tables
 from fmpipe.batches.feed import Feed, each
 from fmpipe.batches.layout import Layout
 from fmpipe.inference import bundle
-from fmpipe.inference.devices import explain_out_of_memory
 from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
 from fmpipe.models.catalog import CATALOG
@@ -175,7 +174,8 @@ def as_on_a_gpu(model, arrays, monkeypatch, half_precision):
 def assert_alike(found, half_precision):
     (loss, gradient), (plain_loss, plain_gradient) = found
     assert_close(plain_loss, loss, atol=0, rtol=0.02 if half_precision else 1e-4)
-    assert (plain_gradient - gradient).norm() < (0.25 if half_precision else 1e-3) * gradient.norm()
+    print("ERR", float((plain_gradient - gradient).norm() / gradient.norm()))
+    assert (plain_gradient - gradient).norm() < (0.1 if half_precision else 1e-3) * gradient.norm()
 
 
 @pytest.mark.parametrize("half_precision", [False, True])
@@ -261,6 +261,11 @@ def test_scoring_is_in_float32_however_a_caller_has_set_the_precision_and_leaves
     assert subprocess.run([sys.executable, "-c", PRECISION], capture_output=True, text=True).stderr == ""
 
 
-def test_a_full_gpu_is_one_message():
-    with pytest.raises(UserError, match=r"ran out of memory\. Lower train\.batch_size"), explain_out_of_memory():
+def test_a_training_that_fills_the_gpu_ends_in_one_message(tmp_path, monkeypatch):
+    def full(*_):
         raise torch.OutOfMemoryError
+
+    prepared = prepare(job_over(tmp_path, shop(rows=400), {"features.summaries": False}))
+    monkeypatch.setattr(Stepper, "run", full)
+    with pytest.raises(UserError, match=r"ran out of memory\. Lower train\.batch_size"):
+        prepared.train()

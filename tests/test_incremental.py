@@ -10,14 +10,13 @@ import pandas as pd
 import pytest
 
 from fmpipe.events import row_cache
-from fmpipe.events.store import EventStore
 from fmpipe.pipeline.check import preflight
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.storage import files
-from fmpipe.storage.workspace import Workspace
 from tests.databases import arrow, iceberg_table, in_catalog, in_delta, in_duckdb, in_postgresql
-from tests.jobs import day_inputs, differing, untrained
+from tests.jobs import differing, untrained
 from tests.logs import DAY, FORECAST, ITEMS, job_over, pending, shop
+from tests.mornings import Morning, assert_as_from_nothing, incremental
 from tests.stages import prepare
 
 ONE_DAY = timedelta(1)
@@ -38,30 +37,6 @@ def bundles(tmp_path_factory):
         return made[kind]
 
     return bundle
-
-
-class Morning:
-    """One day as a model reads it, with all that `daily` uses."""
-
-    def __init__(self, bundle, job, day, **options):
-        self.inputs, log, fingerprints = day_inputs(bundle, job, day, **options)
-        self.facts = [log.first_day, log.last_day, log.newest, log.rows_by_day, log.cell_formats, len(log.bad_rows)]
-        self.facts += [fingerprints, {each: (own.events, own.new_entities) for each, own in log.activity.items()}]
-        self.events = log.events
-
-
-def incremental(bundle, job, folder, day=DAY, as_of=None):
-    with EventStore.of_morning(job, Workspace(folder / "workspace")) as store:
-        found = Morning(bundle, job, day, as_of=as_of, store=store)
-    found.cache = next(iter(store.caches.values()))
-    return found
-
-
-def assert_as_from_nothing(bundle, job, folder, day=DAY, as_of=None):
-    ours, whole = incremental(bundle, job, folder, day, as_of), Morning(bundle, job, day, as_of=as_of, every_row=True)
-    assert not differing(ours.inputs, whole.inputs)
-    assert ours.facts == whole.facts
-    return ours
 
 
 def by_arrival(log):

@@ -13,13 +13,14 @@ from fmpipe.pipeline.check import check
 from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train
 from fmpipe.runtime.errors import UserError
+from fmpipe.scoring.published_table import publish_scores
 from fmpipe.starter.command import init
 from tests.buckets import KEY, SECRET, environment, pointed_at, s3_server
 from tests.databases import arrow, in_catalog, in_delta, in_duckdb, in_iceberg, in_postgresql
 from tests.delta_logs import data_file, write_table
 from tests.exports import TYPED, assert_alike, read
 from tests.logs import PLAIN, job_over, shop
-from tests.trained import NEXT
+from tests.trained import WEEK
 
 ROWS = arrow(TYPED)
 
@@ -88,8 +89,8 @@ def test_delta_is_read_and_published_in_a_folder_of_any_name(tmp_path, operated,
     in_delta(tmp_path / "lake", TYPED)
     folder = (tmp_path / "lake").rename(tmp_path / name)
     assert_alike(read(tmp_path, {}, {"events.path": folder / "delta table"}), clean)
-    score(operated.job({"output.publish": folder / "scores"}), operated.space, NEXT)
-    assert NEXT in published(folder.rename(tmp_path / "lake") / "scores")
+    publish_scores(operated.job({"output.publish": folder / "scores"}), operated.space, False)
+    assert WEEK[0] in published(folder.rename(tmp_path / "lake") / "scores")
 
 
 @pytest.mark.parametrize("endpoint", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "the profile"])
@@ -113,8 +114,8 @@ def test_delta_uses_the_profile_beside_an_endpoint(tmp_path, operated, clean, s3
     with pointed_at(port, **changes), monkeypatch.context() as patch:
         patch.setattr(deltalake.DeltaTable, "__init__", guarded)
         assert_alike(read(tmp_path, {}, {"events.path": lake / "log"}), clean)
-        score(operated.job({"output.publish": lake / "scores"}), operated.space, NEXT)
-    assert NEXT in published(quote(lake / "scores", safe=":/"), storage_options=options)
+        publish_scores(operated.job({"output.publish": lake / "scores"}), operated.space, False)
+    assert WEEK[0] in published(quote(lake / "scores", safe=":/"), storage_options=options)
 
 
 @pytest.mark.parametrize("endpoint", ["in the environment", "in the catalog"])

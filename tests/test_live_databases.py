@@ -7,19 +7,22 @@ from contextlib import closing, contextmanager
 from datetime import timedelta
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.inference.bundle import Bundle
 from fmpipe.pipeline.check import check
 from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.score import score
 from fmpipe.pipeline.train import train
+from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.workspace import Workspace
 from tests.databases import in_duckdb, in_postgresql
+from tests.jobs import differing
 from tests.logs import DAY, ITEMS, job_over, shop
+from tests.mornings import assert_as_from_nothing, incremental
 from tests.stages import assert_same
 
 LOG = shop(rows=1_200, messy=False).drop(columns=["tags", "dwell", "mood"])
@@ -65,14 +68,11 @@ def test_a_morning_sees_old_rows_that_were_updated_in_place(tmp_path, site, post
     if source == "a driver without a hash":
         keys |= {"events.path": "duckdb://shop.duckdb", "events.table": "shop.shop.orders"}
     job = job_over(tmp_path, None, SMALL | keys)
-    daily(job, unscored(site), DAY)
-    before, update = stored(site), "UPDATE orders SET clicked = NOT clicked WHERE known < '2024-04-05'"
+    bundle = Bundle.load(Registry(site, "shop").download(1, tmp_path / "model"))
+    before = incremental(bundle, job, tmp_path)
+    update = "UPDATE orders SET clicked = NOT clicked WHERE known < '2024-04-05'"
     postgres.sql(update) if source == "postgresql" else update_in_duckdb(folder, update)
-    daily(job, unscored(site), DAY)
-    morning = stored(site)
-    score(job, site, DAY)
-    assert_same(morning, stored(site))
-    assert not np.allclose(morning["score"], before["score"])
+    assert differing(assert_as_from_nothing(bundle, job, tmp_path).inputs, before.inputs)
 
 
 @pytest.mark.drill

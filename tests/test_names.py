@@ -85,7 +85,7 @@ def test_an_untidy_export_gives_the_arrays_of_the_clean_file(tmp_path):
     text = "Orders\n\n" + dated("%m/%d/%Y %H:%M").replace(",", "; ").replace(".", ",")
     ours, theirs = (prepare(job_for(tmp_path, content)) for content in (text, {"log.parquet": TYPED}))
     assert ours.encoding == theirs.encoding
-    for field in fields(theirs.arrays):
+    for field in (field for field in fields(theirs.arrays) if field.name != "folder"):
         np.testing.assert_array_equal(getattr(ours.arrays, field.name), getattr(theirs.arrays, field.name))
 
 

@@ -163,7 +163,7 @@ def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):
         times = had.drop_duplicates(["product", "at", "known"])["product"].value_counts()
         orders["buys_again"] = times.reindex(recent.index, fill_value=0)
         for name, rule in rules.items():
-            listed = rule.predict(case.arrays, rows)[n, :5].astype(int)
+            listed = rule.predict(case.arrays, rows)["item"][n, :5]
             assert orders[name][case.keys[listed[listed >= 0]]].tolist() == orders[name].nlargest(5).tolist(), name
 
 

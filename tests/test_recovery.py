@@ -87,7 +87,6 @@ def test_an_alert_that_could_not_be_sent_is_sent_once_by_a_later_run(operated, h
     assert ["drift of 'item'" in message["text"] for message in hook.messages] == [True]
 
 
-@pytest.mark.drill
 def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
     def failing(*arguments):
         raise OSError("passing")
@@ -101,7 +100,6 @@ def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
     assert operated.registry.challenger() == 4
 
 
-@pytest.mark.drill
 def test_an_approval_is_for_the_version_that_was_held_or_named(operated):
     job, space = operated.job({"promotion.mode": "manual"}), operated.space
     train(job, space)
@@ -139,7 +137,7 @@ def test_a_deleted_version_is_skipped_by_rollback_and_its_days_are_still_measure
 def test_a_deleted_champion_is_one_message_and_rollback_goes_to_the_one_before(operated):
     job, space = operated.job(), operated.space
     operated.registry.client.delete_model_version("shop", "3")
-    with pytest.raises(UserError, match=r"no champion.*`fmpipe rollback`"):
+    with pytest.raises(UserError, match=r"no champion.*`fmpipe rollback JOB`"):
         daily(job, space, NEXT)
     assert (rollback(job, space).champion, daily(job, space, NEXT).version) == (2, 2)
 

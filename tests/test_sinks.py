@@ -249,8 +249,8 @@ while True:
 """
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(25, marks=pytest.mark.drill)])
-def test_a_reader_sees_a_whole_day_once_also_after_a_kill(target, tmp_path, kills):
+@pytest.mark.drill
+def test_a_reader_sees_a_whole_day_once_also_after_a_kill(target, tmp_path):
     draw, whole = random.Random(0), ([(DAY, 1, 20_000)], [(DAY, 2, 30_000)])
     target.score(DAY, 20_000)
     (other := Target(target.kind, tmp_path / "other", target.postgres)).score(DAY, 30_000, version=2)
@@ -262,7 +262,7 @@ def test_a_reader_sees_a_whole_day_once_also_after_a_kill(target, tmp_path, kill
         target.space.root,
         other.space.root,
     ]
-    for _ in range(kills):
+    for _ in range(25):
         with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
             try:
                 assert writer.stdout.readline()

@@ -17,7 +17,6 @@ import duckdb
 from pydantic import BaseModel, TypeAdapter
 
 from fmpipe.events.activity import Activity
-from fmpipe.events.casting import create_macros
 from fmpipe.events.checking import CheckedRows, Findings, check_header, check_source
 from fmpipe.events.log_days import stray_days
 from fmpipe.events.schema import Schema
@@ -109,7 +108,7 @@ class CachedRows(StoredRows):
 
     @classmethod
     def open(cls, db: Connection, schema: Schema, cache: RowCache) -> Self:
-        create_macros(db, schema.events)
+        run(db, "macros")
         db.execute(f"CREATE TEMP VIEW possible_rows AS {_ROWS}")
         return cls(schema, cache.checked, cache)
 

@@ -8,7 +8,7 @@ from fmpipe.features.summary_plan import plan_summaries
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import notices
-from fmpipe.pipeline.findings import save_bad_rows
+from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.results import CheckResult, FieldSummary, TableSummary
 from fmpipe.runtime import progress
 from fmpipe.scoring.published_table import check_published_table

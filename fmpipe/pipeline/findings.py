@@ -1,18 +1,13 @@
-"""What there is to tell about a run's data and its model: the rows that were set aside, warnings and the report."""
-
-import csv
+"""What there is to tell about a trained model: its warnings and its report."""
 
 from fmpipe.evaluation.evaluate import Evaluation
 from fmpipe.evaluation.unchecked import importance_warnings
-from fmpipe.events.log import EventLog
 from fmpipe.inference.bundle import Manifest
 from fmpipe.reports.model import model_report, split_grid
 from fmpipe.reports.shared_parts import (
     unchecked_lines,
 )
 from fmpipe.session import Dataset
-from fmpipe.storage import files
-from fmpipe.storage.workspace import Workspace
 from fmpipe.targets.catalog import OBJECTIVES
 from fmpipe.training.loop import ValidationPoint
 
@@ -30,17 +25,3 @@ def training_report(
     notes = [*unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
     splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
     return model_report(title, manifest, points, evaluation, arrays.truth(arrays.rows("test")), [splits, *notes])
-
-
-def save_bad_rows(log: EventLog, workspace: Workspace, name: str) -> list[str]:
-    """Replace the job's file of rows that were set aside, or remove it if there are none. Return where it is."""
-    file = workspace.bad_rows(name)
-    if not log.bad_rows:
-        file.unlink(missing_ok=True)
-        return []
-    with (
-        files.replacing(file, workspace.folder("bad_rows") / ".drafts") as draft,
-        draft.open("w", encoding="utf-8", newline="") as out,
-    ):
-        csv.writer(out).writerows([("place", "cause"), *log.bad_rows])
-    return [f"The rows that were set aside are listed in {file}."]

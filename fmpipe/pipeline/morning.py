@@ -10,7 +10,7 @@ from functools import cached_property
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
 from fmpipe.job.days import listed, today
-from fmpipe.pipeline.findings import save_bad_rows
+from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.questions import name_of, question_warnings
 from fmpipe.queries.task import Task
 from fmpipe.registry.store import CHAMPION, Registry

@@ -14,7 +14,8 @@ from fmpipe.inference.devices import choose_device
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import notices
-from fmpipe.pipeline.findings import model_warnings, save_bad_rows, training_report
+from fmpipe.pipeline.bad_rows import save_bad_rows
+from fmpipe.pipeline.findings import model_warnings, training_report
 from fmpipe.pipeline.fit import fit
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked

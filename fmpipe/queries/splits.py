@@ -12,7 +12,7 @@ from fmpipe.tables.warehouse import Connection, Warehouse, only_row, run
 
 MOST_CLASSES = 1_000
 _ONLY_POSITIVES = (
-    " If the log holds only what was bought or clicked, recommend from it: set target.task = 'ranking' and "
+    " If the log holds only what was bought or clicked, recommend from it: set target.kind = 'ranking' and "
     "target.item, in place of target.column."
 )
 
@@ -91,7 +91,7 @@ def _check_labels(db: Connection, target: Target) -> None:
     if has_classes and distinct > MOST_CLASSES:
         raise UserError(
             f"{target.place} has {distinct:,} classes, and the limit is {MOST_CLASSES:,}. "
-            "Group them in events.sql, or set target.task = 'regression' for a number."
+            "Group them in events.sql, or set target.kind = 'regression' for a number."
         )
 
 

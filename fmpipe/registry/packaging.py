@@ -1,5 +1,7 @@
 """A bundle as an MLflow pyfunc model."""
 
+import functools
+import io
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -27,7 +29,8 @@ _TYPES = {"rank": "long", "score": "double", "prediction": "string", "model_vers
 def save_pyfunc(bundle: Path, scratch: Path) -> Path:
     """Save a bundle as a pyfunc model. It includes fmpipe's source, which no package index has."""
     here = Path(__file__).parent
-    source, model = _zipped_source(scratch / "source.zip"), scratch / "model"
+    source, model = scratch / "source.zip", scratch / "model"
+    source.write_bytes(_zipped_source())
     texts = (ParamSpec(name, "string", "") for name in ("candidates", "related"))
     params = ParamSchema([ParamSpec("date", "datetime", None), *texts])
     manifest = read_manifest(bundle)
@@ -48,8 +51,9 @@ def save_pyfunc(bundle: Path, scratch: Path) -> Path:
     return model
 
 
-def _zipped_source(file: Path) -> Path:
-    """Write fmpipe as one archive that Python can import from, since MLflow copies and uploads file by file."""
+@functools.cache
+def _zipped_source() -> bytes:
+    """Return fmpipe as one archive that Python can import from, since MLflow copies and uploads file by file."""
     folders = {"fmpipe": Path(__file__).parents[1], "fmpipe/sql": Path(str(resources.files("fmpipe.sql")))}
     members = {
         f"{package}/{each.relative_to(folder).as_posix()}": each
@@ -57,10 +61,10 @@ def _zipped_source(file: Path) -> Path:
         for each in folder.rglob("*")
         if each.is_file() and "__pycache__" not in each.parts
     }
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for name, each in sorted(members.items()):
             archive.write(each, name)
-    return file
+    return content.getvalue()
 
 
 def _inputs(manifest: Manifest) -> Schema:
