@@ -10,7 +10,7 @@ from prefect.artifacts import create_markdown_artifact, create_progress_artifact
 
 from fmpipe.registry.store import REPORT, Registry
 from fmpipe.reports import views
-from fmpipe.reports.parts import ReportPath, markdown
+from fmpipe.reports.parts import Part, ReportPath, markdown
 from fmpipe.results import (
     CompareResult,
     DailyResult,
@@ -31,10 +31,11 @@ def show_markdown(name: str, text: str, description: str | None = None) -> None:
     create_markdown_artifact(text, key=re.sub("[^a-z0-9]", "-", name.lower()), description=description)
 
 
-def summarise(registry: Registry, what: str, results: list[Result]) -> dict[str, str]:
+def summarise(registry: Registry, what: str, results: list[Result], failure: str = "") -> dict[str, str]:
     """Show the results on the run's page, below links to their reports and versions. Return those links."""
     links = {name: url for result in results for name, url in _links(registry, result).items() if url}
-    parts = [part for result in results for part in views.render(result)]
+    parts: list[Part] = [failure] if failure else []
+    parts += [part for result in results for part in views.render(result)]
     parts += [f"Warning: {warning}" for result in results for warning in views.warnings(result)]
     shown = (part for part in parts if not (links and isinstance(part, ReportPath)))
     text = markdown(shown)

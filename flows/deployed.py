@@ -18,11 +18,12 @@ from pydantic import Field
 
 from fmpipe.flows.artifacts import progress_shown
 from fmpipe.flows.form_terms import FormTerms
+from fmpipe.flows.heartbeats import heartbeats
 from fmpipe.flows.runner import PrefectRunner
 from fmpipe.job import Job, Schedule
 from fmpipe.job.days import check_request
 from fmpipe.job.reading import parse_override, read_job
-from fmpipe.models.catalog import MODELS, settings_for, with_model
+from fmpipe.models.catalog import MODELS, check_settings, with_model
 from fmpipe.pipeline.notifications import alert, notify, with_retries
 from fmpipe.registry.store import Registry
 from fmpipe.results import Result
@@ -52,8 +53,7 @@ def _name() -> str:
 
 def _read_job(job_file: str, overrides: Sequence[str], what: str, runner: Runner) -> Job:
     try:
-        job = read_job(Path(job_file), dict(map(parse_override, overrides)))
-        settings_for(job.model)
+        job = read_job(Path(job_file), dict(map(parse_override, overrides)), check_settings)
     except Exception as error:  # without a job, only FMPIPE_WEBHOOK can be notified
         unread = Job.model_construct(name=job_file, schedule=Schedule())
         notify(unread, runner, "failure", f"{what} failed", [str(error)])
@@ -78,7 +78,7 @@ def _perform(job_file: str, workspace: str, overrides: tuple[str, ...], work: Wo
         job = _read_job(job_file, overrides, what, runner)
         registry = Registry(Workspace.at(workspace), job.name)
         attempt = partial(work, job, registry.workspace, runner)
-        with progress_shown():
+        with heartbeats(), progress_shown(), runner.summarising_failure(registry):
             results = with_retries(job, runner, what, attempt) if retry else attempt()
         return runner.finish(registry, results if isinstance(results, list) else [results])
 

@@ -1,7 +1,7 @@
 """Running a pipeline as a Prefect flow, with each of its steps as a task."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from fmpipe.flows.server.connection import connected
 from fmpipe.job import Job
 from fmpipe.registry.store import Registry
 from fmpipe.results import Result
+from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.runtime.runner import Runner, WorkerPool
 from fmpipe.storage.workspace import Workspace
@@ -41,8 +42,9 @@ def run_flow(pipeline: Callable[..., Outcome], job: Job, workspace: Workspace, *
     @flow(name=name, flow_run_name=f"{name} {job.name}", description=pipeline.__doc__, persist_result=False)
     def perform(job: Any, workspace: Path, arguments: dict[str, Any]) -> State[Any]:
         runner = PrefectRunner()
-        results.append(pipeline(job, Workspace(workspace), **arguments, runner=runner))
-        return runner.finish(Registry(Workspace(workspace), job.name), [*results])
+        with runner.summarising_failure(registry := Registry(Workspace(workspace), job.name)):
+            results.append(pipeline(job, Workspace(workspace), **arguments, runner=runner))
+        return runner.finish(registry, [*results])
 
     with connected(workspace), tags(old_runs.workspace_tag(workspace)):
         perform(job, workspace.root, arguments)
@@ -53,17 +55,34 @@ class PrefectRunner(Runner):
     """The runner of one flow run."""
 
     def __init__(self) -> None:
-        self._flags = list[str]()
+        self._flags, self._results = list[str](), dict[type, Result]()
         keep_readable(str(flow_run.id))
 
     def finish(self, registry: Registry, results: list[Result]) -> State[Any]:
         """Show the run's summary, and return its final state."""
-        for name, url in summarise(registry, flow_run.flow_name or "", results).items():
-            self.log(f"{name}: {url}")
+        self._summarise(registry, results)
         if not (flags := list(dict.fromkeys(self._flags))):
             return Completed()
         more = f" And {len(flags) - _MOST_FLAGS} more." if flags[_MOST_FLAGS:] else ""
         return Completed(name=WITH_ALERTS, message=" ".join(flags[:_MOST_FLAGS]) + more)
+
+    @contextmanager
+    def summarising_failure(self, registry: Registry) -> Iterator[None]:
+        """If the block fails after some work, as when it holds a day, show the cause above that work's summary."""
+        try:
+            yield
+        except (UserError, OSError) as error:
+            if self._results:
+                self._summarise(registry, list(self._results.values()), str(error))
+            raise
+
+    def _summarise(self, registry: Registry, results: list[Result], failure: str = "") -> None:
+        for name, url in summarise(registry, flow_run.flow_name or "", results, failure).items():
+            self.log(f"{name}: {url}")
+
+    def record(self, result: object) -> None:
+        if isinstance(result, Result):
+            self._results[type(result)] = result
 
     @property
     def run_id(self) -> str:

@@ -14,7 +14,7 @@ from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import check_request, today
 from fmpipe.job.reading import job_of, read_job
-from fmpipe.models.catalog import MODELS, settings_for
+from fmpipe.models.catalog import MODELS, check_settings, settings_for
 from fmpipe.registry.champion_history import plan_rollback, version_to_promote
 from fmpipe.registry.store import Registry
 from fmpipe.results import (
@@ -50,13 +50,9 @@ def load_job(path: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] 
     """
     if not isinstance(path, str | os.PathLike | Mapping):
         raise UserError(f"A job is a path or a dict, and not a {type(path).__name__}.")
-    place = "The job" if isinstance(path, Mapping) else path
-    job = job_of(path, overrides or {}) if isinstance(path, Mapping) else read_job(Path(path), overrides or {})
-    try:
-        settings_for(job.model)
-    except UserError as error:
-        raise UserError(f"{place}: {error}") from None
-    return job
+    if isinstance(path, Mapping):
+        return job_of(path, overrides or {}, check_settings)
+    return read_job(Path(path), overrides or {}, check_settings)
 
 
 def train(job: JobOrPath, *, as_of: Day = None, workspace: Folder = None) -> TrainResult:

@@ -3,7 +3,7 @@
 import pkgutil
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -149,6 +149,21 @@ class OpenAlert(Result):
     last_day: date
 
 
+class HeldDay(Result):
+    """One cause for which a day was not published at once."""
+
+    day: date
+    table: str
+    column: str
+    reason: str
+    outcome: Literal["waiting", "held", "released", "mended", "published"]
+    """`published` is a day that went out in spite of it, and that nobody released."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.outcome in ("waiting", "held")
+
+
 class StatusResult(Result):
     name: str
     champion: int | None
@@ -159,6 +174,8 @@ class StatusResult(Result):
     due: date
     """The newest day that the schedule should have scored by now."""
     overdue: bool
+    held: list[HeldDay] = []
+    """The causes of the days that are still held."""
     open_alerts: list[OpenAlert] = []
     warnings: list[str] = []
 
@@ -168,6 +185,7 @@ class MonitorResult(Result):
     alerts: list[str]
     """The alerts that no earlier run has raised."""
     open_alerts: list[OpenAlert] = []
+    held: list[HeldDay] = []
     retrain: bool
     """Whether the alerts started a retraining."""
     path: Path

@@ -16,6 +16,7 @@ from fmpipe.evaluation.leaks import leak_warnings
 from fmpipe.evaluation.unchecked import unchecked_features, unchecked_warnings
 from fmpipe.events.hops import with_named_hops
 from fmpipe.events.log import EventLog
+from fmpipe.events.profile import Profile
 from fmpipe.events.row_cache import Notes, RowCache
 from fmpipe.events.store import EventStore, Logs
 from fmpipe.events.stored_rows import Reach
@@ -90,6 +91,15 @@ class Dataset:
         return unchecked_features(self.task, self.log)
 
     @property
+    def profiles(self) -> list[Profile]:
+        """What training saw of each table, up to its last whole day."""
+        end = min(self.log.coverage.last_known_day or self.log.last_day, self.as_of or date.max)
+        return [
+            each.before(min(end, max(each.days, default=end)) if each.view != "whole" else end)
+            for each in self.log.profiles
+        ]
+
+    @property
     def facts(self) -> dict[str, Any]:
         """What an MLflow run records about the data."""
         read = {"fingerprint": self.log.fingerprint, "events": self.log.events, "as_of": self.as_of}
@@ -157,10 +167,15 @@ class Session:
         return read_whole
 
     @contextmanager
-    def load(self, task: Task, as_of: date | None = None, reach: Reach | None = None) -> Iterator[Logs]:
-        """Yield the task's tables as they were known before `as_of`: the rows within `reach`, or else all."""
+    def load(
+        self, task: Task, as_of: date | None = None, reach: Reach | None = None, profiled: bool = False
+    ) -> Iterator[Logs]:
+        """Yield the task's tables as they were known before `as_of`: the rows within `reach`, or else all.
+
+        If `profiled`, they come with the profiles that the guards compare.
+        """
         with self.warehouse(task.spec) as warehouse:
-            yield self.runner.step("load-events", self._load, warehouse, task, as_of, reach)
+            yield self.runner.step("load-events", self._load, warehouse, task, as_of, reach, profiled)
 
     def notes(self, task: Task, use: str, as_of: date | None, ahead: timedelta = timedelta(0)) -> Notes | None:
         """Read the new events. Return the notes for `use`, or None if every day must be worked out anew."""
@@ -178,7 +193,7 @@ class Session:
         self, spec: DataSpec, as_of: date | None = None, *, refit: bool = False, cache_folder: Path | None = None
     ) -> Dataset:
         """Load the events, build the queries, fit the encoding and write the arrays."""
-        with self.load(task := self.task(spec), as_of) as logs:
+        with self.load(task := self.task(spec), as_of, profiled=True) as logs:
             return self.dataset_of(task, logs, as_of, refit=refit, cache_folder=cache_folder)
 
     def dataset_of(
@@ -216,13 +231,16 @@ class Session:
                 self.store.fetch(warehouse, [task.schema, *task.other_tables], task.lookups)
             return self.store.cached(warehouse, task.schema)
 
-    def _load(self, warehouse: Warehouse, task: Task, as_of: date | None, reach: Reach | None) -> Logs:
+    def _load(self, warehouse: Warehouse, task: Task, as_of: date | None, reach: Reach | None, profiled: bool) -> Logs:
         tables, lookups = task.other_tables, task.lookups
         if reach and reach.labels_only:
             tables, lookups = [task.target.source] if task.target.source else [], []
         with progress.stage("Reading events"):
             self.store.fetch(warehouse, [task.schema, *tables], lookups)
-            logs = self.store.load(warehouse, task.schema, tables, as_of, reach)
+            views = task_of(task.spec.for_scoring()).schema.views if profiled else []
+            logs = self.store.load(warehouse, task.schema, tables, as_of, reach, views)
+            for lookup in lookups if views else ():
+                logs.log.profiles.extend(self.store.profile(logs.warehouse, lookup, task.spec.features.numeric))
         with logs.warehouse.connect() as db:
             task.completeness(logs.log).create_macros(db, logs.log.coverage)
         return logs

@@ -12,7 +12,7 @@ class Morning:
     def __init__(self, bundle, job, day, **options):
         self.inputs, log, fingerprints = day_inputs(bundle, job, day, **options)
         self.facts = [log.first_day, log.last_day, log.newest, log.rows_by_day, log.cell_formats, len(log.bad_rows)]
-        self.facts += [fingerprints, {each: (own.events, own.new_entities) for each, own in log.activity.items()}]
+        self.facts += [fingerprints, log.profiles]
         self.events = log.events
 
 

@@ -58,9 +58,9 @@ def load(job, spec=None):
     return OPEN.enter_context(session_for(job).load(task_of(spec or DataSpec.of(job))))
 
 
-def prepare(job, as_of=None, runner=PLAIN_RUNNER):
+def prepare(job, as_of=None, runner=PLAIN_RUNNER, profiled=False):
     session = session_for(job, runner=runner)
-    logs = OPEN.enter_context(session.load(task := session.task(DataSpec.of(job)), as_of))
+    logs = OPEN.enter_context(session.load(task := session.task(DataSpec.of(job)), as_of, None, profiled))
     return Prepared(job, logs, session.dataset_of(task, logs, as_of))
 
 

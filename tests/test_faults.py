@@ -269,8 +269,9 @@ def test_a_silent_run_is_crashed_and_started_again_once_and_one_with_heartbeats_
     import prefect
     from prefect.states import Pending, Running
 
+    from fmpipe.flows.heartbeats import has_heartbeat
     from fmpipe.flows.server.deployments import apply, deployments_of
-    from fmpipe.flows.server.watchdog import Watched, _has_heartbeat, crash_silent_runs
+    from fmpipe.flows.server.watchdog import Watched, crash_silent_runs
 
     job = fmpipe.load_job(victim.site.job, {"name": "silent", "schedule": {"score": "0 0 29 2 *", "webhook": hook.url}})
     stored, start = apply(next(deployments_of(victim.site.job, job, [], victim.site.workspace))), datetime.now(UTC)
@@ -298,7 +299,7 @@ def test_a_silent_run_is_crashed_and_started_again_once_and_one_with_heartbeats_
         client.request(
             "POST", "/events", json=[beat | {"resource": {"prefect.resource.id": f"prefect.flow-run.{run.id}"}}]
         )
-        until(lambda: _has_heartbeat(client, run, start, start), 30)
+        until(lambda: has_heartbeat(client, run.id, start, start), 30)
         assert [state_after(run, 6), state_after(run, 10, up_for=1)] == ["Running"] * 2
         assert (state_after(run, 10), "daily crashed" in hook.messages[0]["text"]) == ("Crashed", True)
         (again,) = reruns()

@@ -1,189 +1,268 @@
-"""Bad mornings: `daily` holds the day and names the cause, and whatever has a person behind it warns."""
+"""What the guards doubt, and what they let pass. `test_held_days.py` has what the commands then do."""
 
-import os
-import shutil
+import re
 from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from fmpipe.pipeline.daily import daily
-from fmpipe.pipeline.promote import promote
-from fmpipe.pipeline.score import score
-from fmpipe.pipeline.train import train
-from fmpipe.registry.frames import FrameScorer
-from fmpipe.registry.store import Registry
-from fmpipe.runtime.errors import UserError
-from fmpipe.scoring.arrival import NotArrived
-from fmpipe.scoring.score_table import day_file, scored_days
-from fmpipe.session import Session
+from fmpipe.events import profiling
+from fmpipe.guards.guards import Guards
+from fmpipe.guards.memory import Memory
+from fmpipe.job.days import every_day
+from tests.jobs import untrained
 from tests.logs import job_over
-from tests.stages import scorer_for
+from tests.orders import (
+    BAD,
+    JOB,
+    KINDS,
+    LOG,
+    OFFERS,
+    ONE_DAY,
+    PEOPLE,
+    VISITS,
+    busier,
+    days_of,
+    orders,
+    since,
+    until,
+    without,
+)
+from tests.stages import prepare, scorer_for
 
-FIRST, BAD = date(2025, 1, 1), date(2025, 4, 24)
-"""The log's first day, and the Thursday whose file is bad."""
-ONE_DAY = timedelta(1)
-JOB = {
-    "events.id": None,
-    "events.known_at": None,
-    "features": {"categorical": "item", "numeric": "price"},
-    "split": {"valid_from": "2025-03-20", "test_from": "2025-04-05"},
-    "model.name": "deepfm",
+TRAINED_UNTIL = BAD - timedelta(20)
+TABLES = {"log": LOG, "visits": VISITS, "people": PEOPLE, "offers": OFFERS}
+RELATED = {
+    "visits": {"on": "user", "time": "at", "numeric": ["minutes"]},
+    "people": {"on": "user", "numeric": ["income"]},
 }
-KINDS = {
-    "event": {"target": {"kind": "binary", "column": "clicked"}},
-    "forecast": {"target": {"kind": "binary", "aggregate": "count(*) = 0", "horizon": "7 days"}},
-}
-
-
-def orders(seed=0, per_day=200):
-    """A log with quiet weekends, days that differ by about a tenth, and customers who keep arriving."""
-    random, days = np.random.default_rng(seed), pd.date_range(FIRST, BAD + 3 * ONE_DAY)
-    counts = random.poisson(per_day * np.where(days.day_of_week < 5, 1, 0.4) * random.lognormal(0, 0.08, len(days)))
-    at = days.repeat(counts) + pd.to_timedelta(random.integers(86_400, size=counts.sum()), "s")
-    users = ((400 + 3 * (at - days[0]).days) * random.random(len(at)) ** 2).astype(int)
-    price = random.lognormal(3, 1, len(at)).round(2)
-    items, clicked = random.choice(list("abc"), len(at)), random.logistic(size=len(at)) < np.log(price) - 3
-    return pd.DataFrame({"user": [f"c{n}" for n in users], "at": at, "item": items, "price": price, "clicked": clicked})
-
-
-LOG = orders()
-DAYS = LOG["at"].dt.date
-BEFORE, OWN, AFTER = LOG[DAYS < BAD], LOG[DAYS == BAD], LOG[DAYS > BAD]
-USUAL = r"Thursday usually has about \d{3}"
-MORNINGS = {
-    "three rows": ([BEFORE, OWN[:3]], NotArrived, f"far fewer events.* has 3 events.*{USUAL}"),
-    "half a file": ([BEFORE, OWN[::2]], NotArrived, f"far fewer events.* has {len(OWN[::2])} events.*{USUAL}"),
-    "a file twice": ([BEFORE, OWN, OWN], UserError, f"far more events.* has {2 * len(OWN)} events.*are duplicates"),
-    "only the next file": ([BEFORE, AFTER], NotArrived, "has 0 events"),
-    "prefixed ids": ([BEFORE, OWN.assign(user="eu-" + OWN["user"])], UserError, "far more new entities"),
-    "a cut log": ([BEFORE[BEFORE["at"] >= "2025-03-26"], OWN], UserError, "lost history: it begins on 2025-03-26"),
-    "cents": ([BEFORE, OWN.assign(price=OWN["price"] * 100)], UserError, "unit or scale of 'price'"),
-    "all in cents": ([LOG.assign(price=LOG["price"] * 100)], UserError, "scale of 'price'.*in training"),
-}
+RANKING = {"target": {"kind": "ranking", "item": "item", "horizon": "7 days"}, "features": {}, "model": {}}
+JOBS = KINDS | {"related": KINDS["forecast"], "ranking": RANKING}
 
 
 class Site:
-    """A job with a champion that has scored the day before the one which depends on the bad file."""
+    """A job whose training saw healthy tables. Days are those of the data: a forecast scores the day after each."""
 
-    def __init__(self, kind, space, folder):
-        self.changes, self.space, self.folder = JOB | KINDS[kind] | {"name": f"guarded-{kind}"}, space, folder
-        self.day, self.table = BAD + ONE_DAY * (kind == "forecast"), space.scores(f"guarded-{kind}")
-        train(job := self.job(BEFORE), space)
-        promote(job, space, forced_because="a test")
-        self.bundle = Registry(space, job.name).download(1, folder)
+    def __init__(self, kind, folder, **tables):
+        self.kind, self.folder, self.tables, self.memory = kind, folder, TABLES | tables, Memory()
+        dataset = prepare(self.job(TRAINED_UNTIL), profiled=True).dataset
+        self.bundle, self.trained = untrained(dataset), dataset.profiles
 
-    def job(self, log, **changes):
-        log = pd.concat(log) if isinstance(log, list) else log
-        return job_over(self.folder, log, self.changes | {key.replace("__", "."): changes[key] for key in changes})
+    def job(self, last, keys=None, **tables):
+        frames, more = self.tables | tables, {}
+        for name in {"related": RELATED, "ranking": ["offers"]}.get(self.kind, ()):
+            rows, path = frames[name], self.folder / f"{name}.parquet"
+            (until(rows, last) if "at" in rows else rows).to_parquet(path)
+            more[name] = RELATED.get(name, {}) | {"path": path} | (keys or {}).get(name, {})
+        others = {"candidates": more["offers"]} if "offers" in more else {"related": more}
+        return job_over(self.folder, until(frames["log"], last), JOB | JOBS[self.kind] | others)
 
-    def daily(self, log, later=0, **changes):
-        return daily(self.job(log, **changes), self.space, self.day + ONE_DAY * later)
+    def guards(self, first, last, keys=None, **tables):
+        scorer = scorer_for(self.bundle, self.job(last, keys, **tables), first)
+        self.ahead = timedelta(scorer.task.sampler.days_ahead)
+        return lambda day: Guards(self.bundle.manifest, scorer.task, scorer.log, self.trained, self.memory, [day])
 
-    @property
-    def published(self):
-        return [(day - self.day).days for day in scored_days(self.table)]
+    def mornings(self, first, last=None, release=(), keys=None, **tables):
+        """Return the doubts of each day that was held."""
+        guards_of, held = self.guards(first, last or first, keys, **tables), {}
+        for day in every_day(first, last or first):
+            guards = guards_of(scored := day + self.ahead)
+            if doubts := guards.doubts(scored, reported=[each + self.ahead for each in held]):
+                held[day] = "; ".join(map(str, doubts))
+            if day in release or not doubts:
+                guards.learn(scored, doubts)
+        return held
 
 
-@pytest.fixture(scope="module", params=KINDS)
-def trained(request, space, tmp_path_factory):
-    site = Site(request.param, space, tmp_path_factory.mktemp("guards"))
-    score(site.job(BEFORE), space, site.day - ONE_DAY)
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory):
+    """Gives a job of a kind, after healthy mornings up to the day before `BAD`."""
+    made = {}
+
+    def site(kind):
+        if kind not in made:
+            found = Site(kind, tmp_path_factory.mktemp(kind))
+            assert found.mornings(BAD - timedelta(3), BAD - ONE_DAY) == {}
+            made[kind] = found, found.memory.model_dump_json()
+        found, memory = made[kind]
+        found.memory = Memory.model_validate_json(memory)
+        return found
+
     return site
 
 
-@pytest.fixture
-def site(trained, hook):
-    trained.changes["schedule.webhook"] = hook.url
-    yield trained
-    for day in scored_days(trained.table)[1:]:
-        shutil.rmtree(day_file(trained.table, day).parent)
-    trained.space.monitoring_table(trained.changes["name"]).unlink(missing_ok=True)
+def some(rows, share):
+    return rows["user"].str[1:].astype(int) % 20 < 20 * share
 
 
-@pytest.mark.parametrize("morning", MORNINGS)
-def test_daily_holds_a_bad_morning_and_sends_its_cause_once(site, hook, morning):
-    log, error, cause = MORNINGS[morning]
-    with pytest.raises(error, match=f"{site.day}.*{cause}") as raised:
-        site.daily(log)
-    assert site.published == [-1]
-    assert sum(str(raised.value) in message["text"] for message in hook.messages) == 1
+def times(column, factor):
+    return {column: lambda rows: rows[column] * factor}
 
 
-def test_a_held_day_is_published_once_its_file_is_mended(site, hook):
-    with pytest.raises(UserError):
-        site.daily(MORNINGS["cents"][0])
-    hook.messages.clear()
-    mended = site.daily([BEFORE, OWN])
-    assert (mended.dates, mended.warnings, hook.messages) == ([site.day], [], [])
+EVER, OWN = date.min, LOG[days_of(LOG) == BAD]
+SWAPPED = {"price": lambda rows: rows["units"], "units": lambda rows: rows["price"]}
+EARLY = {"at": lambda rows: rows["at"] - pd.Timedelta(hours=6)}
+UPPER = {"user": lambda rows: rows["user"].str.upper()}
+IN_THE_LOG = {
+    "half of the customers": (LOG[some(LOG, 0.5)], "are gone"),
+    "ten old days": (without(LOG, date(2025, 3, 1), date(2025, 3, 10)), "from 2025-03-01 to 2025-03-10 are gone"),
+    "all ids in upper case": (since(LOG, EVER, **UPPER), "'user' is not what it was"),
+    "new ids in upper case": (since(LOG, BAD, **UPPER), "far more new entities"),
+    "a region for 15 days": (without(LOG, BAD - timedelta(14), among=LOG["region"] == "north"), "are gone"),
+    "a region today": (without(LOG, BAD, among=LOG["region"] == "north"), "'region' have shifted|far fewer"),
+    "swapped columns": (since(LOG, BAD, **SWAPPED), "scale of '(price|units)'"),
+    "an amount of 0": (since(LOG, BAD, **times("price", 0)), "'price' is (0 in 100%|positive in 0%)"),
+    "a negated amount": (since(LOG, BAD, **times("price", -1)), "'price' is (negative in 100%|positive in 0%)"),
+    "nulls as 0": (since(LOG, BAD, units=lambda rows: rows["units"].fillna(0)), "'units' is (0|null) in"),
+    "old nulls as 0": (LOG.fillna({"units": 0}), "'units' is not what it was"),
+    "six hours early": (since(LOG, BAD, **EARLY), "'at' is from"),
+    "all six hours early": (since(LOG, EVER, **EARLY), "'at' is not what it was"),
+    "cents": (since(LOG, BAD, **times("price", 100)), f"scale of 'price'.* on {BAD}"),
+    "all in cents": (since(LOG, EVER, **times("price", 100)), "scale of 'price'.* on the last healthy morning"),
+    "a shuffled column": (LOG.assign(price=LOG["price"].to_numpy()[::-1]), "'price' is not what it was"),
+    "half a file": (without(LOG, BAD, among=LOG.index % 2 == 0), r"far fewer events.*Thursday usually has about \d{3}"),
+    "a file twice": (pd.concat([LOG, OWN]), "duplicates"),
+    "a cut log": (LOG[LOG["at"] >= "2025-04-10"], "lost history: it begins on 2025-04-10"),
+}
 
 
-def test_score_releases_a_held_day_with_a_warning_and_daily_then_leaves_it_alone(site):
-    log = [BEFORE, OWN, OWN, AFTER]
-    assert "far more events" in " ".join(score(site.job(log), site.space, site.day, release=True).warnings)
-    assert site.daily(log, later=1).dates == [site.day + ONE_DAY]
+@pytest.mark.parametrize("fault", IN_THE_LOG)
+def test_a_fault_of_the_log_is_named(sites, fault):
+    log, cause = IN_THE_LOG[fault]
+    for kind in KINDS:
+        assert re.search(f"({cause}).*in the events", sites(kind).mornings(BAD, log=log)[BAD])
 
 
-def test_with_guards_set_to_warn_daily_publishes_and_alerts(site, hook):
-    result = site.daily(MORNINGS["prefixed ids"][0], output__guards="warn")
-    assert (result.dates, "new entities" in " ".join(result.warnings)) == ([site.day], True)
-    assert (hook.messages[0]["kind"], "new entities" in hook.messages[0]["text"]) == ("alert", True)
+IN_OTHER_TABLES = {
+    "re-keyed events": ("related", "visits", since(VISITS, EVER, **UPPER), "'user' is not what it was"),
+    "60% of the customers' events": ("related", "visits", VISITS[some(VISITS, 0.4)], "are gone"),
+    "events that stop": ("related", "visits", without(VISITS, BAD), "stale"),
+    "events in seconds": ("related", "visits", since(VISITS, BAD, **times("minutes", 60)), "scale of 'minutes'"),
+    "an attribute times 100": ("related", "people", PEOPLE.assign(**times("income", 100)), "scale of 'income'"),
+    "an attribute of 0": ("related", "people", PEOPLE.assign(income=0), "'income' is not what it was"),
+    "45% of the attributes": ("related", "people", PEOPLE[some(PEOPLE, 0.55)], "405 rows are gone, of the 900"),
+    "re-keyed attributes": ("related", "people", PEOPLE.assign(**UPPER), "'user' is not what it was"),
+    "3 of 300 candidates": ("ranking", "offers", OFFERS[:3], "297 rows are gone, of the 300"),
+    "candidates in another form": (
+        "ranking",
+        "offers",
+        OFFERS.assign(item=OFFERS["item"].str.upper()),
+        "'item' is not",
+    ),
+    "new items in another form": ("ranking", "log", since(LOG, BAD, item=lambda rows: "x" + rows["item"]), "'item'"),
+}
 
 
-def test_the_days_after_a_change_of_ids_are_held_too(site):
-    later = pd.concat([OWN, AFTER])
-    with pytest.raises(UserError, match="new entities"):
-        site.daily([BEFORE, later.assign(user="eu-" + later["user"])], later=3)
-    assert site.published == [-1]
+@pytest.mark.parametrize("fault", IN_OTHER_TABLES)
+def test_a_fault_of_any_other_table_is_named(sites, fault):
+    kind, table, rows, cause = IN_OTHER_TABLES[fault]
+    found = sites(kind).mornings(BAD, **{table: rows})[BAD]
+    assert cause in found
+    assert {"log": "the events", "offers": "the candidates"}.get(table, f"the related table '{table}'") in found
 
 
-def test_a_marker_publishes_a_thin_day_with_an_alert_but_not_a_doubled_one(site, hook, tmp_path):
-    (tmp_path / f"{BAD}.done").touch()
-    with pytest.raises(UserError, match="far more events"):
-        site.daily([BEFORE, OWN, OWN], schedule__marker=tmp_path / "{date}.done")
-    assert site.daily([BEFORE, OWN[:3]], schedule__marker=tmp_path / "{date}.done").dates == [site.day]
-    assert any("has 3 events" in message["text"] for message in hook.messages)
+def test_labels_that_stop_while_their_rows_come_are_doubted(sites):
+    assert (
+        "'clicked' is null in 100%"
+        in sites("event").mornings(BAD, BAD + ONE_DAY, log=since(LOG, BAD, clicked=lambda _: None))[BAD + ONE_DAY]
+    )
 
 
-def test_a_marker_that_appears_while_the_files_are_read_does_not_count(site, tmp_path, monkeypatch):
-    def read_then_mark(*arguments, load=Session.load):
-        (tmp_path / f"{BAD}.done").touch()
-        return load(*arguments)
-
-    monkeypatch.setattr(Session, "load", read_then_mark)
-    with pytest.raises(NotArrived, match="no marker file"):
-        site.daily([BEFORE, OWN[:-10]], schedule__marker=tmp_path / "{date}.done")
+def test_the_first_morning_compares_with_training_and_judges_the_days_since(sites):
+    site, hole = sites("forecast"), without(LOG, BAD - timedelta(8), BAD - timedelta(3))
+    site.memory = Memory()
+    assert "in training" in site.mornings(BAD, log=since(LOG, EVER, **times("price", 100)))[BAD]
+    assert "far fewer events" in site.mornings(BAD, log=hole)[BAD]
 
 
-def test_a_file_that_is_being_written_has_not_arrived_and_one_that_stays_cut_off_is_refused(site, tmp_path):
-    BEFORE.to_parquet(tmp_path / "1.parquet")
-    (tmp_path / "2.parquet").write_bytes(OWN.to_parquet()[:-500])
-    with pytest.raises(NotArrived, match=r"still being written.*2\.parquet"):
-        site.daily(None, events__path=tmp_path)
-    os.utime(tmp_path / "2.parquet", (0, 0))
-    with pytest.raises(UserError, match=r"2\.parquet cannot be read"):
-        site.daily(None, events__path=tmp_path)
+LASTING = {
+    "tripled amounts": since(LOG, BAD, **times("price", 3)),
+    "95% of the events lost": without(LOG, BAD, among=LOG.index % 20 > 0),
+    "other ids": since(LOG, BAD, **UPPER),
+    "a region that is no feature": without(LOG, BAD, among=some(LOG, 0.55)),
+}
 
 
-def test_a_declared_outage_is_not_held(site):
-    assert site.daily([BEFORE, OWN[:3]], events__outages=[[BAD, BAD]]).dates == [site.day]
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("fault", LASTING)
+def test_a_held_day_teaches_nothing_and_one_release_makes_it_the_new_normal(sites, kind, fault):
+    last = BAD + timedelta(12)
+    assert list(sites(kind).mornings(BAD, last, log=LASTING[fault])) == every_day(BAD, last)
+    if fault != "other ids":  # of which more are new on each day
+        assert list(sites(kind).mornings(BAD, last, release=[BAD], log=LASTING[fault])) == [BAD]
 
 
-@pytest.mark.parametrize("morning", ["a cut log", "cents"])
-def test_the_pyfunc_model_warns(site, morning):
-    log, _, cause = MORNINGS[morning]
-    with pytest.warns(UserWarning, match=cause):
-        assert len(FrameScorer(str(site.bundle))(pd.concat(log), {"date": site.day})) > 0
+def test_a_released_export_is_the_new_normal(sites):
+    log = since(LOG, EVER, **times("price", 100))
+    assert list(sites("event").mornings(BAD, BAD + timedelta(3), release=[BAD], log=log)) == [BAD]
+
+
+@pytest.mark.parametrize("release", [[], [BAD]])
+def test_one_odd_day_does_not_let_the_next_through(sites, release):
+    odd = [BAD, BAD + timedelta(14)]
+    log = LOG.assign(price=LOG["price"].mask(days_of(LOG).isin(odd), LOG["price"] * 3))
+    assert list(sites("forecast").mornings(BAD, odd[1] + ONE_DAY, release, log=log)) == odd
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_days_after_a_sale_are_normal_whether_or_not_it_was_released(sites, kind):
+    log = busier(LOG, sale := every_day(BAD, BAD + timedelta(3)))
+    assert list(sites(kind).mornings(BAD, BAD + timedelta(9), log=log)) == sale
+    assert list(sites(kind).mornings(BAD, BAD + timedelta(9), release=[BAD], log=log)) == [BAD]
+
+
+def test_a_billing_day_that_comes_every_month_is_normal_and_the_same_rows_in_mid_month_are_not(tmp_path):
+    log = busier(LOG, [*(date(2025, month, 1) for month in range(2, 7)), odd := date(2025, 5, 15)])
+    assert list(Site("forecast", tmp_path, log=log).mornings(BAD, date(2025, 6, 2))) == [odd]
+
+
+def test_a_table_that_arrives_weekly_may_be_as_old_as_its_allowed_lag(sites):
+    site, cut = sites("related"), without(VISITS, BAD)
+    held = site.mornings(BAD, BAD + timedelta(7), keys={"visits": {"allowed_lag": "8 days"}}, visits=cut)
+    assert list(held) == [BAD + timedelta(7)]
+    assert "its newest row is of 2025-04-23" in held[BAD + timedelta(7)]
+
+
+def test_late_rows_and_a_few_corrections_are_no_doubt(sites):
+    site, random = sites("event"), np.random.default_rng(0)
+    assert site.mornings(BAD, log=without(LOG, BAD, among=LOG.index % 10 == 0)) == {}
+    corrected = LOG.assign(price=LOG["price"].mask(random.random(len(LOG)) < 0.01, 1.0))
+    assert site.mornings(BAD + ONE_DAY, log=corrected.sample(frac=0.995, random_state=0)) == {}
 
 
 @pytest.mark.parametrize(("seed", "per_day"), [(1, 5), (2, 30), (3, 200), (4, 2_000)])
-def test_no_ordinary_day_is_doubted_at_any_volume(site, seed, per_day):
-    days = [BAD - ONE_DAY * back for back in range(60)]
-    guards = scorer_for(FrameScorer(str(site.bundle)).bundle, site.job(orders(seed, per_day)), days[-1]).guards
-    assert {day: doubts for day in days if (doubts := guards.doubts(day))} == {}
+def test_no_ordinary_day_is_doubted_at_any_volume(tmp_path, monkeypatch, seed, per_day):
+    monkeypatch.setattr(profiling, "_SAMPLED_ROWS", 400)
+    site = Site("event", tmp_path, log=orders(seed, per_day))
+    assert site.mornings(TRAINED_UNTIL, BAD + timedelta(30)) == {}
+    assert "'price'" in site.mornings(BAD, log=since(site.tables["log"], EVER, **times("price", 2)))[BAD]
 
 
-def test_a_weekday_on_which_the_shop_is_always_closed_is_not_waited_for(site):
-    result = site.daily(LOG[(DAYS < BAD) & (LOG["at"].dt.day_of_week != BAD.weekday())], schedule__late_days=0)
-    assert result.dates == [site.day]
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda rows: rows[:700], "30% of the entities are gone"),
+        (lambda rows: rows.assign(user=rows["user"] + 300), "31% of the entities are new"),
+        (lambda rows: rows.assign(score=rows["score"] / 2), "of the same entities' scores have moved"),
+    ],
+)
+def test_scores_that_change_far_more_than_on_healthy_mornings_are_doubted(sites, change, words):
+    site, random = sites("forecast"), np.random.default_rng(0)
+    guards_of, base = site.guards(BAD, BAD + timedelta(4)), random.random(2_000)
+
+    def scores(n):
+        users = np.arange(1_000) + 5 * n
+        return pd.DataFrame({"user": users, "score": base[users] + random.normal(0, 0.03, 1_000)})
+
+    def doubts(n, rows):
+        guards, day = guards_of(BAD + timedelta(n)), BAD + timedelta(n)
+        found = guards.score_doubts(day, pa.table(rows), day - ONE_DAY, pa.table(scores(n - 1)), same_model=True)
+        return guards, " ".join(map(str, found))
+
+    for n in range(1, 5):
+        guards, found = doubts(n, scores(n))
+        assert not found
+        guards.learn(BAD + timedelta(n), [])
+    assert words in doubts(5, change(scores(5)))[1]

@@ -11,14 +11,13 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from fmpipe.flows import deployed
 from fmpipe.flows.old_runs import workspace_tag
-from fmpipe.flows.server.watchdog import HEARTBEATS
 from fmpipe.job import Job
 from fmpipe.job.days import schedule_zone
 from fmpipe.storage.workspace import Workspace
@@ -49,14 +48,22 @@ def deployments_of(path: Path, job: Job, overrides: list[str], workspace: Worksp
             tags=[job.name, workspace_tag(workspace)],
             concurrency_limit=1,
             work_pool_name=pool,
-            job_variables={"env": HEARTBEATS | scratch} if pool else {},
+            job_variables={"env": scratch} if pool else {},
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
 
 
 def apply(deployment: RunnerDeployment) -> UUID:
-    """Create or update a deployment. By itself, Prefect would keep a schedule or a pool that it no longer has."""
+    """Create or update a deployment. By itself, Prefect would keep a schedule or a pool that it no longer has.
+
+    It would also resume a schedule that someone has paused.
+    """
     with prefect.get_client(sync_client=True) as client:
+        with suppress(ObjectNotFound):
+            before = client.read_deployment_by_name(f"{deployment.flow_name}/{deployment.name}")
+            deployment.paused = before.paused
+            for planned in deployment.schedules or ():
+                planned.active = all(each.active for each in before.schedules if each.slug == _SLUG)
         if pool := deployment.work_pool_name:
             template = ProcessWorker.get_default_base_job_template()
             with suppress(ObjectAlreadyExists):
@@ -69,6 +76,12 @@ def apply(deployment: RunnerDeployment) -> UUID:
             client.update_deployment(stored.id, DeploymentUpdate(work_pool_name=None, job_variables={}))
         _update_waiting_runs(client, stored.id, deployment)
     return stored.id
+
+
+def is_paused(name: str) -> bool:
+    with prefect.get_client(sync_client=True) as client:
+        found = client.read_deployment_by_name(name)
+    return found.paused or not any(schedule.active for schedule in found.schedules)
 
 
 def _update_waiting_runs(client: SyncPrefectClient, stored: UUID, deployment: RunnerDeployment) -> None:

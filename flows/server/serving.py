@@ -14,11 +14,11 @@ from prefect.deployments import run_deployment
 from prefect.settings import get_current_settings
 
 from fmpipe.flows.server.connection import connected, set_aside_damaged_database, starting
-from fmpipe.flows.server.deployments import apply, deployments_of
+from fmpipe.flows.server.deployments import apply, deployments_of, is_paused
 from fmpipe.flows.server.services import Service, mlflow_ui, prefect_server
-from fmpipe.flows.server.watchdog import HEARTBEATS, Watched, watching
+from fmpipe.flows.server.watchdog import Watched, watching
 from fmpipe.job import Job
-from fmpipe.job.days import day_of, last_scheduled_time
+from fmpipe.job.days import due_day, last_scheduled_time
 from fmpipe.registry.store import CHAMPION, Registry
 from fmpipe.results import ServeResult
 from fmpipe.runtime.errors import UserError
@@ -57,7 +57,6 @@ def serve(
         )
         # Pausing would delete the scheduled runs, and those missed meanwhile would never happen.
         own = [each for each in deployments if not each.work_pool_name]
-        os.environ.update(HEARTBEATS)
         with watching(watched), _ending_new_children():
             prefect.serve(*own, pause_on_shutdown=False, print_starting_message=False)
 
@@ -110,6 +109,7 @@ def _servers(
 
 def _catch_up(job: Job, workspace: Workspace) -> None:
     """Start a daily run if days are missing. Prefect schedules only a few runs ahead, too few for a long downtime."""
-    table, scheduled = table_of(job, workspace), last_scheduled_time(job, datetime.now(UTC))
-    if scored_days(table) and missing_days(job, table, day_of(job, scheduled)):
-        run_deployment(f"daily/{job.name}", scheduled_time=scheduled, timeout=0, as_subflow=False)
+    name, table = f"daily/{job.name}", table_of(job, workspace)
+    scheduled = last_scheduled_time(job, datetime.now(UTC))
+    if scored_days(table) and missing_days(job, table, due_day(job, scheduled)) and not is_paused(name):
+        run_deployment(name, scheduled_time=scheduled, timeout=0, as_subflow=False)

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
+from fmpipe.events.profile import Profile
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
 from fmpipe.results import SplitMetrics, as_loss
@@ -18,7 +19,7 @@ LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""
 
 _BUCKETS, _MOST_ROWS = 10, 1_000_000
-_LEAST_DRIFT_LIMIT, _RATE_ROOM, _ERROR_ROOM = 0.2, 0.1, 1.1
+LEAST_DRIFT_LIMIT, _RATE_ROOM, _ERROR_ROOM = 0.2, 0.1, 1.1
 
 
 class Measurement(BaseModel):
@@ -38,7 +39,7 @@ class Distribution(BaseModel):
 
     edges: list[float]
     shares: list[float]
-    limit: float = _LEAST_DRIFT_LIMIT
+    limit: float = LEAST_DRIFT_LIMIT
 
     @classmethod
     def of(cls, reference: Floats, days: list[Floats]) -> Self:
@@ -87,6 +88,8 @@ class DriftBaseline(BaseModel):
     baseline: SplitMetrics | None = None
     rules: dict[str, SplitMetrics] = {}
     """As training reported them, for a model that is loaded later. Formats 1 and 2 have none."""
+    tables: list[Profile] = []
+    """What training saw, which the guards compare a job's first morning with. Formats 1 to 3 have none."""
 
     def save(self, folder: Path) -> None:
         (folder / "profile.json").write_text(self.model_dump_json(), encoding="utf-8")

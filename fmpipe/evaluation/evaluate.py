@@ -1,11 +1,13 @@
 """Measuring a trained model on its valid and test splits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fmpipe.evaluation import drift_baseline
 from fmpipe.evaluation.drift_baseline import DriftBaseline
+from fmpipe.events.profile import Profile
 from fmpipe.features.arrays import Arrays, Indices, Predictions
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance
@@ -27,7 +29,7 @@ class Evaluation:
         return lost_to_rules(criterion, self.metrics.test, on_test, "on the test split")
 
 
-def evaluate(bundle: Bundle, arrays: Arrays) -> Evaluation:
+def evaluate(bundle: Bundle, arrays: Arrays, tables: Sequence[Profile] = ()) -> Evaluation:
     objective = bundle.manifest.objective
     metrics, baseline, rules, predictions = {}, {}, {}, {}
     with progress.stage("Evaluating"):
@@ -40,7 +42,7 @@ def evaluate(bundle: Bundle, arrays: Arrays) -> Evaluation:
         drift = _drift_baseline(bundle, arrays, np.concatenate(list(predictions.values())))
     by_rule = {name: SplitMetrics(valid=own, test=rules["test"][name]) for name, own in rules["valid"].items()}
     ours, constant = SplitMetrics(**metrics), SplitMetrics(**baseline)
-    drift = drift.model_copy(update={"metrics": ours, "baseline": constant, "rules": by_rule})
+    drift = drift.model_copy(update={"metrics": ours, "baseline": constant, "rules": by_rule, "tables": list(tables)})
     return Evaluation(ours, constant, by_rule, drift, predictions["test"])
 
 
@@ -75,12 +77,12 @@ def lost_to_rules(criterion: str, ours: Metrics, rules: dict[str, Metrics], wher
     ]
 
 
-def baseline_of_refit(bundle: Bundle, arrays: Arrays, original: DriftBaseline) -> DriftBaseline:
+def baseline_of_refit(bundle: Bundle, arrays: Arrays, tables: list[Profile], original: DriftBaseline) -> DriftBaseline:
     """Return the drift baseline of a refit. It has no held-out rows, so it keeps its original's rates and errors."""
     kept = {each.name: each.rates for each in original.inputs}
     inputs = drift_baseline.input_baselines(bundle.manifest.encoding, arrays)
     return original.model_copy(
-        update={"inputs": [each.model_copy(update={"rates": kept[each.name]}) for each in inputs]}
+        update={"inputs": [each.model_copy(update={"rates": kept[each.name]}) for each in inputs], "tables": tables}
     )
 
 

@@ -85,6 +85,12 @@ class TableStats:
         gaps = f"SELECT day - lag(day) OVER (ORDER BY day) AS days FROM ({days})"
         return int(only_row(self._db.execute(f"SELECT median(days) FROM ({gaps})"))[0] or 1)
 
+    def missing_on_last_day(self, column: ColumnStats, time: ColumnStats) -> float:
+        """Return the share of the last day's rows that lack `column`."""
+        by_day = f"SELECT {self._time(time)}::DATE AS day, avg(is_blank({identifier(column.name)})::INTEGER) AS share"
+        last = f"SELECT arg_max(share, day) FROM ({by_day} FROM source_rows GROUP BY day)"
+        return float(only_row(self._db.execute(last))[0] or 0)
+
     def missing_with(self, column: ColumnStats, other: ColumnStats) -> float:
         """Return the share of the rows without `column` that also lack `other`."""
         ours, theirs = (f"is_blank({identifier(one.name)})" for one in (column, other))

@@ -86,6 +86,12 @@ class Coverage:
                 merged.append(gap)
         return merged
 
+    def is_usually_empty(self, day: date) -> bool:
+        """Whether this weekday had no rows in any of the last four weeks, as when a shop is closed on Sundays."""
+        earlier = (day - timedelta(weeks=n) for n in range(1, 5))
+        known = [each for each in earlier if each > self._bounds[0] and not self.events.is_quiet(each)]
+        return len(known) > 2 and not any(each in self.rows for each in known)
+
     @cached_property
     def _known(self) -> dict[date, int]:
         return {day: sum(lags.values()) for day, lags in self.lags.items()}

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from functools import partial
 
-from fmpipe.events.activity import DAYS_COMPARED, Activity
 from fmpipe.events.checking import pending_warnings, refuse_conflicts
 from fmpipe.events.coverage import Coverage
 from fmpipe.events.log_days import ahead_warnings, drop_stray_days, measure_coverage
+from fmpipe.events.profile import Profile
 from fmpipe.events.raw_rows import BadRow
 from fmpipe.events.related import RelatedTable
 from fmpipe.events.stored_rows import Reach, StoredRows
@@ -36,15 +36,13 @@ class EventLog:
     cell_formats: CellFormats
     """A model that is trained on this log stores them, and later data may not contradict them."""
     coverage: Coverage
-    activity: dict[date, Activity]
-    """Of the recent days, when scoring."""
     bad_rows: list[BadRow]
     side_features: dict[str, bool]
     """The features that come from `events.tables`, each with whether it is joined by ASOF JOIN."""
     versions: dict[str, str]
     """The Delta version or Iceberg snapshot that was read, by the job key that names the table."""
-    rows_known_by_day: dict[date, int] = field(default_factory=dict)
-    """Of a related table with times, when scoring."""
+    profiles: list[Profile] = field(default_factory=list)
+    """Of this table and those that were loaded with it, if they were asked for."""
     related: dict[str, "EventLog"] = field(default_factory=dict)
     """The other tables that were loaded with this one. One without rows has no days."""
 
@@ -68,6 +66,7 @@ class EventLog:
             bad_rows=self.bad_rows + own.bad_rows,
             side_features=self.side_features | {table.named(name): timed for name, timed in own.side_features.items()},
             versions=self.versions | own.versions,
+            profiles=self.profiles + own.profiles,
             related=self.related | {table.name: own},
         )
 
@@ -86,14 +85,12 @@ def create_log(db: Connection, rows: StoredRows, as_of: date | None, reach: Reac
     rows.create_revisions(db, reach if reach and reach.first else None, as_of, without_strays)
     run(db, "events/events")
     refuse_conflicts(db, schema.events, raw.place)
-    counts_known = schema.scoring and schema.has_days and isinstance(schema, RelatedTable)
     return EventLog(  # type: ignore[misc]
         *only_row(run(db, "events/overview", last_day=coverage.last_day if schema.is_log else None)),
         place=raw.place,
         warnings=checked.warnings + warnings + pending_warnings(db, schema.events, raw.place),
         cell_formats=checked.cell_formats,
         coverage=coverage,
-        activity=_recent_activity(db, rows, reach, rows_by_day),
         bad_rows=checked.findings.bad_rows,
         side_features={
             each.name: raw.side_columns[fold(each.name)]
@@ -101,16 +98,4 @@ def create_log(db: Connection, rows: StoredRows, as_of: date | None, reach: Reac
             if fold(each.name) in raw.side_columns
         },
         versions=raw.versions,
-        rows_known_by_day=dict(run(db, "events/rows_known_by_day", as_of=as_of).fetchall()) if counts_known else {},
     )
-
-
-def _recent_activity(
-    db: Connection, rows: StoredRows, reach: Reach | None, counts: dict[date, int]
-) -> dict[date, Activity]:
-    """Measure the days that the guards compare the scored ones with."""
-    if not (rows.schema.scoring and rows.schema.is_log and counts) or (reach and reach.labels_only):
-        return {}
-    since = ((reach and reach.earliest) or max(counts)) - timedelta(DAYS_COMPARED)
-    recent = {day: count for day, count in counts.items() if day >= since}
-    return rows.activity(db, recent) if recent else {}

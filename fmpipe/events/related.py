@@ -6,6 +6,7 @@ Each is loaded into a DuckDB file of its own, which the run's warehouse attaches
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from fmpipe.events.profile import View
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.job import Events, Target
 from fmpipe.job.data import TableKeys
@@ -30,7 +31,6 @@ class _OtherKeys(Events):
 
 @dataclass(frozen=True, kw_only=True)
 class RelatedTable(Schema):
-    name: str
     number: int
     key: tuple[Feature, ...] = ()
     """The columns of a query that equal its key."""
@@ -90,12 +90,20 @@ class FixedAttributes(RelatedTable):
     kind = "fixed attributes"
 
     @property
+    def views(self) -> list[View]:
+        return ["whole"]
+
+    @property
     def describes_events(self) -> bool:
         return not self.by_entity  # or they would be the same in all of them
 
 
 class ChangingAttributes(RelatedTable):
     kind = "changing attributes"
+
+    @property
+    def views(self) -> list[View]:
+        return ["whole", "known"]
 
     @property
     def describes_events(self) -> bool:
@@ -112,6 +120,10 @@ class LabelTable(RelatedTable):
     wait: str
 
     kind = "labels"
+
+    @property
+    def views(self) -> list[View]:
+        return ["queries", "outcomes"]
 
     @property
     def section(self) -> str:

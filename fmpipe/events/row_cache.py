@@ -7,7 +7,7 @@ changes or goes. Whatever cannot be decided segment by segment is left to a read
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +16,10 @@ from typing import Any, Self
 import duckdb
 from pydantic import BaseModel, TypeAdapter
 
-from fmpipe.events.activity import Activity
 from fmpipe.events.checking import CheckedRows, Findings, check_header, check_source
 from fmpipe.events.log_days import stray_days
+from fmpipe.events.profile import Day
+from fmpipe.events.profiling import Profiler
 from fmpipe.events.schema import Schema
 from fmpipe.events.source import MAIN, Source, why_checked_whole
 from fmpipe.events.stored_rows import StoredRows
@@ -74,7 +75,7 @@ class Notes:
 
 _SEGMENT_BYTES = 32 << 20
 _ROWS = "SELECT * EXCLUDE (segment) FROM cache.checked"
-_ACTIVITY = TypeAdapter(Activity)
+_DAYS = TypeAdapter(dict[date, Day])
 
 
 class Segment(BaseModel):
@@ -112,15 +113,15 @@ class CachedRows(StoredRows):
         db.execute(f"CREATE TEMP VIEW possible_rows AS {_ROWS}")
         return cls(schema, cache.checked, cache)
 
-    def activity(self, db: Connection, days: dict[date, int]) -> dict[date, Activity]:
-        """Measure only from the first day whose events have changed."""
-        notes, wanted = self.cache.notes("activity"), dict.fromkeys(days, str(self.schema.is_event))
-        found = notes.valid(wanted)
-        if stale := sorted(wanted.keys() - found.keys()):
-            measured = super().activity(db, {day: days[day] for day in days if day >= stale[0]})
-            found |= {day: asdict(measured.get(day, Activity())) for day in stale}
+    def _profile_days(self, db: Connection, profiler: Profiler, sizes: dict[date, int]) -> dict[date, Day]:
+        """Measure only the days whose events have changed."""
+        notes = self.cache.notes(f"profile-{profiler.view}")
+        wanted = {day: f"{rows} {len(profiler.forgotten.hashes)}" for day, rows in sizes.items()}
+        found = _DAYS.validate_python(notes.valid(wanted))
+        if stale := {day: rows for day, rows in sizes.items() if day not in found}:
+            found |= dict.fromkeys(stale, Day()) | profiler.measure(db, stale)
             notes.add({day: wanted[day] for day in stale}, found)
-        return {day: _ACTIVITY.validate_python(found[day]) for day in days if found[day]["events"]}
+        return {day: found[day] for day in sizes if found[day].rows}
 
     def _create_repeated(self, db: Connection) -> None:
         db.execute("CREATE VIEW repeated_ids AS FROM cache.repeated")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from fmpipe.events.profile import View
 from fmpipe.job import Events, Features, Split, Target
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.values import fold
@@ -22,6 +23,7 @@ class Feature:
 
 @dataclass(frozen=True, kw_only=True)
 class Schema:
+    name: str = "events"
     events: Events
     """Where the rows are, how they are written, and which columns say who and when."""
     sql: str | None = None
@@ -54,6 +56,13 @@ class Schema:
     def has_days(self) -> bool:
         """Whether its rows have times. A job whose main table has none is scored whole."""
         return bool(self.events.time)
+
+    @property
+    def views(self) -> list[View]:
+        """The profiles by which the guards watch it."""
+        if not (self.has_days and self.is_event):
+            return ["known"] if self.has_days else []
+        return ["queries", "outcomes"] if self.has_history else ["queries"]
 
     @property
     def features(self) -> list[Feature]:

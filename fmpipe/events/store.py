@@ -4,8 +4,8 @@ A table's rows are checked in one of three ways: together, in shards on workers,
 cache. Each gives `StoredRows`, so no later step knows which it was.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import Self
 from fmpipe.events.checking import check_header, check_source, refuse_repeated_keys
 from fmpipe.events.log import EventLog, create_log
 from fmpipe.events.on_workers import ShardedRows
+from fmpipe.events.profile import Profile, View
+from fmpipe.events.profiling import Profiler
 from fmpipe.events.related import ChangingAttributes, FixedAttributes, RelatedTable
 from fmpipe.events.row_cache import CachedRows, RowCache, update_cache
 from fmpipe.events.schema import Schema
@@ -106,24 +108,35 @@ class EventStore:
         tables: Sequence[RelatedTable] = (),
         as_of: date | None = None,
         reach: Reach | None = None,
+        views: Sequence[View] = (),
     ) -> Logs:
-        """Load the main log and the other `tables` as they were known before `as_of`."""
+        """Load the main log and the other `tables` as they were known before `as_of`.
+
+        With `views` it takes those profiles of the main log, and each other table's own.
+        """
         if as_of and not schema.has_days:
             raise UserError(f"{option('as_of')} needs events.time, and this table has none.")
-        warehouse, log = self._load(warehouse, schema, as_of, reach)
+        warehouse, log = self._load(warehouse, schema, as_of, reach, views)
         if not log.events:
             raise UserError(" ".join([f"There are no events in {log.place}{_until(as_of)}.", *log.warnings]))
         recent = _reach_of_related(warehouse, reach) if tables else None
         for table in tables:
             own_reach = recent if table.is_log else reach and replace(reach, whole_log=True)
-            log = log.with_table(table, self._load_other(warehouse, table, as_of, own_reach))
+            own = self._load_other(warehouse, table, as_of, own_reach, table.views if views else ())
+            log = log.with_table(table, own)
         return Logs(warehouse, schema, log, self.snapshot)
+
+    def profile(self, warehouse: Warehouse, lookup: Lookup, numeric: Collection[str]) -> list[Profile]:
+        """Return a lookup's profile. One that cannot be read has none, and is refused when it is needed."""
+        with suppress(UserError), warehouse.connect() as db, lookup.open(db, self.snapshot):
+            return [Profiler.of_raw(db, lookup.key.partition(".")[0], lookup.wanted, numeric).whole(db)]
+        return []
 
     def _source(self, schema: Schema) -> Source:
         return Source.of(self.snapshot, schema, self.expected)
 
     def _load(
-        self, warehouse: Warehouse, schema: Schema, as_of: date | None, reach: Reach | None
+        self, warehouse: Warehouse, schema: Schema, as_of: date | None, reach: Reach | None, views: Sequence[View]
     ) -> tuple[Warehouse, EventLog]:
         if cached := self.cached(warehouse, schema):
             warehouse = replace(warehouse, cache=cached.file)
@@ -134,7 +147,10 @@ class EventStore:
                 )
         with warehouse.connect() as db:
             rows = CachedRows.open(db, schema, cached) if cached else self._check(db, warehouse, schema)
-            return warehouse, create_log(db, rows, as_of, reach)
+            log, earliest = create_log(db, rows, as_of, reach), reach.earliest if reach else None
+            profilers = (Profiler.of(schema, view, warehouse.forgotten) for view in views)
+            profiles = [rows.profile(db, profiler, log.coverage, earliest) for profiler in profilers]
+            return warehouse, replace(log, profiles=profiles)
 
     def _check(self, db: Connection, warehouse: Warehouse, schema: Schema) -> StoredRows:
         source = self._source(schema)
@@ -144,10 +160,10 @@ class EventStore:
             return StoredRows(schema, check_source(db, schema, raw))
 
     def _load_other(
-        self, warehouse: Warehouse, table: RelatedTable, as_of: date | None, reach: Reach | None
+        self, warehouse: Warehouse, table: RelatedTable, as_of: date | None, reach: Reach | None, views: Sequence[View]
     ) -> EventLog:
         as_of = as_of if table.has_days else None
-        own, log = self._load(warehouse.for_table(table.database), table, as_of, reach)
+        own, log = self._load(warehouse.for_table(table.database), table, as_of, reach, views)
         if isinstance(table, ChangingAttributes | FixedAttributes):
             with own.connect() as db:
                 refuse_repeated_keys(db, table.events, log.place)

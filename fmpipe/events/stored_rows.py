@@ -6,15 +6,20 @@ summaries add them up where they lie.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
-from fmpipe.events.activity import Activity, measure_activity
 from fmpipe.events.checking import CheckedRows
+from fmpipe.events.coverage import Coverage
+from fmpipe.events.profile import Day, Profile
+from fmpipe.events.profiling import Profiler
 from fmpipe.events.schema import Schema
 from fmpipe.events.typed import create_revisions
+from fmpipe.job.days import MOST_DAYS, every_day
 from fmpipe.tables import shards
 from fmpipe.tables.warehouse import Connection, only_row, run, subquery
 
+_KNOWN_WITHIN = timedelta(100)
+"""How long after a table's last day a profile still counts the rows that become known."""
 _SUMMED = "COLUMNS('^(entity|time|known|label|cells|field_.*)$')"
 
 
@@ -73,8 +78,20 @@ class StoredRows:
                 "CREATE VIEW revisions_of_queried AS FROM revisions; CREATE VIEW revisions_of_all AS FROM revisions"
             )
 
-    def activity(self, db: Connection, days: dict[date, int]) -> dict[date, Activity]:
-        return measure_activity(db, self.schema, days)
+    def profile(self, db: Connection, profiler: Profiler, coverage: Coverage, earliest: date | None) -> Profile:
+        """Profile the days that the guards need for scoring from `earliest` on, by default from the table's end."""
+        if profiler.view == "whole":
+            return profiler.whole(db)
+        if not coverage.last_day:
+            return profiler.profile(db, date.max, {})
+        last = min(coverage.last_day, (earliest or date.today()) + timedelta(MOST_DAYS))
+        oldest = min(earliest or last, last) - timedelta(profiler.most_days)
+        first = max(oldest, min(coverage.rows) + timedelta(1))  # a table's first day may be partial
+        sizes = {day: coverage.rows.get(day, 0) for day in every_day(first, last + _KNOWN_WITHIN)}
+        return profiler.profile(db, first, self._profile_days(db, profiler, sizes) if sizes else {})
+
+    def _profile_days(self, db: Connection, profiler: Profiler, sizes: dict[date, int]) -> dict[date, Day]:
+        return profiler.measure(db, sizes)
 
     def _order_all(self, db: Connection, as_of: date | None, choose_rows: Callable[[Connection], object]) -> None:
         db.execute("CREATE TEMP VIEW needed_rows AS FROM checked_events")

@@ -10,7 +10,8 @@ from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
 _DIALECT_KEYS = ("format", "encoding", "delimiter", "decimal", "skip_rows", "quote", "escape", "null")
-TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", "max_bad_rows", "outages", "closures")
+_LENIENCY_KEYS = ("max_bad_rows", "outages", "closures", "allowed_lag")
+TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", *_LENIENCY_KEYS)
 """The keys of a table that describe today's files, so that a stored model takes them from the job file."""
 
 Keys = TypeVar("Keys", bound=TableKeys)
@@ -115,7 +116,7 @@ class DataSpec(Section):
 
 def _today(stored: Keys, sql: str | None, today: Keys, section: str) -> Keys:
     """Return a model's keys for a table, with those that describe its files as they are today."""
-    storage = {key: getattr(today, key) for key in TODAYS_KEYS}
+    storage = {key: getattr(today, key) for key in TODAYS_KEYS if key in type(today).model_fields}
     storage["tables"] = stored.tables | today.tables
     storage["time_format"] = today.time_format or stored.time_format
     if today.incremental != stored.incremental and today.incremental is not None:

@@ -34,6 +34,12 @@ def listed(days: list[date]) -> str:
     return ", ".join(map(str, days)) if len(days) <= 3 else f"{len(days)} days from {days[0]} to {days[-1]}"
 
 
+def stretches(days: list[date]) -> list[tuple[date, date]]:
+    """Return the first and last day of each run of consecutive days."""
+    runs = ([day for _, day in run] for _, run in groupby(enumerate(days), lambda pair: pair[1].toordinal() - pair[0]))
+    return [(run[0], run[-1]) for run in runs]
+
+
 def in_batches(days: list[date], size: int) -> list[list[date]]:
     """Group ascending days so that each group spans at most `size` days."""
     return [list(part) for _, part in groupby(days, key=lambda day: (day - days[0]).days // size)]
@@ -63,6 +69,12 @@ def schedule_zone(job: Job) -> str:
 def day_of(job: Job, time: datetime) -> date:
     """Return the day of a time in `events.timezone`, which defines days whichever zone the schedule is written in."""
     return time.astimezone(ZoneInfo(job.events.timezone)).date()
+
+
+def due_day(job: Job, time: datetime) -> date:
+    """Return the day that a run at `time` scores. Queries at their events' own times exist only once a day is over."""
+    default = "yesterday" if job.target.as_of == "event" and not job.candidates else "today"
+    return day_of(job, time) - timedelta((job.schedule.day or default) == "yesterday")
 
 
 def today(job: Job, scheduled: datetime | None = None) -> date:

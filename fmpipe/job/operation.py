@@ -45,6 +45,7 @@ Cron = Annotated[str, AfterValidator(_cron)]
 class Schedule(Section):
     score: Cron = "0 3 * * *"
     retrain: Annotated[str, AfterValidator(lambda text: text and _cron(text))] = "0 5 * * 0"
+    day: Literal["today", "yesterday"] | None = None
     timezone: Zone | None = None
     marker: Location | None = None
     allowed_lag: Delay | None = None

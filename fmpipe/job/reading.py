@@ -15,6 +15,9 @@ from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.runtime.terms import option
 from fmpipe.storage.locations import is_url
 
+Check = Callable[[Job], object]
+"""Refuses what a job's own keys cannot judge, such as a model's settings."""
+
 
 def read_text(path: Path, what: str) -> str:
     try:
@@ -25,11 +28,11 @@ def read_text(path: Path, what: str) -> str:
         raise UserError(f"Cannot read {what} {path}: it is not UTF-8. Save it as UTF-8.") from None
 
 
-def read_job(path: Path, overrides: Mapping[str, Any]) -> Job:
-    return parse_job(read_text(path, "the job file"), path, overrides)
+def read_job(path: Path, overrides: Mapping[str, Any], check: Check = id) -> Job:
+    return parse_job(read_text(path, "the job file"), path, overrides, check)
 
 
-def parse_job(text: str, path: Path, overrides: Mapping[str, Any]) -> Job:
+def parse_job(text: str, path: Path, overrides: Mapping[str, Any], check: Check = id) -> Job:
     """Parse and check a job.
 
     Paths in `text` are relative to its file at `path`, and those in `overrides` to the current folder.
@@ -39,12 +42,10 @@ def parse_job(text: str, path: Path, overrides: Mapping[str, Any]) -> Job:
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from None
     map_paths(tables, lambda named: path.absolute().parent / Path(named).expanduser())
-    for key, value in overrides.items():
-        assign(tables, key, copy.deepcopy(value))
-    return _checked(tables, path)
+    return _checked(tables, overrides, path, check)
 
 
-def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Job:
+def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any], check: Check = id) -> Job:
     """Check a job that is given as a dict. A table without a path gets `NO_PATH`."""
     tables = copy.deepcopy(dict(keys))
     for key, value in overrides.items():
@@ -54,14 +55,29 @@ def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Job:
     for section in (tables.get("events"), tables.get("candidates"), *related, *labels):
         if isinstance(section, dict):
             section.setdefault("path", NO_PATH)
-    return _checked(tables, "The job")
+    return _checked(tables, {}, "The job", check)
 
 
-def _checked(tables: dict[str, Any], place: object) -> Job:
-    try:
-        return Job.model_validate(tables)
-    except ValidationError as error:
-        raise UserError(f"{place}: {explain(error, Job)}") from None
+def _checked(tables: dict[str, Any], overrides: Mapping[str, Any], place: object, check: Check) -> Job:
+    """Return the job with its overrides. A fault is blamed on `place` only if it is there without them too."""
+
+    def attempt(changes: Mapping[str, Any]) -> Job | str:
+        changed = copy.deepcopy(tables)
+        try:
+            for key, value in changes.items():
+                assign(changed, key, copy.deepcopy(value))
+            check(job := Job.model_validate(changed))
+        except ValidationError as error:
+            return explain(error, Job)
+        except UserError as error:
+            return str(error)
+        return job
+
+    if isinstance(found := attempt(overrides), Job):
+        return found
+    causes = (key for key in overrides if attempt({k: v for k, v in overrides.items() if k != key}) != found)
+    key = None if attempt({}) == found else next(causes, next(iter(overrides)))
+    raise UserError(f"{option('set', key) if key else place}: {found}")
 
 
 def parse_override(text: str) -> tuple[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from fmpipe.job.data import Features, TableKeys
-from fmpipe.job.values import Columns, fold
+from fmpipe.job.values import Columns, Delay, fold
 
 LABELS = "labels"
 """The name of the table of labels among the related tables."""
@@ -20,6 +20,7 @@ class Related(TableKeys):
     on: dict[str, str] = Field(min_length=1)
     """This table's key columns, by the columns that they equal."""
     since: str | None = None
+    allowed_lag: Delay | None = None
     categorical: Columns = []
     numeric: Columns = []
     multi_valued: Columns = []
@@ -58,6 +59,8 @@ class Related(TableKeys):
             raise ValueError("id ties together the revisions of an event, so it needs time. Remove it, or add time")
         if self.known_at and not (self.time or self.since):
             raise ValueError("known_at needs time or since. For attributes that hold once known, rename it to since")
+        if self.allowed_lag and not (self.time or self.since):
+            raise ValueError("allowed_lag needs time or since. A table without times is never late")
         folded = list(map(fold, self.names))
         if twice := next((name for name in self.names if folded.count(fold(name)) > 1), None):
             raise ValueError(f"'{twice}' is listed twice; give it one role")

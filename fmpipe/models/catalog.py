@@ -79,6 +79,10 @@ def tree_settings(section: Model) -> settings.TreeSettings:
     return found
 
 
+def check_settings(job: Job) -> None:
+    settings_for(job.model)
+
+
 def with_model(job: Job, name: str, model: Mapping[str, Any] = {}, train: Mapping[str, Any] = {}) -> Job:
     """Return the job with another model, and with these keys added to its `[model.<name>]` and `[train]`."""
     tables = job.model_dump()

@@ -165,7 +165,9 @@ class FittedModel:
             day = day or newest_day(scorer.task, scorer.log) if scorer.task.has_days else None
             days = days_to_score(day, day, scorer.task, scorer.log) if day else []
             found = (
-                scorer.warnings(day) + stale_warnings(days, scorer.log) + in_sample_warnings(days, spec, self.version)
+                scorer.warnings(day, self._profile.tables)
+                + stale_warnings(days, scorer.log)
+                + in_sample_warnings(days, spec, self.version)
             )
             for warning in found:
                 warnings.warn(warning, stacklevel=3)

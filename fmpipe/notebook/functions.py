@@ -49,7 +49,7 @@ def fit(
     with frames.session(job, job.resources) as session, progress_shown():
         dataset = session.dataset(DataSpec.of(job), cutoff)
         bundle, _ = fitting.fit(job, dataset, points.append)
-        evaluation = evaluate(bundle, dataset.arrays)
+        evaluation = evaluate(bundle, dataset.arrays, dataset.profiles)
         report = training_report(f"{job.name}: {job.model.name}", bundle.manifest, points, evaluation, dataset)
     found = notices(job.model) + dataset.warnings + model_warnings(dataset, evaluation)
     for warning in found:

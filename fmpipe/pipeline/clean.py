@@ -4,6 +4,7 @@ import os
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+from fmpipe.guards.memory import Memory
 from fmpipe.job import Job
 from fmpipe.job.days import kept_days
 from fmpipe.job.values import seconds
@@ -36,6 +37,9 @@ def clean(job: Job, workspace: Workspace, dry_run: bool = False, runner: Runner 
     with workspace.lock(f"monitoring-{job.name}"):
         monitoring = _clean_monitoring(workspace.monitoring_table(job.name), keep.monitoring, dry_run)
         expired = runner.step("clean-registry", _clean_registry, job, workspace, dry_run)
+    if monitoring and not dry_run:
+        with Memory.changing(workspace, job.name) as memory:
+            memory.drop_days(lambda day: day <= max(monitoring))
     flow_runs = runner.runs_before(job.name, workspace.root, moment) if (moment := _ago(keep.runs)) else []
     if not dry_run:
         runner.delete_runs(flow_runs)

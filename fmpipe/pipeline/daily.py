@@ -9,7 +9,7 @@ from functools import partial
 from fmpipe.events.schema import Schema
 from fmpipe.events.store import EventStore
 from fmpipe.job import Job, Retention
-from fmpipe.job.days import day_of, listed
+from fmpipe.job.days import due_day, listed
 from fmpipe.pipeline.clean import clean
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.morning import Morning, Policy, update_published_table
@@ -53,7 +53,7 @@ def daily(
     take_over: bool = False,
 ) -> DailyResult:
     """Score every missing day up to `day`, by default that of the run's scheduled time. Then monitor and clean."""
-    last = day or day_of(job, runner.scheduled_time)
+    last = day or due_day(job, runner.scheduled_time)
     with EventStore.of_morning(job, workspace, full_read) as store:
         after_scoring = partial(_after_scoring, job, workspace, store, as_of, runner, take_over)
         try:
@@ -147,9 +147,9 @@ class _Missing(Policy):
         if schedule.marker:  # a job with markers waits for those alone
             not_arrived = {day: f"there is no marker file {marker}" for day, marker in self.absent.items()}
         else:
-            not_arrived = too_old_for(days, scorer.guards, schedule)
-        marked, trusted = marked_days(days, self.absent, schedule), set(self.whole) - set(self.late)
-        found = decide(morning.job, scorer.guards, days, not_arrived=not_arrived, marked=marked, trusted=trusted)
+            not_arrived = too_old_for(days, scorer.task, scorer.log, schedule)
+        marked, guards = marked_days(days, self.absent, schedule), morning.guards(scorer, days)
+        found = decide(morning.job, guards, days, not_arrived=not_arrived, marked=marked, scored=self.whole)
         return replace(found, damaged=self.damaged, notes=too_old)
 
 

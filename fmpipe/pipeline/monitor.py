@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 
 from fmpipe.events.store import EventStore
+from fmpipe.guards.memory import Memory
 from fmpipe.job import Job
 from fmpipe.pipeline.measure import measure_days
 from fmpipe.pipeline.notifications import alert, send_alerts
@@ -51,7 +52,8 @@ def monitor(
         entries = merged(before, measured.entries)
         entries = merged(entries, question_entries(entries, _changed_keys(job, registry)))
         changed, alerts = changes_and_alerts(before, entries)
-        html = monitoring_report(job.name, entries)
+        memory = Memory.load(workspace, job.name)
+        html = monitoring_report(job.name, entries, memory.held)
         report.write_text(html, encoding="utf-8")
         run_id, still_open = log_monitoring(registry, entries, changed, html), open_alerts(entries)
         for each in still_open:
@@ -68,6 +70,7 @@ def monitor(
         days=len({entry.day for entry in entries}),
         alerts=list(map(str, alerts)),
         open_alerts=still_open,
+        held=memory.open_holds,
         retrain=retrain,
         path=file,
         report=report,

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 
+from fmpipe.evaluation.drift_baseline import DriftBaseline
+from fmpipe.guards.guards import Guards
+from fmpipe.guards.memory import Memory
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job import Job
 from fmpipe.job.days import listed, today
@@ -71,6 +74,14 @@ class Morning:
     def today(self) -> date:
         return today(self.job, self.session.runner.scheduled_time)
 
+    def guards(self, scorer: Scorer, days: list[date]) -> Guards:
+        assert self.bundle.folder is not None
+        trained, memory = (
+            DriftBaseline.load(self.bundle.folder).tables,
+            Memory.load(self.registry.workspace, self.job.name),
+        )
+        return Guards(self.bundle.manifest, scorer.task, scorer.log, trained, memory, days)
+
     def score(self, policy: Policy) -> tuple[ScoreResult, Decisions]:
         """Write the days that the policy finds ready. Return the result, and what became of all days."""
         runner, is_champion = self.session.runner, self.registry.aliases().get(CHAMPION) == self.version
@@ -87,13 +98,18 @@ class Morning:
             warnings = question_warnings(self.job, self.task.spec, self.version, is_champion) + log.warnings
             warnings += save_bad_rows(log, self.registry.workspace, self.job.name)
             decisions = policy.decide(self, scorer)
-            rows, failed = publish_days(
-                scorer, decisions.ready if self.task.has_days else None, self.table, self.job.name
+            ready, accepts = (
+                decisions.ready if self.task.has_days else None,
+                partial(decisions.accepts, self.table, self.version),
             )
-        days = [day for day in decisions.ready if day not in failed]
+            rows, decisions.failed = publish_days(scorer, ready, self.table, self.job.name, accepts)
+        if decisions.guards:
+            with Memory.changing(self.registry.workspace, self.job.name) as memory:
+                decisions.remember(memory)
+        days = decisions.published
         warnings += stale_warnings(days, log) + in_sample_warnings(days, self.bundle.manifest.spec, self.version)
         result = ScoreResult(rows=rows, dates=days, version=self.version, path=self.table, warnings=warnings)
-        return logged(runner, result) if days or rows else result, replace(decisions, failed=failed)
+        return logged(runner, result) if days or rows else result, decisions
 
     def score_in_shadow(self, scored: ScoreResult) -> list[str]:
         """With `promotion.shadow`, score the same days with the challenger. Return any failure as a warning."""

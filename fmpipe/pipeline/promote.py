@@ -81,6 +81,8 @@ def promote(
         before, champion = champion, winner if facts.pop("better") else registry.aliases().get(CHAMPION)
         result = PromoteResult(promoted=verdict.better, champion=champion, challenger=challenger, **facts)
         runner.step("record-decision", champion_history.record_decision, registry, result, waits)
+        if not result.promoted:
+            runner.flag(f"Version {challenger} was not promoted.")
         return _alert_if_question_changed(job, registry, before, logged(runner, result), runner)
 
 
@@ -197,5 +199,5 @@ def _refit(session: Session, job: Job, registry: Registry, version: int, origina
         run.log_metrics({"rows": dataset.rows.model_dump()})
         bundle = runner.step("refit-model", refit, manifest, version, dataset, job.train.scoring_device)
         folder = bundle.save(scratch / "bundle")
-        baseline_of_refit(bundle, dataset.arrays, DriftBaseline.load(original)).save(folder)
+        baseline_of_refit(bundle, dataset.arrays, dataset.profiles, DriftBaseline.load(original)).save(folder)
         return runner.step("register-model", run.register, folder, scratch, version)

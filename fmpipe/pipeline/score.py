@@ -71,9 +71,15 @@ class _Requested(Policy):
         def judge(first: date, last: date) -> Decisions:
             days = days_to_score(first, last, scorer.task, scorer.log)
             marked = marked_days(days, absent_markers(days, scorer.task, schedule), schedule)
-            late = too_old_for([day for day in days if day not in marked], scorer.guards, schedule)
+            late = too_old_for([day for day in days if day not in marked], scorer.task, scorer.log, schedule)
             return decide(
-                morning.job, scorer.guards, days, not_arrived=late, marked=marked, trusted=scored, release=self.release
+                morning.job,
+                morning.guards(scorer, days),
+                days,
+                not_arrived=late,
+                marked=marked,
+                scored=scored,
+                release=self.release,
             )
 
         day = self.first or newest_day(scorer.task, scorer.log, morning.today)

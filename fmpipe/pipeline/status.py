@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 
+from fmpipe.guards.memory import Memory
 from fmpipe.job import Job
-from fmpipe.job.days import day_of, every_day, kept_days, last_scheduled_time, listed
+from fmpipe.job.days import day_of, due_day, every_day, kept_days, last_scheduled_time, listed
 from fmpipe.job.values import seconds
 from fmpipe.pipeline.questions import champion_warnings
 from fmpipe.registry.store import CHALLENGER, CHAMPION, Registry
@@ -27,12 +28,13 @@ def status(job: Job, workspace: Workspace, now: datetime | None = None) -> Statu
     warnings = champion_warnings(job, registry, aliases[CHAMPION]) if CHAMPION in aliases else []
     try:
         alerts = open_alerts(read_monitoring_table(workspace.monitoring_table(job.name)))
+        held = Memory.load(workspace, job.name).open_holds
     except Damaged as error:
-        alerts, warnings = [], [*warnings, str(error)]
+        alerts, held, warnings = [], [], [*warnings, str(error)]
     if future:
         remedy = f"`fmpipe unscore JOB --date {future[0]} --until {future[-1]}` removes them"
         warnings.append(f"The table has scores for {listed(future)}, in the future. {remedy}.")
-    due, whole = day_of(job, scheduled), day_file(table, None)
+    due, whole = due_day(job, scheduled), day_file(table, None)
     # A day that was written before it began does not show that the schedule runs.
     fresh = any(day_of(job, files.modified(day_file(table, day))) >= day for day in days if day >= due)
     fresh = fresh or (not days and files.exists(whole) and files.modified(whole) >= scheduled)
@@ -44,6 +46,7 @@ def status(job: Job, workspace: Workspace, now: datetime | None = None) -> Statu
         gaps=sorted(set(expected) - set(days)),
         due=due,
         overdue=not fresh,
+        held=held,
         open_alerts=alerts,
         warnings=[*warnings, *damaged.values()],
     )

@@ -146,7 +146,7 @@ def evaluate_and_register(
 
 def _evaluate(fitted: Fitted, dataset: Dataset, device: str, run: Run) -> Evaluation:
     """The model is read back from disk, so that the metrics are those of what gets registered."""
-    evaluation = evaluate(Bundle.load(fitted.bundle, device), dataset.arrays)
+    evaluation = evaluate(Bundle.load(fitted.bundle, device), dataset.arrays, dataset.profiles)
     evaluation.drift.save(fitted.bundle)
     run.log_evaluation(evaluation.drift)
     return evaluation

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+from fmpipe.guards.memory import Memory
 from fmpipe.job import Job
 from fmpipe.job.days import every_day
 from fmpipe.pipeline.shared_scores import claimed_table
@@ -28,4 +29,6 @@ def unscore(job: Job, workspace: Workspace, first: date, last: date) -> UnscoreR
         entries = read_monitoring_table(file := workspace.monitoring_table(job.name))
         if any(entry.day in days for entry in entries):
             write_monitoring_table(file, [entry for entry in entries if entry.day not in days])
+    with Memory.changing(workspace, job.name) as memory:
+        memory.drop_days(days.__contains__)
     return UnscoreResult(dates=sorted(removed), path=table, published=place_of(job) if job.output.publish else None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import VERSION_FILE, verify
 from fmpipe.job.data_spec import DataSpec
@@ -27,6 +28,7 @@ class FrameScorer:
     def __init__(self, folder: str) -> None:
         verify(Path(folder), f"The model in {folder}")
         self.bundle = Bundle.load(Path(folder))
+        self.trained = DriftBaseline.load(Path(folder)).tables
         stamp = Path(folder) / VERSION_FILE
         self.version = int(stamp.read_text()) if stamp.exists() else None
 
@@ -45,7 +47,7 @@ class FrameScorer:
             Scorer.open(session, self.bundle, self.version, spec, day, every_row=not day) as scorer,
         ):
             day = day or scorer.default_day()
-            for warning in scorer.warnings(day):
+            for warning in scorer.warnings(day, self.trained):
                 warnings.warn(warning, stacklevel=2)
             return as_frame(scorer.table(day), library_of(frames[MAIN]))
 

@@ -51,7 +51,7 @@ class Run:
 
     def log_evaluation(self, found: DriftBaseline) -> None:
         """Log the metrics that a model stores. Rules and importance have users' names, so they go into files."""
-        stored = found.model_dump()
+        stored = found.model_dump(exclude={"tables"})
         self.log_metrics({**(stored["metrics"] or {}), "baseline": stored["baseline"] or {}})
         self.log_json("rules.json", stored["rules"])
         self.log_json("importance.json", found.importance)
@@ -97,13 +97,16 @@ class Run:
         with progress.stage("Registering"):
             seal(bundle)
             client.log_artifacts(self.id, str(save_pyfunc(bundle, scratch)), "model")
-        source = f"{client.get_run(self.id).info.artifact_uri}/model"
+        run = client.get_run(self.id)
+        source = f"{run.info.artifact_uri}/model"
         tags = {REFIT_OF: str(refit_of)} if refit_of else {}
         with registry.workspace.lock(f"registry-{registry.name}"):
             with ignoring("RESOURCE_ALREADY_EXISTS"):
                 client.create_registered_model(registry.name)
             version = int(client.create_model_version(registry.name, source, self.id, tags).version)
             client.log_text(self.id, str(version), f"{BUNDLE}/{VERSION_FILE}")
+            client.update_run(self.id, name=f"version {version}: {run.info.run_name}")
+            client.set_tag(self.id, "fmpipe.version", version)
             if not refit_of:
                 registry.point(CHALLENGER, version)
             registry.back_up()

@@ -1,18 +1,20 @@
 """The report of a monitored job."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import date
 from functools import partial
 from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import date2num
 
-from fmpipe.job.days import listed
+from fmpipe.job.days import every_day, listed
 from fmpipe.reports.page import COLOURS, Chart, page
-from fmpipe.reports.shared_parts import (
-    open_alert_parts,
-)
+from fmpipe.reports.parts import Part, grid
+from fmpipe.reports.shared_parts import held_parts
+from fmpipe.results import HeldDay, OpenAlert
 from fmpipe.scoring.monitoring_table import Entry, open_alerts
 
 _MOST_LINES = 6
@@ -34,7 +36,10 @@ _MEASURES = {
 }
 
 
-def monitoring_report(name: str, entries: list[Entry]) -> str:
+_QUALITY = ("log_loss", "rmse", "ndcg", "recall")
+
+
+def monitoring_report(name: str, entries: list[Entry], held: Sequence[HeldDay] = ()) -> str:
     by_measure = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.key):
         by_measure[entry.measure].append(entry)
@@ -43,31 +48,63 @@ def monitoring_report(name: str, entries: list[Entry]) -> str:
     lines = {measure: _lines(by_measure[measure]) for measure in _MEASURES if by_measure[measure]}
     names = dict.fromkeys(column for own in lines.values() for column in own if column)
     colours = {"": "#1c2430", **dict(zip(names, cycle(COLOURS)))}
-    charts = [Chart(*_MEASURES[measure], partial(_over_time, own, colours)) for measure, own in lines.items()]
+    unpublished = sorted({each.day for each in held if each.is_open})
+    charts = [
+        Chart(*_MEASURES[measure], partial(_over_time, own, colours, unpublished)) for measure, own in lines.items()
+    ]
     still_open, days = open_alerts(entries), [entry.day for entry in by_measure["rows"]]
-    verdict = f"Open alerts: {len(still_open)}." if still_open else "No alert is open."
-    count = f"Scored days: {listed(days)}. Alerts in all: {sum(entry.alert for entry in entries)}, circled in red."
-    parts = [*open_alert_parts(still_open)[:1], f"{count} A dotted line is the limit of the line in its colour."]
+    verdict = f"Not published: {listed(unpublished)}. " if unpublished else ""
+    verdict += f"Open alerts: {len(still_open)}." if still_open else f"No {'other ' if verdict else ''}alert is open."
+    counts = f"Days that were held: {len({each.day for each in held})}. Alerts: {sum(each.alert for each in entries)}."
+    parts = [
+        f"Scored days: {listed(days)}. {counts}",
+        _quality_line(days, {entry.day for measure in _QUALITY for entry in by_measure[measure]}),
+        *held_parts(sorted(held, key=lambda each: each.day, reverse=True)),
+        *_alert_parts(entries, still_open),
+        "An alert is circled in red, and a day that is still held is shaded. A dotted line is the limit of the line in "
+        "its colour.",
+    ]
     return page(f"{name}: monitoring", verdict, parts, charts)
 
 
+def _quality_line(days: list[date], measured: set[date]) -> str:
+    if not (unknown := [day for day in days if day not in measured]):
+        return "The quality of every scored day is known."
+    return f"Quality is not known yet for {listed(unknown)}, whose labels are not complete."
+
+
+def _alert_parts(entries: list[Entry], still_open: list[OpenAlert]) -> list[Part]:
+    since = {(each.measure, each.column): each.first_day for each in still_open}
+    rows = [
+        [each.day, "open" if each.day >= since.get(each.key[1:], date.max) else "closed", each.column, each.words]
+        for each in sorted(entries, key=lambda entry: entry.day, reverse=True)
+        if each.alert
+    ]
+    return [grid(["alert", "state", "column", "cause"], rows)] if rows else []
+
+
 def _lines(entries: list[Entry]) -> dict[str, list[Entry]]:
-    """Return the entries of the few columns to draw: those with the latest alerts, then those with the most."""
+    """Return the entries of the few columns to draw: those that went furthest beyond their limit, or else highest."""
     by_column = defaultdict(list)
     for entry in entries:
         by_column[entry.column].append(entry)
 
-    def urgency(column: str) -> tuple[date, float]:
-        own = by_column[column]
-        return max((each.day for each in own if each.alert), default=date.min), max(each.value for each in own)
+    def worst(column: str) -> float:
+        return max(each.value / (each.limit or 1) for each in by_column[column])
 
-    return {column: by_column[column] for column in sorted(by_column, key=urgency, reverse=True)[:_MOST_LINES]}
+    return {column: by_column[column] for column in sorted(by_column, key=worst, reverse=True)[:_MOST_LINES]}
 
 
-def _over_time(lines: dict[str, list[Entry]], colours: dict[str, str], axes: Axes) -> None:
+def _over_time(lines: dict[str, list[Entry]], colours: dict[str, str], unpublished: list[date], axes: Axes) -> None:
+    """A line breaks at each day without a value."""
     for column, own in lines.items():
-        days, values = np.array([each.day for each in own], "datetime64[D]"), np.array([each.value for each in own])
-        alerts = [each.alert for each in own]
+        days = np.array(every_day(own[0].day, own[-1].day), "datetime64[D]")
+        values, limits, alerts = table = np.full((3, len(days)), np.nan)
+        table[:, [(each.day - own[0].day).days for each in own]] = np.array(
+            [(each.value, each.limit, each.value if each.alert else None) for each in own], float
+        ).T
         axes.plot(days, values, ".-", color=colours[column], gid=column)
-        axes.plot(days, np.array([each.limit for each in own], float), ":_", color=colours[column], markersize=4)
-        axes.plot(days[alerts], values[alerts], "ro", fillstyle="none", markersize=9)
+        axes.plot(days, limits, ":_", color=colours[column], markersize=4)
+        axes.plot(days, alerts, "ro", fillstyle="none", markersize=9)
+    for number in date2num(unpublished):
+        axes.axvspan(number - 0.5, number + 0.5, color="red", alpha=0.1, linewidth=0)

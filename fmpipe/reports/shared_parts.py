@@ -1,7 +1,7 @@
 """The grids and sentences that more than one view, report or log shows."""
 
 from fmpipe.reports.parts import Grid, Part, grid
-from fmpipe.results import BacktestResult, LeaderboardRow, OpenAlert, Rows, SplitMetrics, as_loss, best_of
+from fmpipe.results import BacktestResult, HeldDay, LeaderboardRow, OpenAlert, Rows, SplitMetrics, as_loss, best_of
 from fmpipe.runtime.terms import command
 
 _SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall"}
@@ -102,6 +102,11 @@ def open_alert_parts(alerts: list[OpenAlert]) -> list[Part]:
         if alerts
         else []
     )
+
+
+def held_parts(held: list[HeldDay]) -> list[Part]:
+    rows = ([each.day, each.outcome, each.table, each.column, each.reason] for each in held)
+    return [grid(["held day", "state", "table", "column", "cause"], rows)] if held else []
 
 
 def open_alert_line(alert: OpenAlert) -> str:

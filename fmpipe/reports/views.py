@@ -6,10 +6,11 @@ import textwrap
 from functools import singledispatch
 from typing import TypeVar
 
-from fmpipe.job.days import listed
+from fmpipe.job.days import listed, stretches
 from fmpipe.reports.parts import Part, ReportPath, grid, plain_text
 from fmpipe.reports.shared_parts import (
     fold_grid,
+    held_parts,
     leaderboard,
     member_line,
     metric_grid,
@@ -76,7 +77,7 @@ def _(result: PromoteResult) -> list[Part]:
 
 @render.register
 def _(result: ScoreResult) -> list[Part]:
-    span = " to ".join(dict.fromkeys(map(str, result.dates[:1] + result.dates[-1:])))
+    span = ", ".join(f"{first} to {last}" if first < last else str(first) for first, last in stretches(result.dates))
     scored = f"Version {result.version} scored {result.rows:,} rows{span and ' for '}{span} into {result.path}"
     return [scored, *_published(result.published)]
 
@@ -136,7 +137,7 @@ def _(result: StatusResult) -> list[Part]:
         "due": f"{result.due}{', overdue' * result.overdue}",
     }
     rows = ([name, fact or "none"] for name, fact in facts.items())
-    return [grid([result.name, ""], rows), *open_alert_parts(result.open_alerts)]
+    return [grid([result.name, ""], rows), *held_parts(result.held), *open_alert_parts(result.open_alerts)]
 
 
 @render.register
@@ -180,6 +181,7 @@ def _(result: ModelsResult) -> list[Part]:
 def _(result: MonitorResult) -> list[Part]:
     return [
         f"Monitored {result.days} days, with {len(result.alerts)} new alerts and {len(result.open_alerts)} open.",
+        *held_parts(result.held),
         *open_alert_parts(result.open_alerts),
         *(f"New: {alert}" for alert in result.alerts),
         *(["The alerts started a retraining."] if result.retrain else []),
@@ -240,4 +242,5 @@ R = TypeVar("R", bound=Result)
 def logged(runner: Runner, result: R) -> R:
     """Log a result as the terminal shows it, and return it."""
     runner.log("\n".join(map(plain_text, render(result))))
+    runner.record(result)
     return result

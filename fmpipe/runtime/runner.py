@@ -64,6 +64,9 @@ class Runner:
     def log(self, text: str) -> None:
         """Write a line to the run's log."""
 
+    def record(self, result: object) -> None:
+        """Keep a step's result, for the run's page if the run then fails."""
+
     def flag(self, line: str) -> None:
         """Log something that needs a person's attention, and mark the run as one with alerts."""
 

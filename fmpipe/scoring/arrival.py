@@ -10,7 +10,6 @@ from fmpipe.job.days import every_day, kept_days, listed
 from fmpipe.job.values import DAY, seconds
 from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import IncompleteFile, UserError
-from fmpipe.scoring.guards import Guards
 from fmpipe.scoring.score_table import readable_metadata, scored_days
 from fmpipe.storage import files
 from fmpipe.storage.locations import Location, Url, locate
@@ -65,18 +64,17 @@ def is_being_written(error: UserError) -> bool:
     return datetime.now(UTC) - files.modified(error.file) < _STILL_WRITING
 
 
-def too_old_for(days: list[date], guards: Guards, schedule: Schedule) -> dict[date, str]:
+def too_old_for(days: list[date], task: Task, log: EventLog, schedule: Schedule) -> dict[date, str]:
     """Return the days for which the newest event is too old, each with the reason."""
-    return {day: why for day in days if (why := _why_too_old(day, guards, schedule))}
+    return {day: why for day in days if (why := _why_too_old(day, task, log, schedule))}
 
 
-def _why_too_old(day: date, guards: Guards, schedule: Schedule) -> str | None:
+def _why_too_old(day: date, task: Task, log: EventLog, schedule: Schedule) -> str | None:
     """By default, closures and weekdays without events are skipped."""
-    task, log = guards.task, guards.log
     lag = seconds(schedule.allowed_lag or f"{task.sampler.days_ahead} days")
 
     def is_closed(needed: date) -> bool:
-        is_weekly = lag < 7 * DAY and day - log.last_day < timedelta(8) and guards.usually_empty(needed)
+        is_weekly = lag < 7 * DAY and day - log.last_day < timedelta(8) and log.coverage.is_usually_empty(needed)
         return is_weekly or any(first <= needed <= last for first, last in task.spec.events.closures)
 
     while not schedule.allowed_lag and is_closed(day - timedelta(seconds=lag)):

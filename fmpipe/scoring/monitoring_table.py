@@ -41,11 +41,15 @@ class Entry(Measurement):
         return self.day, self.measure, self.column
 
     def __str__(self) -> str:
+        return f"{self.day}: {self.words}"
+
+    @property
+    def words(self) -> str:
         if self.measure == OTHER_QUESTION:
-            return f"{self.day}: the champion answers another question than the job file, whose {self.column} differs."
+            return f"the champion answers another question than the job file, whose {self.column} differs."
         subject = f"{self.measure} of '{self.column}'" if self.column else self.measure
         side = "above" if as_loss(self.measure, 1) > 0 else "below"
-        return f"{self.day}: {subject} is {self.value:.3g}, {side} its limit of {self.limit:.3g}."
+        return f"{subject} is {self.value:.3g}, {side} its limit of {self.limit:.3g}."
 
 
 def read_monitoring_table(file: Path) -> list[Entry]:

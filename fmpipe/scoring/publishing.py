@@ -1,14 +1,16 @@
 """Writing days of scores into the score table, after the checks that each must pass."""
 
 import json
-from collections.abc import Iterator
-from datetime import date
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fmpipe.evaluation.day_drift import day_drift
 from fmpipe.evaluation.drift_baseline import MEASUREMENTS, DriftBaseline, Measurement
 from fmpipe.features.arrays import Floats, Indices
 from fmpipe.job import Output
@@ -34,20 +36,28 @@ _SAME = 1e-4
 
 Failures = dict[date | None, str]
 """Why each day, or with None the whole table, was not published."""
+Accepts = Callable[[date, Path], bool]
+"""Whether a day's draft may be published."""
 
 
 class FailedCheck(UserError):
     """A day's scores were not published because they failed a check."""
 
 
-def publish_days(scorer: Scorer, days: list[date] | None, table: Location, model_name: str) -> tuple[int, Failures]:
+class _NotAccepted(Exception):
+    """Ends a day's draft without putting it in place."""
+
+
+def publish_days(
+    scorer: Scorer, days: list[date] | None, table: Location, model_name: str, accepts: Accepts
+) -> tuple[int, Failures]:
     """Score `days`, or with None the whole table, into `table`. Return the number of rows written, and the failures.
 
-    A day that fails its checks is left as it was.
+    A day that fails its checks or is not accepted is left as it was.
     """
     rows, failures = 0, Failures()
     for encoded in scorer.encode(days):
-        written, failed = scorer.runner.step("write-scores", _publish_batch, encoded, table, model_name)
+        written, failed = scorer.runner.step("write-scores", _publish_batch, encoded, table, model_name, accepts)
         rows, failures = rows + written, failures | failed
     return rows, failures
 
@@ -67,7 +77,7 @@ def describe_failures(failures: Failures) -> str:
     )
 
 
-def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tuple[int, Failures]:
+def _publish_batch(encoded: EncodedDays, table: Location, model_name: str, accepts: Accepts) -> tuple[int, Failures]:
     """Return the number of rows written, and the reason for each day that was not."""
     scorer = encoded.scorer
     assert scorer.bundle.folder is not None
@@ -85,14 +95,22 @@ def _publish_batch(encoded: EncodedDays, table: Location, model_name: str) -> tu
     for day in encoded.days or (None,):
         fingerprint = fingerprints[day] if day else scorer.log.fingerprint
         try:
-            rows += _publish_day(encoded, day, table, baseline, metadata | {"input_fingerprint": fingerprint})
+            with suppress(_NotAccepted):
+                rows += _publish_day(
+                    encoded, day, table, baseline, metadata | {"input_fingerprint": fingerprint}, accepts
+                )
         except FailedCheck as failure:
             failures[day] = str(failure)
     return rows, failures
 
 
 def _publish_day(
-    encoded: EncodedDays, day: date | None, table: Location, baseline: DriftBaseline, metadata: dict[str, str]
+    encoded: EncodedDays,
+    day: date | None,
+    table: Location,
+    baseline: DriftBaseline,
+    metadata: dict[str, str],
+    accepts: Accepts,
 ) -> int:
     """Write one day and count its rows. Its measurements go into the file's metadata, for monitoring to collect."""
     task = encoded.scorer.task
@@ -119,6 +137,8 @@ def _publish_day(
         faults = [*_invalid_rows(draft, task, np.concatenate(scores)), *_out_of_bounds(measurements, task.spec.output)]
         if faults:
             raise FailedCheck(f"{day or 'The table'} was not published: {'; '.join(faults)}.")
+        if day and not accepts(day, draft):
+            raise _NotAccepted
     return sum(map(len, scores))
 
 
@@ -126,7 +146,13 @@ def _measure(encoded: EncodedDays, day: date | None, baseline: DriftBaseline, sc
     arrays = encoded.arrays
     rows = np.flatnonzero(arrays.day == day.toordinal()) if day else np.arange(len(arrays.day))
     finite = scores[np.isfinite(scores)] if encoded.scorer.task.measures_drift else None
-    return [Measurement(measure="rows", value=len(scores)), *baseline.measurements(arrays, rows, finite)]
+    found = {(each.measure, each.column): each for each in baseline.measurements(arrays, rows, finite)}
+    trained = {profile.name: profile for profile in baseline.tables}
+    for today in encoded.scorer.log.profiles:
+        if day and today.table == "events" and today.view != "queries" and today.name in trained:
+            newest = day_drift(trained[today.name], today, day - timedelta(1))
+            found |= {("drift", each.column): each for each in newest if ("drift", each.column) in found}
+    return [Measurement(measure="rows", value=len(scores)), *found.values()]
 
 
 def _invalid_rows(draft: Path, task: Task, scores: Floats) -> Iterator[str]:

@@ -10,9 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from fmpipe.events.log import EventLog
+from fmpipe.events.profile import Profile
 from fmpipe.events.store import Logs
 from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions
 from fmpipe.features.encoder import Encoded, write_arrays
+from fmpipe.guards.doubts import describe
+from fmpipe.guards.guards import Guards
+from fmpipe.guards.memory import Memory
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import in_batches
@@ -22,7 +26,6 @@ from fmpipe.queries.task import Task
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import Runner
 from fmpipe.scoring.days import newest_day
-from fmpipe.scoring.guards import Guards, describe
 from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import in_shards
 from fmpipe.session import Session
@@ -56,7 +59,7 @@ class Scorer:
         """Load the events that are needed to score the days from `first` on, or by default the newest day."""
         task = task_of(spec.for_scoring())
         reach = None if every_row else task.scoring_reach(bundle.manifest.encoding, first, compared_from)
-        with session.load(task, as_of, reach) as logs:
+        with session.load(task, as_of, reach, profiled=True) as logs:
             yield cls(bundle, version, task, logs, session.runner)
 
     @property
@@ -66,10 +69,6 @@ class Scorer:
     @property
     def warehouse(self) -> Warehouse:
         return self.logs.warehouse
-
-    @property
-    def guards(self) -> Guards:
-        return Guards(self.bundle.manifest, self.task, self.log)
 
     def encode(self, days: list[date] | None) -> Iterator["EncodedDays"]:
         """Encode the queries of `days` in batches, or with None those of the whole table.
@@ -92,10 +91,11 @@ class Scorer:
         """Return the day to score if none is asked for. None means every row, which only events can be."""
         return None if self.task.sampler.is_event else newest_day(self.task, self.log)
 
-    def warnings(self, day: date | None) -> list[str]:
-        """Return all warnings for a person who scores one day, or with None every row."""
+    def warnings(self, day: date | None, trained: list[Profile]) -> list[str]:
+        """Return all warnings for a person who scores one day, or with None every row, without a workspace."""
         day = day or self.log.last_day
-        doubts = self.guards.doubts(day, day_before=True) if self.task.has_days else []
+        guards = Guards(self.bundle.manifest, self.task, self.log, trained, Memory(), [day])
+        doubts = guards.doubts(day) if self.task.has_days else []
         return self.log.warnings + ([f"These scores may be wrong. {describe({day: doubts})}"] if doubts else [])
 
     def encode_part(self, part: Sampler, days: list[date] | None) -> Encoded:

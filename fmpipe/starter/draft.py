@@ -9,7 +9,7 @@ from tomlkit.items import Array, Item, Table
 
 from fmpipe.job.reading import assign
 
-_ORDER = ("events", "features", "related", "target", "split", "model")
+_ORDER = ("events", "features", "related", "target", "split", "model", "schedule")
 _WIDTH = 110
 
 

@@ -152,7 +152,14 @@ class Proposer:
                 'A prediction sees what was known at the midnight before its event; with "event", up to the event.'
             )
             draft.propose("target.as_of", "day", comment)
-        return None
+        return self._scheduled_day(given[0])
+
+    def _scheduled_day(self, label: ColumnStats) -> None:
+        """Only a table that has the coming day's rows, without their labels, can be scored for today."""
+        for time in [] if self.draft.get("candidates") else self._given("events.time"):
+            if self.stats.missing_on_last_day(label, time) < 0.9:
+                comment = 'The day that each morning scores. Use "today" if the rows of a day are there when it begins.'
+                self.draft.propose("schedule.day", "yesterday", comment)
 
     def _forecast(self) -> None:
         comment = "A forecast, as SQL over an entity's coming events. For a label on each row, use column instead."

@@ -57,6 +57,9 @@ class Workspace:
     def forgotten(self, name: str) -> Path:
         return self.root / "forgotten" / f"{name}.json"
 
+    def guards(self, name: str) -> Path:
+        return self.root / "guards" / f"{name}.json.gz"
+
     def report(self, name: str, page: str) -> Path:
         return self.folder(f"reports/{name}") / f"{page}.html"
 

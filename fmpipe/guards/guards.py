@@ -1,0 +1,169 @@
+"""The guards of one run: every table that the scores depend on is watched alike, and so are the scores."""
+
+import math
+from collections.abc import Collection
+from datetime import date, timedelta
+from statistics import median
+
+import pyarrow as pa
+
+from fmpipe.events.log import EventLog
+from fmpipe.events.profile import NULL_PART, Day, Profile
+from fmpipe.guards import extent, scores
+from fmpipe.guards.doubts import Doubt, Sign
+from fmpipe.guards.memory import Memory, Remembered
+from fmpipe.guards.watch import Watch
+from fmpipe.inference.bundle import Manifest
+from fmpipe.job.days import every_day
+from fmpipe.job.values import DAY, seconds
+from fmpipe.queries.task import Task
+
+_ONE_DAY = timedelta(1)
+_STRETCH, _SPOILED_BY_STRETCH, _SPOILED_BY_LASTING = 3, 7, 28
+"""So many odd days in a row also hold the days after them, for this long. So does a lasting doubt, for longer."""
+_DAYS_OF_BURSTS = 100
+
+
+class Guards:
+    """Judges the scored `days`. What it learns goes into `memory`, which the caller stores."""
+
+    def __init__(
+        self, manifest: Manifest, task: Task, log: EventLog, trained: list[Profile], memory: Memory, days: list[date]
+    ) -> None:
+        self.manifest, self.task, self.log, self.memory = manifest, task, log, memory
+        self._schemas = {schema.name: schema for schema in (task.schema, *task.other_tables)}
+        self._trained = {profile.name: profile for profile in trained}
+        self._watches = [self._watch(profile, min(days), max(days)) for profile in log.profiles] if days else []
+        self._score_changes: dict[date, dict[str, float]] = {}
+
+    def doubts(self, day: date, reported: Collection[date] = ()) -> list[Doubt]:
+        """Return the doubts about the tables that `day` is scored from. The `reported` days have their own verdict."""
+        found = extent.lost_history(self.manifest, self.task, self.log, day)
+        odd: list[tuple[Watch, date, dict[date, list[Doubt]]]] = []
+        for watch in self._watches:
+            newest = self._newest(watch.today, day)
+            if doubts := watch.restated(newest) or self._stale(watch, day, newest):
+                found += doubts
+            else:
+                odd.append((watch, newest, watch.odd_days(newest)))
+        main = next((days for watch, _, days in odd if watch is self._watches[0]), {})
+        busy = {each for each, doubts in main.items() if {Sign.BUSY, Sign.COPIED} & _signs(doubts) == {Sign.BUSY}}
+        told = {each for each in main if each < day and each in reported} if self.task.sampler.is_event else set()
+        for _, newest, days in odd:
+            own = {newest, day - _ONE_DAY} if self.task.sampler.has_history else {newest}
+            holding = (own - told) | _spoiling({each: days[each] for each in days if each not in busy}, newest)
+            found += [doubt for each in sorted(holding & days.keys(), reverse=True) for doubt in days[each]]
+        return list(dict.fromkeys(found))
+
+    @property
+    def compares_scores(self) -> bool:
+        """Whether each day scores the same entities again."""
+        return self.task.sampler.key_columns == self.task.spec.events.entity
+
+    def score_doubts(self, day: date, rows: pa.Table, before: date, earlier: pa.Table, same_model: bool) -> list[Doubt]:
+        """Return the doubts about a day's `rows` of scores, beside the `earlier` ones of the day `before`."""
+        entity, items = self.task.sampler.key_columns, self.task.item_columns
+        changes = scores.changes_of(earlier, rows, entity, items, same_model)
+        if before == day - _ONE_DAY:
+            self._score_changes[day] = changes
+        counts = [count for each, count in self.log.rows_by_day.items() if 0 < (day - each).days <= _DAYS_OF_BURSTS]
+        burst = max(counts) / median(counts) if counts else 1
+        return scores.doubts_about(changes, day, before, self.memory.scores, burst, max(len(rows), 1))
+
+    def learn(self, day: date, released: list[Doubt]) -> None:
+        """Remember a published day as healthy. What its `released` doubts found is normal from now on."""
+        self.memory.released.update(doubt.day for doubt in released if doubt.day)
+        for watch in self._watches:
+            newest, own = self._newest(watch.today, day), [each for each in released if each.table == watch.today.table]
+            if starts_anew := any(doubt.day is None for doubt in own) and watch.today.view != "whole":
+                self.memory.released.add(newest)
+            watch.learn(day, newest, starts_anew)
+            self.memory.tables[watch.today.name] = watch.remembered
+        if day in self._score_changes:
+            self.memory.scores[day] = {name: round(share, 4) for name, share in self._score_changes[day].items()}
+        self.memory.scores = dict(sorted(self.memory.scores.items())[-_DAYS_OF_BURSTS:])
+
+    def _watch(self, today: Profile, first: date, last: date) -> Watch:
+        """Compare with the memory, or else with what training saw, or else with the table's own earlier days."""
+        schema = self._schemas.get(today.table)
+        sql, trained = schema.sql if schema else None, self._trained.get(today.name)
+        remembered, when = self.memory.tables.get(today.name), "on the last healthy morning"
+        if not (remembered and (remembered.form, remembered.sql) == (today.form, sql)):
+            if trained and trained.form == today.form:
+                seed, when = (
+                    trained.before(self._labelled_until(trained)) if today.view == "outcomes" else trained,
+                    "in training",
+                )
+            else:
+                seed = today.before(min(self._newest(today, first), first - _ONE_DAY))
+            remembered = Remembered.model_validate({**dict(seed), "sql": sql})
+        quiet = (*schema.events.outages, *schema.events.closures) if schema else ()
+        gaps = self.log.related.get(today.table, self.log).coverage.gaps if schema and schema.is_log else []
+        return Watch(
+            today, remembered, when, self.memory.released, _days_of(quiet), _days_of([gap[:2] for gap in gaps]), last
+        )
+
+    def _newest(self, profile: Profile, day: date) -> date:
+        """Return the last day of a profile that must be complete when `day` is scored."""
+        if profile.view in ("queries", "whole"):
+            return day
+        newest, spec = day - _ONE_DAY, self.task.spec
+        if profile.columns and profile.columns[-1].is_filled_later and profile.view == "outcomes":
+            trained = self._trained.get(profile.name)
+            waited = (max(trained.days) - self._labelled_until(trained)).days + 2 if trained and trained.days else 1
+            return day - timedelta(max(waited, 1 + math.ceil(seconds(spec.target.label_delay) / DAY)))
+        # A query at an event's own time also sees what became known during its day, once that day is over.
+        if spec.target.as_of == "event" and day < (self.log.coverage.complete_until or date.min):
+            newest = day
+        if self._allowed_lag(profile) and (last := _last_with_rows(profile, newest)) < newest:
+            return max(last - _ONE_DAY, day - self._allowed_lag(profile) - _ONE_DAY)  # the last may be partial
+        return newest
+
+    def _stale(self, watch: Watch, day: date, newest: date) -> list[Doubt]:
+        """The main log's own end is a question of arrival."""
+        profile = watch.today
+        if watch is self._watches[0] or profile.view == "outcomes" or newest in self.memory.released:
+            return []
+        if profile.table in self.log.related and not self.log.related[profile.table].events:
+            return [Doubt(profile.table, "", "no rows", Sign.THIN, newest)]
+        if not (lag := self._allowed_lag(profile)) or profile.view == "whole":
+            return extent.stale(profile, newest, watch.quiet)
+        if (last := _last_with_rows(profile, day)) >= day - lag:
+            return []
+        text = f"a stale table: its newest row is of {last}, and its allowed_lag asks for one of {day - lag} or later"
+        return [Doubt(profile.table, "", text, Sign.THIN, newest)]
+
+    def _allowed_lag(self, profile: Profile) -> timedelta:
+        keys = self.task.spec.related.get(profile.table)
+        return timedelta(math.ceil(seconds((keys and keys.allowed_lag) or "0 days") / DAY))
+
+    @staticmethod
+    def _labelled_until(outcomes: Profile) -> date:
+        """Return the day after the last of which training saw most labels."""
+        labelled = (day for day, own in outcomes.days.items() if _is_labelled(own))
+        return max(labelled, default=max(outcomes.days, default=outcomes.first - _ONE_DAY)) + _ONE_DAY
+
+
+def _is_labelled(day: Day) -> bool:
+    return bool(day.rows) and 2 * day.columns[-1].parts[NULL_PART] < day.rows
+
+
+def _last_with_rows(profile: Profile, until: date) -> date:
+    return max((day for day in profile.days if day <= until), default=min(profile.first, until))
+
+
+def _days_of(stretches: Collection[tuple[date, date]]) -> set[date]:
+    return {day for first, last in stretches for day in every_day(first, last)}
+
+
+def _signs(doubts: list[Doubt]) -> set[Sign]:
+    return {doubt.sign for doubt in doubts}
+
+
+def _spoiling(odd: dict[date, list[Doubt]], newest: date) -> set[date]:
+    """Return the odd days that also hold later ones: their rows are still part of every history."""
+    lasting = {day for day in odd if Sign.LASTING in _signs(odd[day]) and (newest - day).days < _SPOILED_BY_LASTING}
+    stretches = (
+        {day - timedelta(n) for n in range(_STRETCH)} for day in odd if (newest - day).days < _SPOILED_BY_STRETCH
+    )
+    return lasting.union(*(days for days in stretches if days <= odd.keys()))
