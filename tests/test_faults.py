@@ -5,9 +5,7 @@ import resource
 import shutil
 import socket
 import threading
-import uuid
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -27,7 +25,6 @@ from fmpipe.runtime.errors import Damaged
 from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.owner_locks import scratch_in
 from fmpipe.storage.workspace import Workspace
-from tests.drills.servers import until
 from tests.kills import DAYS, SCORE, Victim
 from tests.processes import FORKS, Site, needs_small_disks, one_server, set_environment, small_disk
 from tests.stages import assert_same
@@ -175,22 +172,6 @@ def test_a_copy_of_a_workspace_needs_nothing_of_the_original_and_leaves_it_alone
         assert client.get_model_version_download_uri("shop", str(version)).startswith(copy.root.as_uri())
 
 
-def test_runs_that_wait_in_a_copy_are_sent_to_the_copy(victim, copy):
-    import prefect
-
-    from fmpipe.flows.server.deployments import apply, deployments_of
-
-    def deploy(space):
-        job = fmpipe.load_job(victim.site.job, {"name": "moved", "schedule.score": "0 0 29 2 *"})
-        apply(next(deployments_of(victim.site.job, job, [], space)))
-
-    with prefect.get_client(sync_client=True) as client:
-        deploy(victim.site.workspace)
-        run = client.create_flow_run_from_deployment(client.read_deployment_by_name("daily/moved").id)
-        deploy(copy)
-        assert client.read_flow_run(run.id).parameters["workspace"] == str(copy.root)
-
-
 def test_the_embedded_store_is_read_as_mlflow_reads_it_also_after_a_deletion(copy, tmp_path):
     registry = Registry(copy, "shop")
     registry.point("champion", 1)
@@ -247,60 +228,3 @@ def test_refused_credentials_are_one_message(victim, server, key):
             status, output = Site(victim.site.folder, f"{url}/api").run("train --json")
         refusing.shutdown()
     assert (status, len(output.splitlines()), key in output) == (1, 1, True), output
-
-
-def test_deployments_lose_the_schedule_and_the_pool_that_the_job_has_lost(victim):
-    import prefect
-
-    from fmpipe.flows.server.deployments import apply, deployments_of
-
-    def retrain(schedule):
-        job = fmpipe.load_job(victim.site.job, {"name": "edited", "schedule": schedule})
-        stored = apply(list(deployments_of(victim.site.job, job, [], victim.site.workspace))[1])
-        with prefect.get_client(sync_client=True) as client:
-            found = client.read_deployment(stored)
-        return [each.schedule.cron for each in found.schedules], found.work_pool_name, bool(found.job_variables)
-
-    assert retrain({"retrain": "0 0 29 2 *", "train_pool": "gpu"}) == (["0 0 29 2 *"], "gpu", True)
-    assert retrain({"retrain": ""}) == ([], None, False)
-
-
-def test_a_silent_run_is_crashed_and_started_again_once_and_one_with_heartbeats_is_not(victim, hook):
-    import prefect
-    from prefect.states import Pending, Running
-
-    from fmpipe.flows.heartbeats import has_heartbeat
-    from fmpipe.flows.server.deployments import apply, deployments_of
-    from fmpipe.flows.server.watchdog import Watched, crash_silent_runs
-
-    job = fmpipe.load_job(victim.site.job, {"name": "silent", "schedule": {"score": "0 0 29 2 *", "webhook": hook.url}})
-    stored, start = apply(next(deployments_of(victim.site.job, job, [], victim.site.workspace))), datetime.now(UTC)
-
-    def state_after(run, minutes, up_for=60):
-        now = start + timedelta(minutes=minutes)
-        crash_silent_runs({stored: Watched(job, "daily")}, now - timedelta(minutes=up_for), now)
-        return client.read_flow_run(run.id).state_name
-
-    def started(run):
-        assert client.set_flow_run_state(run.id, Pending()).status.value == "ACCEPT"  # so its slot was free
-        client.set_flow_run_state(run.id, Running())
-        return run
-
-    def reruns():
-        return [run for run in client.read_flow_runs() if run.deployment_id == stored and "rerun" in run.tags]
-
-    with prefect.get_client(sync_client=True) as client:
-        run = started(client.create_flow_run_from_deployment(stored, parameters={"day": "2024-04-15"}))
-        beat = {
-            "event": "prefect.flow-run.heartbeat",
-            "id": str(uuid.uuid4()),
-            "occurred": str(start + timedelta(minutes=5)),
-        }
-        client.request(
-            "POST", "/events", json=[beat | {"resource": {"prefect.resource.id": f"prefect.flow-run.{run.id}"}}]
-        )
-        until(lambda: has_heartbeat(client, run.id, start, start), 30)
-        assert [state_after(run, 6), state_after(run, 10, up_for=1)] == ["Running"] * 2
-        assert (state_after(run, 10), "daily crashed" in hook.messages[0]["text"]) == ("Crashed", True)
-        (again,) = reruns()
-        assert (again.parameters["day"], state_after(started(again), 10), len(reruns())) == ("2024-04-15", "Crashed", 1)

@@ -162,3 +162,11 @@ def test_a_file_that_is_read_as_one_column_is_refused_with_the_likely_cause(tmp_
     (tmp_path / "sales.txt").write_text(" id  date value\n 01 19970101  11.77\n 02 19970112 112.00\n")
     with pytest.raises(UserError, match=r"read as one column.*lined up with spaces"):
         init(str(tmp_path / "sales.txt"), tmp_path / "job.toml", False, {}, {}, space)
+
+
+@pytest.mark.parametrize(("planned", "schedule"), [(False, {"day": "yesterday"}), (True, None)])
+def test_the_schedule_scores_today_only_if_the_log_has_a_days_rows_before_their_labels(planned, schedule):
+    log = shop(rows=600, messy=False)[["user", "at", "item", "clicked"]]
+    is_last_day = log["at"].dt.date == log["at"].max().date()
+    log.assign(clicked=log["clicked"].mask(is_last_day & planned)).to_parquet("shop.parquet")
+    assert proposed("shop.parquet")[0].get("schedule") == schedule

@@ -1,8 +1,10 @@
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import fmpipe
+from fmpipe.job.days import due_day
 from fmpipe.job.reading import parse_override
 from fmpipe.models.catalog import notices, settings_for
 
@@ -72,3 +74,21 @@ def test_the_default_grid_is_the_horizon_up_to_a_week(path, horizon, grid):
 def test_a_mistake_is_named_with_its_fix(path, overrides, message):
     with pytest.raises(fmpipe.UserError, match=message):
         fmpipe.load_job(path, overrides)
+
+
+def test_a_wrong_override_is_named_and_a_wrong_file_is_blamed_whatever_the_overrides(path):
+    for key, value in {"train.epoch": 1, "model.name": "fm_lsmt"}.items():
+        with pytest.raises(fmpipe.UserError, match=f"^--set {key}: "):
+            fmpipe.load_job(path, {"train.seed": 3, key: value})
+    path.write_text(f"nmae = 1\n{path.read_text()}")
+    with pytest.raises(fmpipe.UserError, match=f"^{path}: unknown key 'nmae'"):
+        fmpipe.load_job(path, {"train.seed": 3})
+
+
+@pytest.mark.parametrize(
+    ("example", "keys", "day"),
+    [("click", {}, 1), ("click", {"schedule.day": "today"}, 2), ("churn", {}, 2), ("top_k", {}, 2)],
+)
+def test_a_schedule_scores_a_day_whose_queries_exist(example, keys, day):
+    job = fmpipe.load_job(Path(__file__).parents[1] / f"examples/{example}.toml", keys)
+    assert due_day(job, datetime(2025, 5, 2, 3, tzinfo=UTC)).day == day

@@ -1,6 +1,7 @@
 """Faults of stored files and of the registry: a run goes on, or ends with one message that gives the remedy."""
 
 import shutil
+import socket
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
@@ -13,6 +14,7 @@ from alembic import command
 from alembic.config import Config
 
 from fmpipe.pipeline import monitor as monitoring
+from fmpipe.pipeline import notifications
 from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.promote import promote, rollback
@@ -20,6 +22,7 @@ from fmpipe.pipeline.score import score
 from fmpipe.pipeline.status import status
 from fmpipe.pipeline.train import train
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.runner import Runner
 from fmpipe.scoring.arrival import StillMissing
 from fmpipe.scoring.score_table import day_file, read_metadata, read_rows, scored_days
 from tests.trained import LOG, NEXT, WEEK
@@ -178,3 +181,12 @@ def test_a_damaged_registry_is_one_message_and_its_backup_restores_it(operated, 
     shutil.copy(operated.space.root / "backups" / "mlflow.db", file)
     assert (rollback(job, operated.space).champion, daily(job, operated.space, NEXT).version) == (2, 2)
     assert scored_days(operated.table)[-1] == NEXT
+
+
+def test_a_webhook_that_hangs_delays_the_run_briefly_and_gets_its_alert_later(operated, hook, monkeypatch):
+    monkeypatch.setattr(notifications, "_SECONDS_TO_ANSWER", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        job = operated.job({"schedule.webhook": f"http://127.0.0.1:{silent.getsockname()[1]}"})
+        notifications.alert(job, operated.space, Runner(), "a test", [])
+    notifications.send_alerts(operated.job({"schedule.webhook": hook.url}), operated.space, Runner())
+    assert [message["text"].strip() for message in hook.messages] == ["shop: a test"]

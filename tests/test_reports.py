@@ -8,6 +8,7 @@ import pytest
 
 from fmpipe.pipeline.train import train
 from fmpipe.reports.monitoring import monitoring_report
+from fmpipe.results import HeldDay
 from fmpipe.scoring.monitoring_table import Entry
 from tests.logs import DAY, job_over, shop
 
@@ -42,3 +43,23 @@ def test_a_column_has_its_whole_name_and_one_colour_in_every_chart_and_its_limit
     assert {html.unescape(name) for _, name in legend} == set(NAMES)
     dotted = r'<path d="M [^"]*L[^"]*"[^>]*stroke-dasharray'
     assert [len(re.findall(dotted, report(limit))) for limit in (5, None)] == [6, 0]
+
+
+@pytest.mark.charts
+def test_the_monitoring_report_lists_closed_alerts_draws_the_worst_columns_and_breaks_its_lines_at_a_held_day():
+    values = {"worst": [9, 0, None, 0, 0], **{f"mild_{n}": [0, 0, None, 0, 1.1] for n in range(6)}}
+    entries = [
+        Entry(
+            measure="drift", column=name, value=value, limit=1, alert=value > 1, day=DAY + timedelta(n), model_version=1
+        )
+        for name, own in values.items()
+        for n, value in enumerate(own)
+        if value is not None
+    ]
+    held = HeldDay(day=DAY + timedelta(2), table="events", column="<b>", reason="odd", outcome="held")
+    page = monitoring_report("shop", entries, [held])
+    text = html.unescape(re.sub(r"<[^>]*>", "|", page.partition("<main>")[0]))
+    assert f"|{DAY}||closed||worst||drift of 'worst' is 9, above its limit of 1.|" in text
+    assert f"|{held.day}||held||events||<b>||odd|" in text
+    assert "</i> worst</li>" in page
+    assert len(re.findall(r'<path d="M [^"M]*L[^"M]*M [^"M]*L[^"M]*"[^>]*stroke-dasharray', page)) == 6

@@ -16,12 +16,15 @@ import fmpipe
 from fmpipe import api
 from fmpipe.flows import deployed
 from fmpipe.flows.form_terms import FormTerms
+from fmpipe.guards.memory import Memory
+from fmpipe.pipeline.score import score
 from fmpipe.pipeline.status import status
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import tracked
 from fmpipe.reports import views
 from fmpipe.reports.parts import markdown
 from fmpipe.runtime.terms import command, option, speaking
+from fmpipe.scoring.score_table import day_file, scored_days
 from tests.logs import DAY, shop
 from tests.processes import Site, one_server
 
@@ -77,12 +80,14 @@ def test_a_good_run_logs_each_stage_and_links_to_its_report(site, trained):
     run = Registry(site.workspace, "shop").run_of(1)
     assert f"/runs/{run}/artifacts/report.html?workflowType=machine_learning)" in trained.summary
     assert str(site.workspace.root) not in trained.summary
+    assert Registry(site.workspace, "shop").client.get_run(run).info.run_name == "version 1: lr"
 
 
 def test_a_refused_promotion_is_logged_with_its_reason(site, trained):
     refused = Page(deployed.retrain, site, "promotion.margin=0.9")
     assert re.search(r"was not promoted\. \w+.*champion", refused.log)
     assert refused.state.name == "CompletedWithAlerts"
+    assert Page(deployed.promote, site, "promotion.margin=0.9").state.name == "CompletedWithAlerts"
 
 
 def test_alerts_stay_open_on_the_page_and_in_status_until_a_day_is_back_within_its_limit(site, trained):
@@ -94,16 +99,38 @@ def test_alerts_stay_open_on_the_page_and_in_status_until_a_day_is_back_within_i
     assert ("/#/models/shop/versions/1" in quiet.summary, "Training" in quiet.summary) == (True, False)
     first = DAY + timedelta(1)
     for day in (first, first, first + timedelta(1)):
-        night = Page(deployed.daily, site, day=day)
+        night = Page(deployed.daily, site, "output.guards=warn", day=day)
         assert night.state.name == "CompletedWithAlerts"
-        for text in (night.state.message, night.log):
-            assert re.search(rf"Open since {first}: drift of 'item' is [\d.]+, above its limit of [\d.]+", text)
+        assert re.search(rf"Open since {first}: drift of 'item' is [\d.]+, above its limit of [\d.]+", night.log)
         assert re.search(rf"\| drift \| item \| [\d.]+ \| [\d.]+ \| {first} \|", night.summary)
     found = status(job, site.workspace)
     assert [(each.first_day, each.last_day) for each in found.open_alerts if each.column] == [(first, day)]
     assert "item" in markdown(views.render(found))
-    Page(deployed.daily, site, day=DAY + timedelta(4))
+    Page(deployed.daily, site, "output.guards=warn", day=DAY + timedelta(4))
     assert [each for each in status(job, site.workspace).open_alerts if each.column] == []
+
+
+def test_a_run_with_held_days_says_which_it_scored_and_links_to_the_report_that_lists_the_others(site, trained):
+    days = [DAY + timedelta(n) for n in range(5)]
+    for day in scored_days(table := site.workspace.scores("shop")):
+        day_file(table, day).unlink()
+    site.workspace.guards("shop").unlink(missing_ok=True)
+    LOG.to_parquet(site.folder / "log.parquet")
+    score(job := fmpipe.load_job(site.job), site.workspace, days[0])
+    fault = LOG["at"].dt.date.isin(days[2:4])
+    with Memory.changing(site.workspace, "shop") as memory:  # as if training had ended then
+        for each in memory.tables.values():
+            each.days = {day: own for day, own in each.days.items() if day <= days[0]}
+    LOG.assign(price=LOG["price"].mask(fault, -LOG["price"])).to_parquet(site.folder / "log.parquet")
+    page = Page(deployed.daily, site, day=days[4])
+    LOG.to_parquet(site.folder / "log.parquet")
+    assert page.state.is_failed()
+    assert f"rows for {days[1]}, {days[4]} into" in page.log
+    assert f"first_day {days[2]}, last_day {days[3]}, release" in page.state.message
+    for words in ("Monitoring report", f"| {days[3]} | held | events | price |"):
+        assert words in page.summary
+    assert {each.day for each in status(job, site.workspace).held} == set(days[2:4])
+    site.workspace.guards("shop").unlink()
 
 
 def test_steps_that_published_stay_completed_when_the_run_then_fails(site, trained):
@@ -116,6 +143,7 @@ def test_errors_name_the_fields_of_the_form(site, trained):
     page = Page(deployed.backfill, site, first_day=DAY, last_day=DAY - timedelta(1))
     assert f"last_day {DAY - timedelta(1)} is before first_day {DAY}" in page.state.message
     assert ("is before first_day" in page.log, "Traceback" in page.log) == (True, False)
+    assert "overrides train.epoch: unknown key" in Page(deployed.train, site, "train.epoch=1").state.message
     with speaking(FormTerms()):
         assert command("score", date=DAY, release=True) == f"the deployment 'backfill' with first_day {DAY}, release"
         assert option("force") == "force_because"

@@ -17,7 +17,7 @@ from fmpipe.scoring.holds import Held
 from fmpipe.storage import files
 from fmpipe.storage.workspace import Workspace
 
-_MOST_LINES, _MOST_UNSENT = 20, 100
+_MOST_LINES, _MOST_UNSENT, _SECONDS_TO_ANSWER = 20, 100, 10
 
 
 class _Message(NamedTuple):
@@ -75,7 +75,7 @@ def _send(job: Job, runner: Runner, messages: list[_Message]) -> list[_Message]:
 def _channels(job: Job, runner: Runner) -> dict[str, Callable[[_Message], object]]:
     def post(message: _Message) -> None:
         content = {"text": f"{message.subject}\n{message.body}", "job": job.name, "kind": message.kind}
-        httpx.post(webhook, json=content, timeout=10).raise_for_status()
+        httpx.post(webhook, json=content, timeout=_SECONDS_TO_ANSWER).raise_for_status()
 
     schedule, channels = job.schedule, dict[str, Callable[[_Message], object]]()
     if webhook := schedule.webhook.get_secret_value() if schedule.webhook else os.environ.get("FMPIPE_WEBHOOK", ""):

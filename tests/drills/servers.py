@@ -120,10 +120,10 @@ class Served:
         return subprocess.run(module("fmpipe", name, self.job, *arguments), cwd=self.folder, check=False).returncode
 
     @contextmanager
-    def serving(self, *keys):
+    def serving(self, *keys, others=()):
         ports = ["--prefect-port", self.ports[0], "--mlflow-port", self.ports[1]]
         command, log = (
-            module("fmpipe", "serve", self.job, *ports, *(f"--set={key}" for key in keys)),
+            module("fmpipe", "serve", self.job, *others, *ports, *(f"--set={key}" for key in keys)),
             self.folder / "serve.log",
         )
         log.write_text("")

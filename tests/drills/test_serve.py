@@ -8,11 +8,15 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 from playwright.sync_api import expect
 
+import fmpipe
 from fmpipe.flows.server.connection import prefect_storage
+from fmpipe.pipeline.promote import promote
+from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.scoring.score_table import day_file, scored_days
 from fmpipe.storage.workspace import Workspace
@@ -166,3 +170,29 @@ def test_a_training_that_is_cancelled_is_killed_in_mlflow(site):
         site.prefect.call("POST", f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
         client = Registry(Workspace(site.folder / "workspace"), "shop").client
         assert until(lambda: client.search_runs(["1"], "attributes.status != 'RUNNING'"))[0].info.status == "KILLED"
+
+
+def test_the_default_schedule_crosses_a_tick_for_a_forecast_and_for_a_label_on_events_and_a_stop_loses_no_training(
+    site, hook
+):
+    """The log ends last night, as an export's does."""
+    log = pd.read_parquet(file := site.folder / "log.parquet")
+    log[log["at"].dt.date < TODAY].assign(known=log["at"]).to_parquet(file)
+    label = site.job.read_text().replace('"clicked" }', '"clicked", as_of = "event" }')
+    forecast = label.replace('"shop"', '"lapse"').replace(
+        'column = "clicked", as_of = "event"', 'aggregate = "count(*) > 1", horizon = "3 days"'
+    )
+    site.job.write_text(label)
+    (other := site.folder / "lapse.toml").write_text(forecast)
+    space, endless = Workspace(site.folder / "workspace"), ["train.epochs=100000", "train.patience=100000"]
+    for job in map(fmpipe.load_job, (site.job, other)):
+        train(job, space)
+        promote(job, space, forced_because="a test")
+    with site.serving("schedule.score=* * * * *", f"schedule.webhook={hook.url}", others=[other]):
+        until(lambda: scored_days(site.table) and scored_days(space.scores("lapse")))
+        assert scored_days(site.table) == [TODAY - timedelta(1)]
+        assert scored_days(space.scores("lapse")) == [TODAY]
+        path = f"deployments/{site.prefect.deployment('train')['id']}/create_flow_run"
+        site.prefect.call("POST", path, parameters={"overrides": endless})
+        until(lambda: list(site.folder.glob("workspace/cache/shop/train/*/checkpoints/*/*/*.pt")))
+    assert "shop: train was stopped" in [message["text"].splitlines()[0] for message in hook.messages]
