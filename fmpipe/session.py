@@ -190,10 +190,16 @@ class Session:
         return rows.notes(use, ahead) if rows and not as_of else None  # with as_of, old rows come into sight
 
     def dataset(
-        self, spec: DataSpec, as_of: date | None = None, *, refit: bool = False, cache_folder: Path | None = None
+        self,
+        spec: DataSpec,
+        as_of: date | None = None,
+        *,
+        refit: bool = False,
+        cache_folder: Path | None = None,
+        profiled: bool = True,
     ) -> Dataset:
         """Load the events, build the queries, fit the encoding and write the arrays."""
-        with self.load(task := self.task(spec), as_of, profiled=True) as logs:
+        with self.load(task := self.task(spec), as_of, profiled=profiled) as logs:
             return self.dataset_of(task, logs, as_of, refit=refit, cache_folder=cache_folder)
 
     def dataset_of(

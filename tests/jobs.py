@@ -102,11 +102,11 @@ def untrained(dataset):
     return Bundle(Manifest.model_construct(spec=dataset.spec, encoding=dataset.encoding), None)
 
 
-def day_inputs(bundle, job, day=DAY, *, within=None, store=None, **options):
+def day_inputs(bundle, job, day=DAY, *, within=None, store=None, guarded=False, **options):
     """By each query of the day, all numbers that a model reads for it; and the scorer's log and fingerprint."""
     first, last = within or (day, day)
     spec = bundle.manifest.spec.reading(job)
-    with Scorer.open(session_for(job, store), bundle, 1, spec, first, **options) as scorer:
+    with Scorer.open(session_for(job, store), bundle, 1, spec, first, guarded=guarded, **options) as scorer:
         encoded = next(each for each in scorer.encode(every_day(first, last)) if day in each.days)
         with scorer.warehouse.connect() as db:
             queries = db.execute(

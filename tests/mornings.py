@@ -1,5 +1,7 @@
 """A day as a morning reads it from its cache, and as a run from nothing does."""
 
+from datetime import timedelta
+
 from fmpipe.events.store import EventStore
 from fmpipe.storage.workspace import Workspace
 from tests.jobs import day_inputs, differing
@@ -10,9 +12,10 @@ class Morning:
     """One day as a model reads it, with all that `daily` uses."""
 
     def __init__(self, bundle, job, day, **options):
-        self.inputs, log, fingerprints = day_inputs(bundle, job, day, **options)
+        self.inputs, log, fingerprints = day_inputs(bundle, job, day, guarded=True, **options)
         self.facts = [log.first_day, log.last_day, log.newest, log.rows_by_day, log.cell_formats, len(log.bad_rows)]
-        self.facts += [fingerprints, log.profiles]
+        month = [day - timedelta(n) for n in range(30)]
+        self.facts += [fingerprints, [[profile.days.get(each) for each in month] for profile in log.profiles]]
         self.events = log.events
 
 

@@ -64,9 +64,9 @@ def prepare(job, as_of=None, runner=PLAIN_RUNNER, profiled=False):
     return Prepared(job, logs, session.dataset_of(task, logs, as_of))
 
 
-def scorer_for(bundle, job, first, as_of=None, store=None):
+def scorer_for(bundle, job, first, as_of=None, store=None, guarded=False):
     spec = bundle.manifest.spec.reading(job)
-    return OPEN.enter_context(Scorer.open(session_for(job, store), bundle, 1, spec, first, as_of))
+    return OPEN.enter_context(Scorer.open(session_for(job, store), bundle, 1, spec, first, as_of, guarded=guarded))
 
 
 def scores(bundle, job, day, *, within=None, as_of=None, store=None):

@@ -46,6 +46,7 @@ def test_run_prints_one_json_object_and_the_other_commands_see_its_work(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["job.toml", "log.csv", "workspace"]
 
 
+@pytest.mark.drill
 def test_a_mistake_found_inside_a_flow_is_one_plain_message(workspace, monkeypatch):
     with one_server(workspace) as prefect:
         monkeypatch.setenv("PREFECT_API_URL", prefect)

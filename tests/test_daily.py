@@ -53,6 +53,7 @@ def space(space, tmp_path_factory):
 def daily(space, tmp_path, hook):
     shutil.rmtree(space.scores("berlin"), ignore_errors=True)
     space.monitoring_table("berlin").unlink(missing_ok=True)
+    space.guards("berlin").unlink(missing_ok=True)
 
     def run(offset, log=LOG, changes=None, as_of=None, with_prefect=False):
         job = job_over(tmp_path, log, BERLIN | {"schedule.webhook": hook.url} | (changes or {}))
@@ -120,7 +121,7 @@ def test_a_failed_check_leaves_the_day_as_it_was(space, tmp_path, cells, bounds,
     file = day_file(score(job_over(tmp_path, LOG, BERLIN), space, CHANGE).path, CHANGE)
     before = file.read_bytes()
     with pytest.raises(fmpipe.UserError, match=message):
-        score(job_over(tmp_path, LOG.assign(**cells), BERLIN | bounds), space, CHANGE)
+        score(job_over(tmp_path, LOG.assign(**cells), BERLIN | bounds), space, CHANGE, release=True)
     assert file.read_bytes() == before
 
 

@@ -61,7 +61,7 @@ def test_a_champion_that_leaks_is_judged_by_what_it_published(tmp_path, space):
     export(overwritten := LOG["clicked"].astype(str))
     attempt(tmp_path, space, LOG, crm, force=True)
     export(np.random.default_rng(0).permutation(overwritten))
-    published = score(job_over(tmp_path, LOG, TREES | crm), space, TEST_FROM, date(2024, 4, 13))
+    published = score(job_over(tmp_path, LOG, TREES | crm), space, TEST_FROM, date(2024, 4, 13), release=True)
     export(overwritten)
     found = attempt(tmp_path, space, LOG, {})
     assert found.promoted, found.reason

@@ -16,6 +16,7 @@ from tests.jobs import untrained
 from tests.logs import job_over
 from tests.orders import (
     BAD,
+    FIRST,
     JOB,
     KINDS,
     LOG,
@@ -39,7 +40,7 @@ RELATED = {
     "people": {"on": "user", "numeric": ["income"]},
 }
 RANKING = {"target": {"kind": "ranking", "item": "item", "horizon": "7 days"}, "features": {}, "model": {}}
-JOBS = KINDS | {"related": KINDS["forecast"], "ranking": RANKING}
+JOBS = KINDS | {"related": KINDS["forecast"], "ranking": RANKING, "labels": {}}
 
 
 class Site:
@@ -57,10 +58,13 @@ class Site:
             (until(rows, last) if "at" in rows else rows).to_parquet(path)
             more[name] = RELATED.get(name, {}) | {"path": path} | (keys or {}).get(name, {})
         others = {"candidates": more["offers"]} if "offers" in more else {"related": more}
+        if "labels" in frames:
+            until(frames["labels"], last + ONE_DAY).to_parquet(path := self.folder / "labels.parquet")
+            others["target"] = {"kind": "binary", "path": path, "time": "at", "column": "lapsed", "horizon": "2 days"}
         return job_over(self.folder, until(frames["log"], last), JOB | JOBS[self.kind] | others)
 
     def guards(self, first, last, keys=None, **tables):
-        scorer = scorer_for(self.bundle, self.job(last, keys, **tables), first)
+        scorer = scorer_for(self.bundle, self.job(last, keys, **tables), first, guarded=True)
         self.ahead = timedelta(scorer.task.sampler.days_ahead)
         return lambda day: Guards(self.bundle.manifest, scorer.task, scorer.log, self.trained, self.memory, [day])
 
@@ -194,9 +198,30 @@ def test_a_held_day_teaches_nothing_and_one_release_makes_it_the_new_normal(site
         assert list(sites(kind).mornings(BAD, last, release=[BAD], log=LASTING[fault])) == [BAD]
 
 
-def test_a_released_export_is_the_new_normal(sites):
-    log = since(LOG, EVER, **times("price", 100))
-    assert list(sites("event").mornings(BAD, BAD + timedelta(3), release=[BAD], log=log)) == [BAD]
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"log": IN_THE_LOG["all in cents"][0]},
+        {"log": IN_THE_LOG["a cut log"][0]},
+        {"visits": without(VISITS, BAD)},
+        {"people": PEOPLE[:400]},
+    ],
+    ids=["another unit", "less history", "a table that has ended", "fewer attributes"],
+)
+def test_a_released_export_is_the_new_normal(sites, tables):
+    assert list(sites("related").mornings(BAD, BAD + timedelta(5), release=[BAD], **tables)) == [BAD]
+
+
+@pytest.mark.parametrize("column", ["at", "lapsed"])
+def test_a_table_of_labels_is_watched_like_any_other(tmp_path, column):
+    days = pd.date_range(FIRST, BAD + timedelta(9))
+    labels = pd.DataFrame({"user": np.tile(PEOPLE["user"][:40], len(days)), "at": days.repeat(40)})
+    labels["lapsed"] = pd.array(np.random.default_rng(0).random(len(labels)) < 0.3, "boolean")
+    site, day = Site("labels", tmp_path, labels=labels), BAD + timedelta(3)
+    assert site.mornings(BAD - timedelta(2), BAD - ONE_DAY) == {}
+    faulty = without(labels, BAD) if column == "at" else since(labels, BAD, lapsed=lambda _: None)
+    cause = "stale|are gone" if column == "at" else "'lapsed' is null in 100%"
+    assert re.search(f"({cause}).*in the table of labels", site.mornings(day, labels=faulty)[day])
 
 
 @pytest.mark.parametrize("release", [[], [BAD]])

@@ -80,7 +80,7 @@ def test_a_wrong_override_is_named_and_a_wrong_file_is_blamed_whatever_the_overr
     for key, value in {"train.epoch": 1, "model.name": "fm_lsmt"}.items():
         with pytest.raises(fmpipe.UserError, match=f"^--set {key}: "):
             fmpipe.load_job(path, {"train.seed": 3, key: value})
-    path.write_text(f"nmae = 1\n{path.read_text()}")
+    path.write_text(f"{path.read_text()}\n[nmae]")
     with pytest.raises(fmpipe.UserError, match=f"^{path}: unknown key 'nmae'"):
         fmpipe.load_job(path, {"train.seed": 3})
 

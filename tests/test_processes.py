@@ -53,6 +53,7 @@ def assert_same_training(ours, theirs):
     assert ours[1].std() > 0.002
 
 
+@pytest.mark.drill
 def test_two_processes_take_the_steps_of_one(tmp_path):
     prepared = prepare(job_over(tmp_path, LOG, NO_DROPOUT))
     assert_same_training(outcome(prepared, tmp_path / "meetings", processes=2), outcome(prepared, None))

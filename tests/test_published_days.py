@@ -57,7 +57,7 @@ def test_score_holds_a_doubted_day_publishes_the_others_and_releases_it_on_reque
 
 def test_the_good_days_of_a_range_reach_the_database_when_one_fails_its_checks(operated):
     log = LOG.assign(price=LOG["price"].mask(DAYS == NEXT + ONE_DAY))
-    job = operated.job({"output.publish": operated.folder / "bi.duckdb"}, log)
+    job = operated.job({"output.publish": operated.folder / "bi.duckdb", "output.guards": "warn"}, log)
     with pytest.raises(fmpipe.UserError, match="'price' is null in 100%"):
         score(job, operated.space, NEXT, NEXT + ONE_DAY)
     assert published_days(operated) == [*WEEK, NEXT]
@@ -170,7 +170,9 @@ def test_the_newest_day_follows_a_table_that_has_no_times(space, tmp_path):
     related = {"items": {"path": tmp_path / "items.parquet", "on": "item", "numeric": ["weight"]}}
     job = champion(job_over(tmp_path, LOG, QUICK | {"name": "attributes", "related": related}), space)
     daily(job, space, NEXT)
-    items.assign(weight=items["weight"][::-1].to_numpy()).to_parquet(tmp_path / "items.parquet")
+    items.assign(weight=items["weight"].mask(items.index == 0, items["weight"][1])).to_parquet(
+        tmp_path / "items.parquet"
+    )
     assert daily(job, space, NEXT).dates == [NEXT]
 
 
@@ -180,7 +182,7 @@ def test_a_day_without_its_rows_of_labels_has_not_arrived_unless_its_weekday_has
     labels[labels["cutoff"].dt.date < NEXT].to_parquet(file)
     job = champion(job_over(tmp_path, LOG, QUICK | {"name": "listed", "target": LABELS | {"path": file}}), space)
     assert daily(job, space, WEEK[-1]).rows == 0
-    with pytest.raises(OSError, match=f"{NEXT} has not arrived: it has no rows in the table of labels"):
+    with pytest.raises(OSError, match=f"{NEXT} has not arrived: it has far fewer.* 0 events.*in the table of labels"):
         daily(job, space, NEXT)
     unusual = labels[:3].assign(user=[1, 2, 3], cutoff=pd.Timestamp(WEEK[-1]))
     pd.concat([labels, unusual]).to_parquet(file)

@@ -27,6 +27,7 @@ from fmpipe.scoring.arrival import StillMissing
 from fmpipe.scoring.score_table import day_file, read_metadata, read_rows, scored_days
 from tests.trained import LOG, NEXT, WEEK
 
+WARN = {"output.guards": "warn"}
 SHIFTED = LOG.assign(item=np.where(LOG["at"].dt.date >= NEXT, "a", LOG["item"]))
 
 
@@ -73,28 +74,30 @@ def test_an_old_day_that_keeps_failing_stops_neither_new_days_nor_monitoring(ope
     old = LOG["at"].dt.date == WEEK[2]
     day_file(operated.table, WEEK[2]).unlink()
     with pytest.raises(UserError, match=f"{WEEK[2]} was not published: 'price' is null"):
-        daily(operated.job(log=LOG.assign(price=LOG["price"].mask(old))), operated.space, NEXT)
+        daily(operated.job(WARN, LOG.assign(price=LOG["price"].mask(old))), operated.space, NEXT)
     assert NEXT in monitored_days(operated)
+    for day in (day for day in (*WEEK, NEXT, NEXT + timedelta(1)) if day != WEEK[2]):
+        (operated.folder / f"{day}.done").touch()
     with pytest.raises(StillMissing, match=str(WEEK[2])):  # which is not retried
-        daily(operated.job(log=LOG[~old]), operated.space, NEXT + timedelta(1))
+        daily(operated.job({"schedule.marker": operated.folder / "{date}.done"}), operated.space, NEXT + timedelta(1))
     assert NEXT + timedelta(1) in monitored_days(operated)
 
 
 def test_an_alert_that_could_not_be_sent_is_sent_once_by_a_later_run(operated, hook):
-    job, hook.status = operated.job({"schedule.webhook": hook.url}, SHIFTED), 500
+    job, hook.status = operated.job(WARN | {"schedule.webhook": hook.url}, SHIFTED), 500
     assert daily(job, operated.space, NEXT).monitor.alerts
     monitor(job, operated.space)
     hook.status = 200
     for _ in range(2):
         monitor(job, operated.space)
-    assert ["drift of 'item'" in message["text"] for message in hook.messages] == [True]
+    assert ["drift of 'item'" in message["text"] for message in hook.messages] == [False, True]
 
 
 def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
     def failing(*arguments):
         raise OSError("passing")
 
-    job = operated.job({"monitor.retrain": True}, SHIFTED)
+    job = operated.job(WARN | {"monitor.retrain": True}, SHIFTED)
     with monkeypatch.context() as patch:
         patch.setattr(monitoring, "train", failing)
         with pytest.raises(OSError, match="passing"):

@@ -69,15 +69,15 @@ def test_mornings_from_a_database_equal_a_whole_read_and_notice_late_and_stale_r
     incremental = site.stored(DAY)
     score(site.job({"news": late}), site.space, DAY)
     assert_same(incremental, site.stored(DAY))
-    with pytest.raises(NotArrived, match="a stale related table, 'news': its newest row is of 2024-04-12"):
+    with pytest.raises(NotArrived, match=r"stale table: its newest row is of 2024-04-12.*related table 'news'"):
         daily(job({"news": news[news["at"] < "2024-04-13"]}), site.space, DAY + timedelta(1))
 
 
 def test_a_table_that_has_lost_history_or_changed_its_unit_is_named(site):
     news = FRAMES["news"][FRAMES["news"]["at"] > "2024-04-05"]
     result = score(site.job({"news": news.assign(tone=news["tone"] * 1e4)}), site.space, DAY, release=True)
-    assert "the related table 'news' has lost history" in result.warnings[-1]
-    assert "scale of 'news.tone' seems to have changed" in result.warnings[-1]
+    assert "lost history: it begins on 2024-04-05" in result.warnings[-1]
+    assert "scale of 'tone' seems to have changed" in result.warnings[-1]
 
 
 def test_the_pyfunc_model_takes_related_tables_from_their_paths_from_frames_or_from_a_parameter(site, tmp_path):

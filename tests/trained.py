@@ -1,6 +1,7 @@
 """A workspace with three versions and a week of scores, made once and copied for each test that changes it."""
 
 import shutil
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -51,3 +52,18 @@ def copy_of_trained(tmp_path_factory):
         score(made.job(), made.space, WEEK[0], WEEK[-1], version=2)
         _MADE.append(made.folder)
     return Trained(shutil.copytree(_MADE[0], tmp_path_factory.mktemp("copy") / "site"))
+
+
+def files(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@contextmanager
+def publishing_nothing(space):
+    def published():
+        registry = Registry(space, "shop")
+        return registry.aliases(), len(registry.client.search_model_versions()), files(space.scores("shop"))
+
+    before = published()
+    yield
+    assert published() == before

@@ -27,6 +27,8 @@ class Sign(Enum):
     COPIED = auto()
     LASTING = auto()
     """It also spoils later days, whose own rows would look normal."""
+    SHORT = auto()
+    """The table has lost its oldest days."""
     ODD = auto()
 
 

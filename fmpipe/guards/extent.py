@@ -1,7 +1,7 @@
 """Doubts about where a table begins and ends."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
@@ -20,8 +20,8 @@ _BUSY = 7
 """With this many rows a day, an empty day is no accident."""
 
 
-def lost_history(manifest: Manifest, task: Task, log: EventLog, day: date) -> list[Doubt]:
-    """Doubt each table that holds far fewer of the days that the model reads than it did in training."""
+def lost_history(manifest: Manifest, task: Task, log: EventLog, day: date, accepted: Mapping[str, int]) -> list[Doubt]:
+    """Doubt each table with far fewer days than the model reads, than training had, and than a person `accepted`."""
     reads: dict[str, tuple[float, date]] = {}
     for each in sorted(manifest.encoding.summaries, key=lambda each: each.seconds):
         reads[each.table or "events"] = each.seconds / DAY, datetime.fromtimestamp(each.since / 1e6, UTC).date()
@@ -33,12 +33,16 @@ def lost_history(manifest: Manifest, task: Task, log: EventLog, day: date) -> li
         reads["events"] = max(days, manifest.window_days, within), start
     found = []
     for table, (days, start) in reads.items():
-        first = min(log.related.get(table, log).rows_by_day, default=date.min)
+        first = first_day(log, table)
         needed, held = min(math.ceil(days), (day - start).days), (day - first).days
-        if held + 1 < _LEAST_HISTORY * needed:
+        if held + 1 < _LEAST_HISTORY * min(needed, accepted.get(table, needed)):
             text = f"lost history: it begins on {first}, {held:,} days before, and the model reads {needed:,} days"
-            found.append(Doubt(table, "", f"{text}, in a training log that began on {start}"))
+            found.append(Doubt(table, "", f"{text}, in a training log that began on {start}", Sign.SHORT))
     return found
+
+
+def first_day(log: EventLog, table: str) -> date:
+    return min(log.related.get(table, log).rows_by_day, default=date.min)
 
 
 def stale(profile: Profile, newest: date, quiet: Collection[date]) -> list[Doubt]:

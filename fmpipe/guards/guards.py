@@ -38,7 +38,7 @@ class Guards:
 
     def doubts(self, day: date, reported: Collection[date] = ()) -> list[Doubt]:
         """Return the doubts about the tables that `day` is scored from. The `reported` days have their own verdict."""
-        found = extent.lost_history(self.manifest, self.task, self.log, day)
+        found = extent.lost_history(self.manifest, self.task, self.log, day, self.memory.short_histories)
         odd: list[tuple[Watch, date, dict[date, list[Doubt]]]] = []
         for watch in self._watches:
             newest = self._newest(watch.today, day)
@@ -73,6 +73,8 @@ class Guards:
     def learn(self, day: date, released: list[Doubt]) -> None:
         """Remember a published day as healthy. What its `released` doubts found is normal from now on."""
         self.memory.released.update(doubt.day for doubt in released if doubt.day)
+        for table in (doubt.table for doubt in released if doubt.sign is Sign.SHORT):
+            self.memory.short_histories[table] = (day - extent.first_day(self.log, table)).days
         for watch in self._watches:
             newest, own = self._newest(watch.today, day), [each for each in released if each.table == watch.today.table]
             if starts_anew := any(doubt.day is None for doubt in own) and watch.today.view != "whole":
@@ -122,8 +124,10 @@ class Guards:
     def _stale(self, watch: Watch, day: date, newest: date) -> list[Doubt]:
         """The main log's own end is a question of arrival."""
         profile = watch.today
-        if watch is self._watches[0] or profile.view == "outcomes" or newest in self.memory.released:
+        if watch is self._watches[0] or profile.view == "outcomes":
             return []
+        if any(_last_with_rows(profile, newest) < each <= newest for each in self.memory.released):
+            return []  # a person has accepted this silence
         if profile.table in self.log.related and not self.log.related[profile.table].events:
             return [Doubt(profile.table, "", "no rows", Sign.THIN, newest)]
         if not (lag := self._allowed_lag(profile)) or profile.view == "whole":

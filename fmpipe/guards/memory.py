@@ -38,6 +38,8 @@ class Memory(_Stamp):
     tables: dict[str, Remembered] = {}
     released: set[date] = set()
     """The days of the tables that a person has vouched for."""
+    short_histories: dict[str, int] = {}
+    """By table, how many days it had when a person released it with less history than the model reads."""
     scores: Changes = {}
     held: list[HeldDay] = []
 

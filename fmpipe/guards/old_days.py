@@ -9,7 +9,7 @@ import numpy as np
 
 from fmpipe.events.profile import PARTS, Column, ColumnDay, Day, Profile
 from fmpipe.features.arrays import Floats
-from fmpipe.guards.doubts import Doubt
+from fmpipe.guards.doubts import Doubt, Sign
 
 _SPANS = {1: 0.25, 7: 0.1, 28: 0.05, 10_000: 0.05}
 """The share of the rows of so many days that may change, unless healthy mornings have shown more. One day is any day,
@@ -57,7 +57,7 @@ class OldDays:
                 if affected[span].sum() >= least
             ]
             if excesses:
-                found.append(self._change(place, kind, affected[:count], max(excesses)))
+                found.append(self._change(place, kind, affected[:count], max(excesses), newest))
         return found
 
     def _allowed(self, day: date) -> dict[int, float]:
@@ -65,13 +65,16 @@ class OldDays:
             return _SPANS
         return {1: min(_SHARE_OF_WHOLE * math.sqrt(max((day - self.days[0]).days, 1)), _MOST_OF_WHOLE)}
 
-    def _change(self, place: int | None, kind: str, affected: Floats, excess: float) -> Change:
+    def _change(self, place: int | None, kind: str, affected: Floats, excess: float, newest: date) -> Change:
         shares = affected / self.rows[: len(affected)].clip(1)
         touched = np.flatnonzero(shares >= min(shares.max() / 2, min(_SPANS.values())))
         first, last = self.days[touched[0]], self.days[touched[-1]]
         days = "" if self.is_whole else f" of {first}" if first == last else f" from {first} to {last}"
         rows, had = affected[touched].sum(), self.rows[touched].sum()
         of_rows = f"{rows:,.0f} rows{days}"
+        if kind == "lost" and last == newest and (last - first).days == len(touched) - 1 < _LATE_DAYS:
+            text = f"far fewer events than before: {of_rows} are gone, of the {had:,.0f} that there were {self.when}"
+            return Change(kind, float(excess), Doubt(self.table, "", text, Sign.THIN), 1)
         if place is None:
             text = {
                 "lost": f"{of_rows} are gone, of the {had:,.0f} that there were {self.when}",

@@ -80,7 +80,7 @@ def _moving_split(job: Job) -> DataSpec:
 
 def _train_as_of(session: Session, job: Job, spec: DataSpec, day: date) -> tuple[Bundle, list[str]]:
     try:
-        dataset = session.dataset(spec, day)
+        dataset = session.dataset(spec, day, profiled=False)
     except UserError as error:
         raise UserError(
             f"The fold as of {day} cannot be trained. With fewer --folds the first is later. {error}"

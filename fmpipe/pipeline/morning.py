@@ -36,6 +36,8 @@ from fmpipe.tasks import task_of
 class Policy(ABC):
     """Which days a morning scores."""
 
+    is_guarded = True
+
     @abstractmethod
     def plan(self, morning: "Morning") -> tuple[date | None, date | None]:
         """Return the first day that may be scored, by default the newest, and the first to compare with its scores."""
@@ -90,7 +92,14 @@ class Morning:
                 first, compared_from = policy.plan(self)
                 with policy.while_reading():
                     opened = Scorer.open(
-                        self.session, self.bundle, self.version, self.task.spec, first, self.as_of, compared_from
+                        self.session,
+                        self.bundle,
+                        self.version,
+                        self.task.spec,
+                        first,
+                        self.as_of,
+                        compared_from,
+                        guarded=policy.is_guarded,
                     )
                     scorer = stack.enter_context(opened)
             log = scorer.log
@@ -127,6 +136,8 @@ class Morning:
 @dataclass(frozen=True)
 class _SameDays(Policy):
     days: list[date]
+
+    is_guarded = False
 
     def plan(self, morning: Morning) -> tuple[date | None, date | None]:
         return min(self.days, default=None), None

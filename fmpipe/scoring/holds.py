@@ -81,7 +81,7 @@ class Decisions:
             if self.release or day not in self.doubted:
                 self.guards.learn(day, self.doubted.get(day, []))
         learned = self.guards.memory
-        stored.tables, stored.scores = learned.tables, learned.scores
+        stored.tables, stored.scores, stored.short_histories = learned.tables, learned.scores, learned.short_histories
         stored.released |= learned.released
         stored.held = self._held_days(stored.held)
 

@@ -55,11 +55,15 @@ class Scorer:
         as_of: date | None = None,
         compared_from: date | None = None,
         every_row: bool = False,
+        guarded: bool = True,
     ) -> Iterator[Self]:
-        """Load the events that are needed to score the days from `first` on, or by default the newest day."""
+        """Load the events that are needed to score the days from `first` on, or by default the newest day.
+
+        Unless it is `guarded`, no profiles are taken.
+        """
         task = task_of(spec.for_scoring())
         reach = None if every_row else task.scoring_reach(bundle.manifest.encoding, first, compared_from)
-        with session.load(task, as_of, reach, profiled=True) as logs:
+        with session.load(task, as_of, reach, profiled=guarded) as logs:
             yield cls(bundle, version, task, logs, session.runner)
 
     @property

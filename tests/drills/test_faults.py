@@ -5,55 +5,26 @@ import resource
 import shutil
 import socket
 import threading
-from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import pyarrow.parquet as pq
 import pytest
-from mlflow import MlflowClient
 
-import fmpipe
-from fmpipe import api
 from fmpipe.features.arrays import Arrays
 from fmpipe.registry import champion_history
-from fmpipe.registry.store import BUNDLE, Registry
-from fmpipe.runtime.errors import Damaged
-from fmpipe.scoring.score_table import day_file
-from fmpipe.storage.owner_locks import scratch_in
-from fmpipe.storage.workspace import Workspace
-from tests.kills import DAYS, SCORE, Victim
+from fmpipe.registry.store import Registry
+from tests.kills import SCORE, Victim
 from tests.processes import FORKS, Site, needs_small_disks, one_server, set_environment, small_disk
-from tests.stages import assert_same
+from tests.trained import publishing_nothing
+
+pytestmark = pytest.mark.drill
 
 
 @pytest.fixture(scope="module")
 def victim(workspace, tmp_path_factory):
     with one_server(workspace) as prefect:
         yield Victim(Site.new(tmp_path_factory.mktemp("site"), prefect))
-
-
-@pytest.fixture
-def copy(victim, tmp_path):
-    return Workspace(shutil.copytree(victim.site.workspace.root, tmp_path / "a copy 100%"))
-
-
-def files(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-
-@contextmanager
-def publishing_nothing(space):
-    def published():
-        registry = Registry(space, "shop")
-        return registry.aliases(), len(registry.client.search_model_versions()), files(space.scores("shop"))
-
-    before = published()
-    yield
-    assert published() == before
 
 
 def test_the_first_two_runs_on_a_workspace_each_register_a_version(victim):
@@ -78,14 +49,6 @@ def test_of_two_promotions_one_moves_the_champion(victim):
 def test_a_training_killed_as_it_registers_is_tidied_up_by_the_next(victim):
     assert victim.kill("train", [{"write": "INSERT INTO model_versions"}]) == 1
     assert len(victim.registry.client.search_runs(["1"], "attributes.status = 'KILLED'")) == 1
-
-
-def test_scratch_that_is_in_use_or_not_fmpipes_is_not_pruned(tmp_path):
-    (tmp_path / "fmpipe-notes").mkdir()
-    (tmp_path / "fmpipe-notes.lock").touch()
-    with scratch_in(tmp_path) as first, scratch_in(tmp_path):
-        assert first.is_dir()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["fmpipe-notes", "fmpipe-notes.lock"]
 
 
 @needs_small_disks
@@ -124,68 +87,6 @@ def test_a_server_that_does_not_answer_is_one_message_without_its_password(victi
     assert f"The {server} server at http://{address} does not answer" in output
 
 
-def test_a_diverging_loss_registers_nothing(victim, copy):
-    job = fmpipe.load_job(victim.site.job, {"train.learning_rate": 1e30, "model.name": "fm"})
-    with publishing_nothing(copy), pytest.raises(fmpipe.UserError, match="diverged"):
-        fmpipe.train(job, workspace=copy.root)
-
-
-def test_a_damaged_model_does_not_score_and_does_not_become_the_champion(victim, copy):
-    registry, job = Registry(copy, "shop"), fmpipe.load_job(victim.site.job)
-    champion_history._set_champions(registry, [1, 2])
-    registry.point("challenger", 1)
-    weights = next(copy.root.glob(f"artifacts/shop/{registry.run_of(1)}/**/weights.safetensors"))
-    weights.write_bytes(weights.read_bytes()[:-1] + b"\x7f")
-    for attempt in (
-        lambda: fmpipe.score(job, DAYS[0], version=1, workspace=copy.root),
-        lambda: fmpipe.promote(job, force=True, reason="a test", workspace=copy.root),
-        lambda: api.rollback(job, 1, None, copy),
-    ):
-        with publishing_nothing(copy), pytest.raises(Damaged, match=r"Version 1 .* weights\.safetensors is not as"):
-            attempt()
-    shutil.rmtree(copy.root / "artifacts")
-    with pytest.raises(Damaged, match=r"bundle\.json is missing"):
-        fmpipe.score(job, DAYS[0], workspace=copy.root)
-
-
-def test_a_score_table_of_a_newer_format_is_not_written_to(victim, copy):
-    newest = day_file(copy.scores("shop"), DAYS[-1])
-    pq.write_table(pq.ParquetFile(newest).read().replace_schema_metadata({"fmpipe.format_version": "2"}), newest)
-    with publishing_nothing(copy), pytest.raises(fmpipe.UserError, match="has format 2, newer than"):
-        fmpipe.score(victim.site.job, DAYS[0], workspace=copy.root)
-
-
-def test_a_copy_of_a_workspace_needs_nothing_of_the_original_and_leaves_it_alone(victim, copy, tmp_path):
-    original, job = victim.site.workspace.root, victim.site.job
-    victim.registry.download(1, tmp_path / "before")  # MLflow now remembers where the original has it
-    original.rename(tmp_path / "away")
-    try:
-        scored = fmpipe.score(job, DAYS[0], version=1, workspace=copy.root)
-        trained = fmpipe.train(job, workspace=copy.root)
-        assert not original.exists()
-    finally:
-        shutil.rmtree(original, ignore_errors=True)
-        (tmp_path / "away").rename(original)
-    assert_same(pd.read_parquet(day_file(scored.path, DAYS[0])), victim.known[1][0])
-    client = MlflowClient(copy.sqlite("mlflow.db"))
-    for version in (1, trained.version):
-        assert client.get_model_version_download_uri("shop", str(version)).startswith(copy.root.as_uri())
-
-
-def test_the_embedded_store_is_read_as_mlflow_reads_it_also_after_a_deletion(copy, tmp_path):
-    registry = Registry(copy, "shop")
-    registry.point("champion", 1)
-    registry.point("challenger", 2)
-    registry.client.delete_model_version("shop", "2")
-    assert registry.aliases() == registry.client.get_registered_model("shop").aliases == {"champion": 1}
-    with pytest.raises(fmpipe.UserError, match="has no version 2"):
-        registry.resolve(2)
-    ours = registry.download(registry.resolve(1), tmp_path / "ours")
-    theirs = Path(registry.client.download_artifacts(registry.run_of(1), BUNDLE))
-    assert [files(ours)[ours / file.name] for file in files(theirs)] == list(files(theirs).values()) != []
-    assert Registry(copy, "Shop").aliases() == {}
-
-
 def _limit_file_size(kilobytes):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1024 * kilobytes,) * 2)
 
@@ -199,7 +100,6 @@ def test_a_write_that_fails_is_one_message(victim, tmp_path, command):
     assert (status, len(output.splitlines()), "ulimit -f" in output) == (1, 1, True), output
 
 
-@pytest.mark.drill
 def test_scoring_goes_on_with_a_damaged_prefect_database_and_behind_a_proxy(victim, tmp_path):
     site = Site(shutil.copytree(victim.site.folder, tmp_path / "site"), None)
     (site.workspace.folder("prefect") / "prefect.db").write_bytes(b"x" * 5_000)
