@@ -35,7 +35,7 @@ from fmpipe.scoring.scorer import Scorer
 from fmpipe.session import Session
 from fmpipe.storage.workspace import Workspace
 
-QUICK = {"split": {}, "train.epochs": 1, "train.ensemble": 1, "model.window": 8}
+QUICK = {"split": {}, "train.epochs": 1, "train.ensemble": 1, "model.window": 8, "model.trees": 100}
 ONE_DAY, MORNINGS_WITH_FAULTS = timedelta(1), 6
 REACHES, SHARES = (1, 1, 3, 10, 10_000, 10_000), (0.2, 0.5, 0.9, 1.0, 1.0)
 """A fault is in the rows of so many last days, and of this share of the keys."""

@@ -26,7 +26,7 @@ class Series:
     noise: Floats
     """The deviation that sampling alone gives each value."""
     released: NDArray[np.bool_]
-    """The days that a person has released. The next day may stay at their level, and they widen no limit."""
+    """The days that a person has released. The next week may stay at their level, and they widen no limit."""
 
     def expected_if_odd(self, span: int, deviations: float) -> float | None:
         """Return the expected value, if the median of the last `span` days is further from it than healthy days are.
@@ -54,14 +54,17 @@ class Series:
         """Return how far each of `days` is from its nearest level, and how far every day is from the last week's."""
         values = (self.values - self._weekday_effects())[days]
         short, long, last = (_earlier_medians(values, count) for count in (_SHORT, _LONG, 1))
-        is_fresh = np.convolve(self.released[days], [0, *[1] * _SHORT])[: len(days)] > 0
-        levels = np.stack([short, long, np.where(is_fresh, last, short)])
+        places = np.arange(len(days))
+        release = np.maximum.accumulate(np.where(self.released[days], places, -_LONG))
+        release = np.append(-_LONG, release[:-1])  # the last one before each day
+        is_fresh = places - release <= _SHORT
+        levels = np.stack([short, long, *np.where(is_fresh, [last, values[release.clip(0)]], short)])
         levels = np.pad(levels, [(0, 0), (span - 1, 0)], constant_values=np.nan)[:, : len(days)]
         errors = _earlier_medians(np.append(values, np.nan), span)[1:] - levels
         surprises = np.full(len(self.values), np.nan)
         surprises[days] = values - short
         nearest = np.abs(np.nan_to_num(errors)).argmin(axis=0)
-        return errors[nearest, np.arange(len(days))], surprises
+        return errors[nearest, places], surprises
 
     def _weekday_effects(self) -> Floats:
         """Return for each day how far its weekday lay from its week's median in the weeks before it.

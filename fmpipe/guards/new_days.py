@@ -1,5 +1,6 @@
 """Comparing a table's new day with its healthy ones: its rows, and the distribution of each column."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from datetime import date, timedelta
 from typing import NamedTuple
@@ -15,11 +16,17 @@ _DEVIATIONS, _DEVIATIONS_OF_ROWS = 4.5, 3.5
 """The least error that is odd. A table has many measures of columns, and each is one more chance of a false alarm."""
 _FEW_ROWS = 5
 """Added to a count before its logarithm is taken."""
-_LEAST_CHANGE = {"rows": 0.1, "size": 0.15, "spread": 0.7, "part": 0.08, "new": 0.08, "copies": 0.08}
-"""A smaller change moves few scores, however steady the table is. These are logarithms, or else shares."""
+_LEAST_CHANGE = {
+    "rows": (0.17, 0.3),
+    "outcomes": (0.3, 0.3),
+    "size": (0.15, 0.15),
+    "spread": (0.7, math.inf),
+    "part": (0.08, 0.08),
+    "new": (math.inf, 0.08),
+    "copies": (math.inf, 0.08),
+}
+"""The least fall and rise, of a share or else of a logarithm. Less moves few scores, however steady a table is."""
 _SHARES = ("part", "new", "copies")
-_SIDES = {"new": 1, "copies": 1, "spread": -1}
-"""The measures that are a fault in one direction only."""
 _SPANS, _LEAST_FALL_OF_SPAN = (1, 3, 7), 0.22
 """Too few rows are also looked for over several days, which a noisy log needs. A long weekend falls by less."""
 _PARTS = {
@@ -79,19 +86,22 @@ class History:
 
     def _judged(self, measure: _Measure, series: Series, day: date, today: Day) -> Iterator[tuple[float, Doubt]]:
         """Yield a doubt with its size, if the measure is odd."""
-        kind, value = measure.kind, float(series.values[-1])
+        kind, value, noise = measure.kind, float(series.values[-1]), float(series.noise[-1])
         for span in _SPANS if kind == "rows" else (1,):
             if (
-                expected := series.expected_if_odd(span, _DEVIATIONS_OF_ROWS if kind == "rows" else _DEVIATIONS)
+                expected := series.expected_if_odd(
+                    span, _DEVIATIONS_OF_ROWS if (kind, span) == ("rows", 1) else _DEVIATIONS
+                )
             ) is None:
                 continue
-            now, usual = _plain(kind, value), _plain(kind, expected)
+            now, usual = _plain(kind, value, noise), _plain(kind, expected, noise)
             change = now - usual if kind in _SHARES else value - expected
-            least, side = (_LEAST_FALL_OF_SPAN, -1) if span > 1 else (_LEAST_CHANGE[kind], _SIDES.get(kind))
-            if (side * change if side else abs(change)) >= least:
+            change = math.log((now + _FEW_ROWS) / (usual + _FEW_ROWS)) if kind == "rows" else change
+            fall, rise = _LEAST_CHANGE["outcomes" if kind == "rows" and self._label.name else kind]
+            if change <= -max(fall, _LEAST_FALL_OF_SPAN if span > 1 else 0) or (change >= rise and span == 1):
                 text, sign = _words(measure, day, today, now, usual, span, self._noun)
                 name = (measure.column or self._label).name
-                yield abs(change) / _LEAST_CHANGE[kind], Doubt(self.profile.table, name, text, sign, day)
+                yield abs(change) / min(fall, rise), Doubt(self.profile.table, name, text, sign, day)
                 return
 
     def _measured(self, days: list[Day]) -> tuple[Floats, Floats]:
@@ -104,11 +114,13 @@ class History:
                 ]
         rows, step, copies = np.array([day[:3] for day in days], float).reshape(-1, 3).T[..., None]
         size, spread, distinct, new = np.moveaxis(columns[..., PARTS:, None], 2, 0)
-        is_number = np.array([[column.role == "number"] for column in self.profile.columns]).reshape(-1, 1)
+        roles = np.array([column.role for column in self.profile.columns], str).reshape(-1, 1)
+        is_number, is_key = roles == "number", roles == "key"  # the rows of one key come together, and count once
+        shares, chance = _share(columns[..., :PARTS], rows[..., None])
         sized = columns[..., [NEGATIVE_PART]] + columns[..., [POSITIVE_PART]]
         sized = np.where(is_number & (sized >= 3), sized, np.nan)
         by_column = [
-            _share(columns[..., :PARTS], rows[..., None]),
+            (shares, np.where(is_key, np.fmax(chance, 0.5 / np.sqrt(distinct * step[..., None] + 0.5)), chance)),
             (size + 0 * sized, spread / np.sqrt(sized) + 1 / sized),
             (np.log(spread + 0.1) + 0 * sized, 1.5 / np.sqrt(sized)),
             _share(new, distinct),
@@ -128,9 +140,11 @@ def _share(part: Floats, whole: Floats) -> tuple[Floats, Floats]:
     return np.arcsin(np.sqrt((part + 3 / 8) / (whole + 3 / 4))), 0.5 / np.sqrt(whole + 0.5)
 
 
-def _plain(kind: str, value: float) -> float:
+def _plain(kind: str, value: float, noise: float) -> float:
+    """Undo a measure's transform."""
     if kind in _SHARES:
-        return float(np.sin(np.clip(value, 0, np.pi / 2)) ** 2)
+        whole = (0.5 / noise) ** 2 - 0.5
+        return float(np.clip((np.sin(np.clip(value, 0, np.pi / 2)) ** 2 * (whole + 3 / 4) - 3 / 8) / whole, 0, 1))
     return max(float(np.exp(value)) - (_FEW_ROWS if kind == "rows" else 0), 0)
 
 
