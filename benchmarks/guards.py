@@ -79,7 +79,11 @@ class Site:
                     with Source.of(session.store.snapshot, schema, ()).open(db):
                         rows = db.sql("FROM raw").df()
                     texts = [*schema.events.entity, *(each.name for each in schema.columns if each.role != "numeric")]
-                    self.frames[name] = rows.astype(dict.fromkeys(texts, "string"))
+                    numbers = {
+                        each.name: pd.to_numeric(rows[each.name]) for each in schema.columns if each.role == "numeric"
+                    }
+                    times = {time: pd.to_datetime(rows[time]) for time in filter(None, [schema.events.time])}
+                    self.frames[name] = rows.astype(dict.fromkeys(texts, "string")).assign(**numbers, **times)
                 self.frames[name].to_parquet(self.folder / f"{name}.parquet")
 
     def reading(self, faulty: str = "") -> fmpipe.Job:

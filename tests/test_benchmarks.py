@@ -1,11 +1,15 @@
-"""No test runs the benchmarks, so this one keeps a renamed function from breaking them unnoticed."""
+"""The benchmarks take long, so only a drill runs one. A renamed function must not break the others unnoticed."""
 
 import ast
+import subprocess
+import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+from tests.orders import LOG
 
 
 @pytest.mark.parametrize("script", sorted(Path(__file__).parents[1].glob("benchmarks/*.py")), ids=lambda p: p.name)
@@ -18,6 +22,21 @@ def test_what_a_benchmark_imports_from_fmpipe_exists(script):
         if not exists(node.module, alias.name)
     ]
     assert missing == []
+
+
+@pytest.mark.drill
+def test_the_benchmark_of_the_guards_counts_real_days_and_faults(tmp_path):
+    LOG.to_parquet(tmp_path / "log.parquet")
+    (job := tmp_path / "job.toml").write_text(
+        'name = "shop"\nevents = { path = "log.parquet", entity = "user", time = "at" }\nfeatures.numeric = "price"\n'
+        'target = { kind = "binary", column = "clicked" }'
+    )
+    script = Path(__file__).parents[1] / "benchmarks/guards.py"
+    printed = subprocess.check_output([sys.executable, script, job, "--days=20", "--faults=8"], text=True)
+    assert "0 of 20 real days" in printed
+    outcomes = ast.literal_eval(printed.rpartition("shop: ")[2])
+    assert sum(outcomes.values()) == 8
+    assert outcomes["caught"] > 0
 
 
 def exists(module, name):

@@ -127,6 +127,7 @@ IN_THE_LOG = {
     "all in cents": (since(LOG, EVER, **times("price", 100)), "scale of 'price'.* on the last healthy morning"),
     "a shuffled column": (LOG.assign(price=LOG["price"].to_numpy()[::-1]), "'price' is not what it was"),
     "half a file": (without(LOG, BAD, among=LOG.index % 2 == 0), r"far fewer events.*Thursday usually has about \d{3}"),
+    "a few rows in cents": (since(without(LOG, BAD, among=LOG.index % 9 > 0), BAD, **times("price", 100)), "scale of"),
     "a file twice": (pd.concat([LOG, OWN]), "duplicates"),
     "a cut log": (LOG[LOG["at"] >= "2025-04-10"], "lost history: it begins on 2025-04-10"),
 }

@@ -1,4 +1,4 @@
-"""Doubts about where a table begins and ends."""
+"""Where a table should begin and end when a day is scored, and doubts about where it does."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -6,13 +6,14 @@ from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
 from fmpipe.events.log import EventLog
-from fmpipe.events.profile import Profile
+from fmpipe.events.profile import NULL_PART, Profile
 from fmpipe.guards.doubts import Doubt, Sign
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.days import every_day
 from fmpipe.job.values import DAY, seconds
 from fmpipe.queries.task import Task
 
+_ONE_DAY = timedelta(1)
 _LEAST_HISTORY = 0.8
 """The share of the days that a model reads which a table must still hold."""
 _LEAST_DAYS_OF_PACE = 5
@@ -45,18 +46,67 @@ def first_day(log: EventLog, table: str) -> date:
     return min(log.related.get(table, log).rows_by_day, default=date.min)
 
 
-def stale(profile: Profile, newest: date, quiet: Collection[date]) -> list[Doubt]:
-    """Doubt a table that, by the end of `newest`, has had no new row for over twice as long as ever before."""
-    days = [day for day, own in profile.days.items() if day <= newest and own.rows]
-    if len(days) < _LEAST_DAYS_OF_PACE:
+def newest_needed(profile: Profile, day: date, task: Task, log: EventLog, trained: Profile | None) -> date:
+    """Return the last day of a profile that must be complete when `day` is scored."""
+    target, before = task.spec.target, day - _ONE_DAY
+    if profile.view in ("queries", "whole"):
+        return day
+    if profile.view == "outcomes" and profile.columns[-1].is_filled_later:  # no known_at says when labels come
+        unlabelled = len(trained.days) - len(labelled(trained).days) if trained else 0
+        return before - timedelta(max(unlabelled, _whole_days(target.label_delay)))
+    # A query at an event's own time also sees what became known during its day, once that day is over.
+    newest = day if target.as_of == "event" and day < (log.coverage.complete_until or date.min) else before
+    if (lag := _allowed_lag(profile, task)) and (last := _last_with_rows(profile, newest)) < newest:
+        return max(last, day - lag) - _ONE_DAY  # the last day of a delivery may be partial
+    return newest
+
+
+def labelled(trained: Profile) -> Profile:
+    """Return what training saw, without the last days of outcomes whose labels had mostly not come yet."""
+    if trained.view != "outcomes":
+        return trained
+    days = [day for day, own in trained.days.items() if own.rows and 2 * own.columns[-1].parts[NULL_PART] < own.rows]
+    return trained.before(max(days) + _ONE_DAY) if days else trained
+
+
+def stale(
+    profile: Profile, day: date, newest: date, task: Task, quiet: Collection[date], released: Collection[date]
+) -> list[Doubt]:
+    """Doubt a table whose newest row is older than its `allowed_lag`, or else than its pace explains."""
+    last = _last_with_rows(profile, newest)
+    if any(last < each <= newest for each in released):  # a person has accepted this silence
         return []
+    if lag := _allowed_lag(profile, task):
+        last = _last_with_rows(profile, day)
+        cause = f"its allowed_lag asks for one of {day - lag} or later" if last < day - lag else None
+    else:
+        cause = _off_its_pace(profile, newest, quiet)
+    text = f"a stale table: its newest row is of {last}, and {cause}"
+    return [Doubt(profile.table, "", text, Sign.THIN, newest)] if cause else []
+
+
+def _off_its_pace(profile: Profile, newest: date, quiet: Collection[date]) -> str | None:
+    """Say so if, by the end of `newest`, a table has had no new row for over twice as long as ever before."""
 
     def empty_days(after: date, until: date) -> int:
         return sum(day not in quiet for day in every_day(after, until)[1:])
 
-    longest = max(empty_days(one, other - timedelta(1)) for one, other in pairwise(days))
+    if len(days := [day for day in profile.days if day <= newest]) < _LEAST_DAYS_OF_PACE:
+        return None
+    longest = max(empty_days(one, other - _ONE_DAY) for one, other in pairwise(days))
     is_busy = sum(profile.days[day].total for day in days) >= _BUSY * len(days)
-    if empty_days(days[-1], newest) <= 2 * longest + (not is_busy):
-        return []
-    text = f"a stale table: its newest row is of {days[-1]}, and it never had more than {longest:,} empty days in a row"
-    return [Doubt(profile.table, "", text, Sign.THIN, newest)]
+    is_stale = empty_days(days[-1], newest) > 2 * longest + (not is_busy)
+    return f"it never had more than {longest:,} empty days in a row" if is_stale else None
+
+
+def _allowed_lag(profile: Profile, task: Task) -> timedelta:
+    keys = task.spec.related.get(profile.table)
+    return timedelta(_whole_days(keys.allowed_lag) if keys and keys.allowed_lag else 0)
+
+
+def _whole_days(duration: str) -> int:
+    return math.ceil(seconds(duration) / DAY)
+
+
+def _last_with_rows(profile: Profile, until: date) -> date:
+    return max((day for day in profile.days if day <= until), default=min(profile.first, until))

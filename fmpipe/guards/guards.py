@@ -1,27 +1,28 @@
 """The guards of one run: every table that the scores depend on is watched alike, and so are the scores."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import date, timedelta
 from statistics import median
 
 import pyarrow as pa
 
 from fmpipe.events.log import EventLog
-from fmpipe.events.profile import NULL_PART, Day, Profile
+from fmpipe.events.profile import Profile
 from fmpipe.guards import extent, scores
 from fmpipe.guards.doubts import Doubt, Sign
 from fmpipe.guards.memory import Memory, Remembered
 from fmpipe.guards.watch import Watch
 from fmpipe.inference.bundle import Manifest
 from fmpipe.job.days import every_day
-from fmpipe.job.values import DAY, seconds
 from fmpipe.queries.task import Task
 
 _ONE_DAY = timedelta(1)
 _STRETCH, _SPOILED_BY_STRETCH, _SPOILED_BY_LASTING = 3, 7, 28
 """So many odd days in a row also hold the days after them, for this long. So does a lasting doubt, for longer."""
 _DAYS_OF_BURSTS = 100
+
+_OddDays = list[tuple[Watch, date, dict[date, list[Doubt]]]]
+"""For each watch: the newest day that is needed, and the days in doubt up to it."""
 
 
 class Guards:
@@ -39,21 +40,27 @@ class Guards:
     def doubts(self, day: date, reported: Collection[date] = ()) -> list[Doubt]:
         """Return the doubts about the tables that `day` is scored from. The `reported` days have their own verdict."""
         found = extent.lost_history(self.manifest, self.task, self.log, day, self.memory.short_histories)
-        odd: list[tuple[Watch, date, dict[date, list[Doubt]]]] = []
+        odd: _OddDays = []
         for watch in self._watches:
             newest = self._newest(watch.today, day)
             if doubts := watch.restated(newest) or self._stale(watch, day, newest):
                 found += doubts
             else:
                 odd.append((watch, newest, watch.odd_days(newest)))
+        return list(dict.fromkeys([*found, *self._holding(day, odd, reported)]))
+
+    def _holding(self, day: date, odd: _OddDays, reported: Collection[date]) -> Iterator[Doubt]:
+        """Yield the doubts of the odd days that hold `day`: each table's newest, and those that spoil later days.
+
+        What the main log's own day explains in other tables is not held against the next day.
+        """
         main = next((days for watch, _, days in odd if watch is self._watches[0]), {})
         busy = {each for each, doubts in main.items() if {Sign.BUSY, Sign.COPIED} & _signs(doubts) == {Sign.BUSY}}
         told = {each for each in main if each < day and each in reported} if self.task.sampler.is_event else set()
         for _, newest, days in odd:
             own = {newest, day - _ONE_DAY} if self.task.sampler.has_history else {newest}
             holding = (own - told) | _spoiling({each: days[each] for each in days if each not in busy}, newest)
-            found += [doubt for each in sorted(holding & days.keys(), reverse=True) for doubt in days[each]]
-        return list(dict.fromkeys(found))
+            yield from (doubt for each in sorted(holding & days.keys(), reverse=True) for doubt in days[each])
 
     @property
     def compares_scores(self) -> bool:
@@ -87,73 +94,29 @@ class Guards:
 
     def _watch(self, today: Profile, first: date, last: date) -> Watch:
         """Compare with the memory, or else with what training saw, or else with the table's own earlier days."""
-        schema = self._schemas.get(today.table)
-        sql, trained = schema.sql if schema else None, self._trained.get(today.name)
-        remembered, when = self.memory.tables.get(today.name), "on the last healthy morning"
+        schema, trained = self._schemas.get(today.table), self._trained.get(today.name)
+        sql, when = schema.sql if schema else None, "on the last healthy morning"
+        remembered = self.memory.tables.get(today.name)
         if not (remembered and (remembered.form, remembered.sql) == (today.form, sql)):
+            seed = today.before(min(self._newest(today, first), first - _ONE_DAY))
             if trained and trained.form == today.form:
-                seed, when = (
-                    trained.before(self._labelled_until(trained)) if today.view == "outcomes" else trained,
-                    "in training",
-                )
-            else:
-                seed = today.before(min(self._newest(today, first), first - _ONE_DAY))
+                seed, when = extent.labelled(trained), "in training"
             remembered = Remembered.model_validate({**dict(seed), "sql": sql})
-        quiet = (*schema.events.outages, *schema.events.closures) if schema else ()
+        quiet = _days_of([*schema.events.outages, *schema.events.closures] if schema else [])
         gaps = self.log.related.get(today.table, self.log).coverage.gaps if schema and schema.is_log else []
-        return Watch(
-            today, remembered, when, self.memory.released, _days_of(quiet), _days_of([gap[:2] for gap in gaps]), last
-        )
+        return Watch(today, remembered, when, self.memory.released, quiet, _days_of([gap[:2] for gap in gaps]), last)
 
     def _newest(self, profile: Profile, day: date) -> date:
-        """Return the last day of a profile that must be complete when `day` is scored."""
-        if profile.view in ("queries", "whole"):
-            return day
-        newest, spec = day - _ONE_DAY, self.task.spec
-        if profile.columns and profile.columns[-1].is_filled_later and profile.view == "outcomes":
-            trained = self._trained.get(profile.name)
-            waited = (max(trained.days) - self._labelled_until(trained)).days + 2 if trained and trained.days else 1
-            return day - timedelta(max(waited, 1 + math.ceil(seconds(spec.target.label_delay) / DAY)))
-        # A query at an event's own time also sees what became known during its day, once that day is over.
-        if spec.target.as_of == "event" and day < (self.log.coverage.complete_until or date.min):
-            newest = day
-        if self._allowed_lag(profile) and (last := _last_with_rows(profile, newest)) < newest:
-            return max(last - _ONE_DAY, day - self._allowed_lag(profile) - _ONE_DAY)  # the last may be partial
-        return newest
+        return extent.newest_needed(profile, day, self.task, self.log, self._trained.get(profile.name))
 
     def _stale(self, watch: Watch, day: date, newest: date) -> list[Doubt]:
-        """The main log's own end is a question of arrival."""
+        """Judge the end of a table beside the main log, whose own end is a question of arrival."""
         profile = watch.today
-        if watch is self._watches[0] or profile.view == "outcomes":
-            return []
-        if any(_last_with_rows(profile, newest) < each <= newest for each in self.memory.released):
-            return []  # a person has accepted this silence
-        if profile.table in self.log.related and not self.log.related[profile.table].events:
+        if (log := self.log.related.get(profile.table)) and not log.events:
             return [Doubt(profile.table, "", "no rows", Sign.THIN, newest)]
-        if not (lag := self._allowed_lag(profile)) or profile.view == "whole":
-            return extent.stale(profile, newest, watch.quiet)
-        if (last := _last_with_rows(profile, day)) >= day - lag:
+        if not log or profile.view in ("outcomes", "whole"):
             return []
-        text = f"a stale table: its newest row is of {last}, and its allowed_lag asks for one of {day - lag} or later"
-        return [Doubt(profile.table, "", text, Sign.THIN, newest)]
-
-    def _allowed_lag(self, profile: Profile) -> timedelta:
-        keys = self.task.spec.related.get(profile.table)
-        return timedelta(math.ceil(seconds((keys and keys.allowed_lag) or "0 days") / DAY))
-
-    @staticmethod
-    def _labelled_until(outcomes: Profile) -> date:
-        """Return the day after the last of which training saw most labels."""
-        labelled = (day for day, own in outcomes.days.items() if _is_labelled(own))
-        return max(labelled, default=max(outcomes.days, default=outcomes.first - _ONE_DAY)) + _ONE_DAY
-
-
-def _is_labelled(day: Day) -> bool:
-    return bool(day.rows) and 2 * day.columns[-1].parts[NULL_PART] < day.rows
-
-
-def _last_with_rows(profile: Profile, until: date) -> date:
-    return max((day for day in profile.days if day <= until), default=min(profile.first, until))
+        return extent.stale(profile, day, newest, self.task, watch.quiet, self.memory.released)
 
 
 def _days_of(stretches: Collection[tuple[date, date]]) -> set[date]:

@@ -16,7 +16,7 @@ from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.terms import command
 from fmpipe.scoring.arrival import NotArrived, StillMissing
 from fmpipe.scoring.publishing import FailedCheck, Failures, describe_failures
-from fmpipe.scoring.score_table import day_file, read_rows, read_schema, readable_metadata, scored_days, version_of
+from fmpipe.scoring.score_table import day_file, read_metadata, read_rows, read_schema, scored_days, version_of
 from fmpipe.storage.locations import Location
 
 _MOST_RECORDED = 5
@@ -60,19 +60,21 @@ class Decisions:
 
     def accepts(self, table: Location, version: int, day: date, draft: Path) -> bool:
         """Judge a ready day's scores beside the last ones in `table`. Return whether they may be published."""
-        if not (self.guards and self.guards.compares_scores):
-            return True
-        columns = [*self.guards.task.unique_columns, "score"]
-        for before, metadata in readable_metadata(
-            table, [each for each in scored_days(table) if each < day][-1:]
-        ).items():
-            with suppress(Damaged):  # which `daily` reports by itself
-                if set(columns) <= set(read_schema(file := day_file(table, before)).names):
-                    rows, earlier = read_rows(draft, columns), read_rows(file, columns)
-                    if doubts := self.guards.score_doubts(day, rows, before, earlier, version_of(metadata) == version):
-                        found = self.doubted if self.release or self.only_warns or day in self.doubted else self.held
-                        found[day] = [*found.get(day, []), *doubts]
+        with suppress(Damaged):  # an earlier day that cannot be read, which `daily` reports by itself
+            if doubts := self._score_doubts(table, version, day, draft):
+                found = self.doubted if self.release or self.only_warns or day in self.doubted else self.held
+                found[day] = [*found.get(day, []), *doubts]
         return day not in self.held
+
+    def _score_doubts(self, table: Location, version: int, day: date, draft: Path) -> list[Doubt]:
+        if not (self.guards and self.guards.compares_scores):
+            return []
+        columns = [*self.guards.task.unique_columns, "score"]
+        before = max((each for each in scored_days(table) if each < day), default=None)
+        if not (before and set(columns) <= set(read_schema(file := day_file(table, before)).names)):
+            return []
+        same_model = version_of(read_metadata(file)) == version
+        return self.guards.score_doubts(day, read_rows(draft, columns), before, read_rows(file, columns), same_model)
 
     def remember(self, stored: Memory) -> None:
         """Teach the guards the days that were healthy or released, and record those that were held."""
