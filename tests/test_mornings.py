@@ -36,7 +36,7 @@ class Recording(Runner):
 @pytest.mark.drill
 def test_monitoring_late_data_and_a_rollback_are_as_without_the_cache(operated):
     (folder := operated.folder / "log").mkdir()
-    job, space, days = operated.job({"events.path": folder}), operated.space, LOG["at"].dt.date
+    job, space, days = operated.job({"events.path": folder, "output.guards": "warn"}), operated.space, LOG["at"].dt.date
 
     def deliver(day, rows):
         rows.to_parquet(folder / f"{day}.parquet")

@@ -69,8 +69,8 @@ def test_mornings_from_a_database_equal_a_whole_read_and_notice_late_and_stale_r
     incremental = site.stored(DAY)
     score(site.job({"news": late}), site.space, DAY)
     assert_same(incremental, site.stored(DAY))
-    with pytest.raises(NotArrived, match=r"stale table: its newest row is of 2024-04-12.*related table 'news'"):
-        daily(job({"news": news[news["at"] < "2024-04-13"]}), site.space, DAY + timedelta(1))
+    with pytest.raises(NotArrived, match=r"far fewer events than before.*related table 'news'"):
+        daily(job({"news": late[late["at"] < "2024-04-13"]}), site.space, DAY + timedelta(1))
 
 
 def test_a_table_that_has_lost_history_or_changed_its_unit_is_named(site):
@@ -96,8 +96,11 @@ def test_the_pyfunc_model_takes_related_tables_from_their_paths_from_frames_or_f
 
 @pytest.mark.drill
 def test_the_gate_compares_models_whose_labels_have_moved_and_refits_the_winner(site, tmp_path):
-    job = related_job(tmp_path, "labels", FRAMES, LOG, KEYS | {"promotion.refit": True}, names=["plans"])
+    job = related_job(
+        tmp_path, "labels", FRAMES, LOG, KEYS | {"promotion.refit": True, "model.blend": True}, names=["plans"]
+    )
     train(job, site.space)
     site.job()  # the champion finds the tables that the job no longer names where they were
     result = promote(job, site.space)
-    assert (result.promoted, result.champion, set(result.metrics)) == (True, 3, {"challenger", "champion"})
+    assert result.promoted, result.reason
+    assert (result.champion, set(result.metrics)) == (3, {"challenger", "champion"})

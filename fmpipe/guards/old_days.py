@@ -72,7 +72,11 @@ class OldDays:
         days = "" if self.is_whole else f" of {first}" if first == last else f" from {first} to {last}"
         rows, had = affected[touched].sum(), self.rows[touched].sum()
         of_rows = f"{rows:,.0f} rows{days}"
-        if kind == "lost" and last == newest and (last - first).days == len(touched) - 1 < _LATE_DAYS:
+        # A delivery that ends earlier than the last one may still be on its way.
+        has_ended = (newest - first).days < _LATE_DAYS and not any(
+            day.rows for day in self.now[touched[0] + 1 : len(affected)]
+        )
+        if kind == "lost" and has_ended and not self.is_whole:
             text = f"far fewer events than before: {of_rows} are gone, of the {had:,.0f} that there were {self.when}"
             return Change(kind, float(excess), Doubt(self.table, "", text, Sign.THIN), 1)
         if place is None:
