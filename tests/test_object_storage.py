@@ -21,6 +21,7 @@ import fmpipe
 from fmpipe.job import Events
 from fmpipe.pipeline.check import preflight
 from fmpipe.pipeline.daily import daily
+from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.pipeline.status import status
 from fmpipe.runtime.errors import Fault, UserError
 from fmpipe.scoring.arrival import NotArrived
@@ -109,6 +110,7 @@ def test_daily_runs_find_markers_gaps_late_data_and_quality_in_s3(site, folder):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, None])
 @pytest.mark.drill
 def test_an_interrupted_upload_leaves_the_old_day_or_none(site, server, folder, ending):
+    claimed_table(fmpipe.load_job(site.job, {"output.path": folder}), site.workspace)
     old = put(folder, {} if ending == signal.SIGTERM else {f"shop/score_date={DAY}/scores.parquet": ITEMS})
     before = {name: store().cat_file(name) for name in store().find(old)}
     command = f"score --date {DAY} --set output.path={folder}"
@@ -116,7 +118,7 @@ def test_an_interrupted_upload_leaves_the_old_day_or_none(site, server, folder, 
         started = site.start(command, partial(set_environment, **environment(line.port)))
         line.broken = lambda: ending and os.kill(started.process.pid, ending)
         code, output = started.end()
-        assert line.cut.is_set()
+        assert line.cut.is_set(), output
     assert code == {signal.SIGKILL: -9, signal.SIGTERM: 143, None: 1}[ending], output
     assert ending or "the S3 server does not answer" in output.splitlines()[-1]
     assert {name: store().cat_file(name) for name in store().find(old)} == before
