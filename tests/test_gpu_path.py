@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves
 from fmpipe.batches.batch import Tables
 from fmpipe.batches.feed import Feed, each
 from fmpipe.batches.layout import Layout
+from fmpipe.evaluation.evaluate import evaluate
 from fmpipe.inference import bundle
 from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Train
@@ -232,7 +233,9 @@ def test_a_finished_training_frees_its_memory_without_the_garbage_collector(arra
 
 def test_the_stored_model_of_a_job_for_the_cpu_takes_no_gpu(tmp_path, monkeypatch):
     job = job_over(tmp_path, shop(rows=400), {"train.device": "cpu", "features.summaries": False})
-    folder, asked = prepare(job).train().save(tmp_path / "bundle"), []
+    prepared = prepare(job)
+    folder, asked = (trained := prepared.train()).save(tmp_path / "bundle"), []
+    evaluate(trained, prepared.arrays).drift.save(folder)
     monkeypatch.setattr("fmpipe.registry.frames.verify", lambda *_: None)
     monkeypatch.setattr(bundle, "choose_device", lambda name: asked.append(name) or torch.device("cpu"))
     FrameScorer(str(folder))

@@ -78,8 +78,9 @@ def test_an_old_day_that_keeps_failing_stops_neither_new_days_nor_monitoring(ope
     assert NEXT in monitored_days(operated)
     for day in (day for day in (*WEEK, NEXT, NEXT + timedelta(1)) if day != WEEK[2]):
         (operated.folder / f"{day}.done").touch()
+    marked = operated.job(WARN | {"schedule.marker": operated.folder / "{date}.done"})
     with pytest.raises(StillMissing, match=str(WEEK[2])):  # which is not retried
-        daily(operated.job({"schedule.marker": operated.folder / "{date}.done"}), operated.space, NEXT + timedelta(1))
+        daily(marked, operated.space, NEXT + timedelta(1))
     assert NEXT + timedelta(1) in monitored_days(operated)
 
 
