@@ -219,6 +219,11 @@ class ForgetResult(Result):
     warnings: list[str]
 
 
+class RecordResult(Result):
+    changes: dict[str, int]
+    """By table, how many keys were new, changed or gone."""
+
+
 class UnscoreResult(Result):
     dates: list[date]
     """The days that the Parquet table or the published one had."""

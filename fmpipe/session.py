@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from fmpipe.evaluation.leaks import leak_warnings
 from fmpipe.evaluation.unchecked import unchecked_features, unchecked_warnings
-from fmpipe.events.hops import with_named_hops
+from fmpipe.events.implied import with_implied_keys
 from fmpipe.events.log import EventLog
 from fmpipe.events.profile import Profile
 from fmpipe.events.row_cache import Notes, RowCache
@@ -154,7 +154,7 @@ class Session:
     def task(self, spec: DataSpec) -> Task:
         """Return the task of a job that is yet to be trained. Only headers are read."""
         with self.warehouse(spec) as warehouse:
-            return task_of(with_named_hops(warehouse, self.store.snapshot, spec))
+            return task_of(with_implied_keys(warehouse, self.store.snapshot, spec))
 
     def check_inputs(self, task: Task) -> str | None:
         """Refuse missing files and columns, from headers alone. Return why `daily` would read all events, if so."""

@@ -41,6 +41,8 @@ CREATE OR REPLACE MACRO as_flag(cell) AS
 -- The session's zone is the job's, so this is the local midnight that starts the day.
 CREATE OR REPLACE MACRO midnight(instant) AS instant::DATE::TIMESTAMPTZ;
 
+CREATE OR REPLACE MACRO day_end(instant) AS midnight(instant::DATE + 1) - INTERVAL 1 MICROSECOND;
+
 CREATE OR REPLACE MACRO as_weight(x) AS CASE WHEN isfinite(x) AND x >= 0 THEN x END;
 
 CREATE OR REPLACE MACRO as_split(cell) AS

@@ -45,6 +45,16 @@ def daily(
 
 
 @app.command()
+def record(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Add today's state to the history of each table that has `record`. `daily` does this too."""
+    with open_session(workspace, as_json) as session:
+        loaded = load(job, overrides)
+        from fmpipe.pipeline.record import record
+
+        session.show(record(loaded, session.workspace))
+
+
+@app.command()
 def unscore(
     job: JobFile,
     date: Annotated[str, typer.Option(metavar="YYYY-MM-DD", help="The day to remove.")],

@@ -1,15 +1,19 @@
 """The promotion gate: whether a challenger is better, on rows that neither model was trained or validated on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
 from fmpipe.evaluation import bootstrap
+from fmpipe.evaluation.unchecked import remedies
 from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
 from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
+from fmpipe.inference.explain import columns
 from fmpipe.job import Promotion, Split
 from fmpipe.results import Metrics, as_loss, gain
 from fmpipe.runtime.errors import UserError
@@ -20,6 +24,8 @@ _ROUNDING = 1e-6
 """A smaller gain counts as none: equal models differ in the last digits when their batches differ."""
 _CLEARLY = 0.9
 """A model that loses in this share of the resamples is clearly worse."""
+_LEANS = 0.005
+"""A model leans on features if it is clearly worse without them, and by this much."""
 _FLATTERED = 0.01
 """A champion that does this much better on today's data than it did live sees something that it did not see then."""
 
@@ -31,6 +37,8 @@ class ComparedModel:
     bundle: Bundle
     arrays: Arrays
     rows: Indices
+    undated: Mapping[str, str] = field(default_factory=dict)
+    """Its features that may hold the future, each with the setting that vouches for it."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,8 @@ def judge(
     }
     evidence |= {"gain": lead, "rules": rules.model_dump()}
     evidence["rule_errors"] = {name: own.error() for name, own in by_rule.items()}
-    objections = [*_below_floors(metrics["challenger"], rules), *_behind_rules(ours, by_rule, rules.beat_rules)]
+    objections = [*_leaning_on_undated(challenger, ours), *_below_floors(metrics["challenger"], rules)]
+    objections += _behind_rules(ours, by_rule, rules.beat_rules)
     if champion and _is_clearly_worse(ours, constant := _constant(challenger, ours)):
         objections.append(f"It is clearly worse than a constant prediction, which has {constant.error():.5g}.")
     if champion:
@@ -163,6 +172,30 @@ def _resampled_gains(ours: _Scored, theirs: _Scored) -> Floats:
 def _is_clearly_worse(ours: _Scored, theirs: _Scored) -> bool:
     behind = ours.gain_over(theirs.error()) < -_ROUNDING
     return behind and bool(np.mean(_resampled_gains(ours, theirs) < 0) >= _CLEARLY)
+
+
+def _leaning_on_undated(challenger: ComparedModel, ours: _Scored) -> Iterator[str]:
+    """Yield an objection if the challenger owes part of its result to features that may hold the future."""
+    inputs = columns(challenger.bundle.manifest, challenger.arrays)
+    if not (names := [name for name in challenger.undated if name in inputs]):
+        return
+
+    def without(chosen: list[str]) -> _Scored:
+        withheld = reduce(or_, (inputs[name] for name in chosen))
+        return replace(ours, predictions=challenger.bundle.predict(challenger.arrays, challenger.rows, withheld))
+
+    blind = without(names)
+    if (owed := ours.gain_over(blind.error())) > _LEANS and _is_clearly_worse(blind, ours):
+        each = {name: ours.gain_over(without([name]).error()) if names[1:] else owed for name in names}
+        most = [
+            name for name in sorted(each, key=each.__getitem__, reverse=True) if each[name] >= max(each.values()) / 3
+        ]
+        most = most[:5] or names[:5]
+        yield (
+            f"But it owes {owed:.1%} of that to columns that are not dated, above all {', '.join(map(repr, most))}. A "
+            "table with one row per key shows today's value to every past query, so live scores may be far worse. "
+            + remedies({name: challenger.undated[name] for name in most})
+        )
 
 
 def _unsure(evidence: dict[str, Any], rules: Promotion) -> Iterator[str]:

@@ -1,19 +1,46 @@
 """The features that fmpipe cannot check for leaks, because it does not know when their values became known."""
 
+from fmpipe.events.conventions import is_last_change
 from fmpipe.events.log import EventLog
+from fmpipe.events.related import RelatedTable, related_tables
+from fmpipe.job.data import Events
 from fmpipe.queries.task import Task
 
 _MOST_IMPORTANT = 3
 
 
+def undated_features(task: Task, log: EventLog) -> dict[str, str]:
+    """Return the features that show today's value in every past query, and that nobody has vouched for.
+
+    Each comes with the job's setting that would. A table that is reached through such a column is no better.
+    """
+    found = {name: _setting(task.spec.events, name) for name in _undated_columns(task.spec.events, log, [])}
+    doubted_links = {link.column: found[link.name] for link in task.schema.links if link.name in found}
+    found = {feature.name: found[feature.name] for feature in task.schema.features if feature.name in found}
+    for table in related_tables(task.spec):
+        own = _of_table(table, log.related[table.name], doubted_links)
+        doubted_links |= {link.column: own[link.name] for link in table.links if link.name in own}
+        found |= {table.named(each.name): own[each.name] for each in (*table.features, *table.ages) if each.name in own}
+    return found
+
+
 def unchecked_features(task: Task, log: EventLog) -> list[str]:
-    """Return the features that come from side tables or fixed attributes or, in a table without times, all of them."""
-    return list(dict.fromkeys([*_undeclared(task, log), *_fixed_attributes(task)]))
+    """Return the features of side tables and undated attributes or, in a table without times, all of them."""
+    attributes = (
+        table.named(feature.name)
+        for table in related_tables(task.spec)
+        for feature in table.features
+        if not log.related[table.name].records_changes
+    )
+    return list(dict.fromkeys([*_undeclared(task, log), *attributes]))
 
 
 def unchecked_warnings(task: Task, log: EventLog) -> list[str]:
-    """Warn about those features, unless an ASOF JOIN or a section of fixed attributes shows that the user knows."""
-    if not (names := [name for name in _undeclared(task, log) if not log.side_features.get(name)]):
+    """Warn about those of a plain table or of side tables, unless an ASOF JOIN or `fixed` settles it."""
+    names = _undeclared(task, log)
+    if task.has_days:
+        names = [name for name in names if name in undated_features(task, log)]
+    if not names:
         return []
     origin = "They come from events.tables" if task.has_days else "The table has no events.time"
     return [
@@ -25,23 +52,56 @@ def unchecked_warnings(task: Task, log: EventLog) -> list[str]:
 def importance_warnings(task: Task, log: EventLog, importance: dict[str, float]) -> list[str]:
     """Warn if a trained model depends much on one of them."""
     top = [name for name, rise in list(importance.items())[:_MOST_IMPORTANT] if rise > 0]
+    undated = undated_features(task, log)
     if not (
-        names := [name for name in top if name in unchecked_features(task, log) and not log.side_features.get(name)]
+        names := [name for name in top if name in undated or (not task.has_days and name in _undeclared(task, log))]
     ):
         return []
-    fix = "keep one row per change, in a related table with since" if task.has_days else "leave it out"
+    fix = remedies({name: undated[name] for name in names if name in undated}) if task.has_days else "Leave it out."
     return [
         f"Among the most important features is {_listed(names)}, which cannot be checked for leaks. If a value was not "
-        f"yet known at the time of its row, the metrics are too good to be true: {fix}."
+        f"yet known at the time of its row, the metrics are too good to be true. {fix}"
     ]
 
 
+def remedies(undated: dict[str, str]) -> str:
+    return (
+        f"If it is never overwritten, vouch for it: {' and '.join(dict.fromkeys(undated.values()))}. Otherwise date "
+        "its table, with a row per change and since, or with record; or leave the column out."
+    )
+
+
+def _of_table(table: RelatedTable, log: EventLog, doubted_links: dict[str, str]) -> dict[str, str]:
+    names = [each.name for each in table.columns]
+    if setting := next((doubted_links[link.column] for link in table.key if link.column in doubted_links), None):
+        return dict.fromkeys([*names, *(age.name for age in table.ages)], setting)
+    found = {name: _setting(table.events, name) for name in _undated_columns(table.events, log, names)}
+    since = table.events.time or ""
+    if not (log.records_changes or table.events.is_fixed(since)) and is_last_change(since):  # so the start moves too
+        found |= {age.name: _setting(table.events, since) for age in table.ages}
+    return found
+
+
+def _undated_columns(keys: Events, log: EventLog, names: list[str]) -> list[str]:
+    """Return those that a plain join to a side table gives, and all `names` of a table that records no changes."""
+    joined = [name for name, is_timed in log.side_columns.items() if not is_timed and keys.time]
+    return [name for name in (joined if log.records_changes else names) if not keys.is_fixed(name)]
+
+
+def _setting(keys: Events, column: str) -> str:
+    return f"name '{column}' in {keys.key('fixed')}"
+
+
 def _undeclared(task: Task, log: EventLog) -> list[str]:
-    return list(log.side_features) if task.has_days else [feature.name for feature in task.schema.features]
-
-
-def _fixed_attributes(task: Task) -> list[str]:
-    return [table.named(feature.name) for table in task.related if not table.has_days for feature in table.features]
+    if not task.has_days:
+        return [feature.name for feature in task.schema.features]
+    own = [each.name for each in task.schema.features if each.name in log.side_columns]
+    return own + [
+        table.named(each.name)
+        for table in related_tables(task.spec)
+        for each in table.features
+        if each.name in log.related[table.name].side_columns
+    ]
 
 
 def _listed(names: list[str]) -> str:

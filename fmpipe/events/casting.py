@@ -16,9 +16,15 @@ from fmpipe.tables.warehouse import Connection, identifier, is_number, joined_ke
 OUTPUT_COLUMNS = ("score", "prediction", "probabilities", "rank", "reasons", "model_version", "score_date")
 
 _PER_SECOND = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000, "epoch_ns": 1_000_000_000}
+_DAY_NUMBERS = {
+    "epoch_d": "after_days('1970-01-01', {})::TIMESTAMPTZ",
+    "spreadsheet": "after_days('1899-12-30', {})::TIMESTAMPTZ",
+    "julian": "timezone('UTC', after_days('1970-01-01', as_written_number({}::VARCHAR) - 2440587.5))",
+}
 _TIME_TYPES = ("TIMESTAMP", "DATE")
 _ZONE_AT_END = re.compile(r" ?(%[zZ]|(?<!%)(Z|[A-Z]{3,4}|[-+]\d\d:?\d\d))$")
 """A zone in `events.time_format`. strptime would skip a literal one, and read the time in the job's zone."""
+_FORM = "ENUM ('date', 'local', 'zoned')"
 _BITS = {"FLOAT": 24, "DOUBLE": 53}
 _NUMBER_MACROS = {None: "as_written_number", ".": "as_point_number", ",": "as_comma_number"}
 
@@ -123,6 +129,8 @@ class RawColumns:
             f", or change {self.events.key('decimal')} if the decimal mark is not '{decimal}'" if decimal else ""
         )
         cell = replace(cell, advice=f"Correct it in the file or in {self.events.key('sql')}{other_mark}.")
+        if kind == "INTERVAL":
+            return Cast(f"epoch({cell.sql})")
         if kind != "VARCHAR":
             return replace(cell, sql=f"as_number({cell.sql})", fault="" if is_number(kind) else "is not a number")
         sign = "" if decimal else "number_sign"
@@ -136,10 +144,22 @@ class RawColumns:
             return Cast(sql)
         advice = (
             f"Say how it is written in {self.events.key('time_format')}, such as '%d-%b-%y %H:%M', '%m/%d/%y' or "
-            "'epoch_s'. A zone abbreviation that may mean several zones is read only if events.timezone uses it."
+            "'epoch_s'. For a count of days: 'epoch_d' for days since 1970, 'spreadsheet' or 'julian'. "
+            "A zone abbreviation that may mean several zones is read only if events.timezone uses it."
         )
         fault = f"is not a time of the form {form}" if form else "is not a time of a usual form"
         return replace(cell, sql=sql, fault=fault, advice=advice, sign=sign)
+
+    def time_form(self, name: str, key: str) -> Cast:
+        """Whether each cell of a time column is a 'date', a 'local' time or a 'zoned' one."""
+        (cell, kind), form = self._typed(name, key), self.events.time_format
+        if kind.startswith(_TIME_TYPES):
+            same = "date" if kind == "DATE" else "zoned" if "ZONE" in kind else "local"
+        elif form:
+            same = "zoned" if form in (*_PER_SECOND, "julian") or _zoned_time_sql("", form) else "local"
+        else:
+            return Cast(f"written_form({cell.sql}::VARCHAR)::{_FORM}")
+        return Cast(f"'{same}'::{_FORM}")
 
     def _typed(self, name: str, key: str) -> tuple[Cast, str]:
         cell = self.find(name, key)
@@ -152,6 +172,8 @@ def time_sql(cell: str, kind: str, form: str | None) -> tuple[str, str]:
         return f"{cell}::TIMESTAMPTZ" if "ZONE" in kind else f"{cell}::TIMESTAMP::TIMESTAMPTZ", ""
     if form in _PER_SECOND:
         return f"as_epoch_time({cell}, {_PER_SECOND[form]})", ""
+    if form in _DAY_NUMBERS:
+        return _DAY_NUMBERS[form].format(cell), ""
     if form and (zoned := _zoned_time_sql(f"trim({cell}::VARCHAR)", form)):
         return zoned, ""
     if form:

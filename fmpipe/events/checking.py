@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from fmpipe.events.casting import Cast, RawColumns, create_macros
 from fmpipe.events.cell_formats import cast_all, formats_agree, known_signs
-from fmpipe.events.entities import readable_key
+from fmpipe.events.dates import create_cast_events
 from fmpipe.events.labels import BINARY_ADVICE
 from fmpipe.events.missing_columns import AddedColumn, check_missing_columns
 from fmpipe.events.raw_rows import BadRow, RawRows
@@ -89,20 +89,6 @@ def refuse_conflicts(db: Connection, events: Events, place: str) -> None:
         )
 
 
-def refuse_repeated_keys(db: Connection, events: Events, place: str) -> None:
-    """Refuse an attribute table in which a key does not name one row. A join would multiply the queries."""
-    count, key, time = only_row(run(db, "events/repeated_keys"))
-    if not count:
-        return
-    when, advice = f" with the same '{events.time}', {time:%Y-%m-%d %H:%M:%S}", "Keep one row per key and time."
-    if not events.time:
-        when, advice = "", "Keep one row per key. If its attributes change, name the column that says when as since."
-    raise UserError(
-        f"{events.key('entity')}: {count:,} of the keys in {place} have several rows, such as "
-        f"{readable_key(key)}{when}. {advice} If the rows are events, name their time column as time."
-    )
-
-
 def pending_warnings(db: Connection, events: Events, place: str) -> list[str]:
     """Warn about events that are still pending long after others of their time became known."""
     count, oldest = only_row(run(db, "events/long_pending")) if events.known_at else (0, None)
@@ -119,6 +105,8 @@ class Findings(BaseModel):
     """What checking some rows has shown. The findings of groups of rows add up to those of all."""
 
     signs: set[str]
+    dates: set[tuple[str, ...]]
+    """Where midnights were taken for dates. Groups of rows may disagree."""
     false_flags: set[float]
     """How a binary label writes false: 0 or -1."""
     faults: Faults
@@ -135,6 +123,7 @@ class Findings(BaseModel):
                 faults[fault] = before + count, min(filter(None, (example, other)), default=None)
         return cls(
             signs={sign for group in groups for sign in group.signs},
+            dates={dates for group in groups for dates in group.dates},
             false_flags={flag for group in groups for flag in group.false_flags},
             faults=faults,
             bad_rows=[row for group in groups for row in group.bad_rows],
@@ -154,7 +143,8 @@ class CheckedRows:
     @property
     def cell_formats(self) -> CellFormats:
         signs = sorted(known_signs(self.findings.signs, self.schema))
-        return CellFormats(signs=signs, gained=[column.name for column in self.added])
+        dates = list(min(self.findings.dates, default=()))
+        return CellFormats(signs=signs, gained=[column.name for column in self.added], dates=dates)
 
     @property
     def warnings(self) -> list[str]:
@@ -172,7 +162,7 @@ class CheckedRows:
         """Whether checking the parts separately, as was done, equals checking them together."""
         found = self.findings
         allowed = len(found.bad_rows) <= self.schema.events.max_bad_rows and len(found.false_flags) < 2
-        return allowed and formats_agree(found.signs, self.schema, self.raw)
+        return allowed and len(found.dates) < 2 and formats_agree(found.signs, self.schema, self.raw)
 
 
 def check_header(db: Connection, schema: Schema, raw: RawRows) -> tuple[RawColumns, dict[str, Cast], list[AddedColumn]]:
@@ -186,12 +176,15 @@ def check_source(db: Connection, schema: Schema, raw: RawRows, whole: bool = Tru
     """Create `possible_rows`. Unless `raw` has the `whole` source, the caller must see that the total is consistent."""
     cells, casts, added = check_header(db, schema, raw)
     create_macros(db, schema.events)
-    signs = cast_all(db, cells, casts, "cast_events", schema.events.max_bad_rows, whole)
+    signs = cast_all(db, cells, casts, "written_events", schema.events.max_bad_rows, whole)
+    dates = {create_cast_events(db, cells)}
     flags = {flag for (flag,) in db.execute("SELECT DISTINCT flag FROM cast_events WHERE flag <= 0").fetchall()}
     if len(flags) > 1:  # 0 and -1 each mean false, so a column that has both has a third value
         advice = BINARY_ADVICE.format(schema.events.key("sql"))
         raise UserError(f"{schema.target.place} has both 0 and -1, or false and -1, in {raw.place}. {advice}")
     faults = check_rows(db, schema.events, raw)
     rows = dict(run(db, "events/rows_by_day").fetchall()) if schema.has_days else {}
-    findings = Findings(signs=signs, false_flags=flags, faults=faults, bad_rows=raw.bad_rows, rows_by_day=rows)
+    findings = Findings(
+        signs=signs, dates=dates, false_flags=flags, faults=faults, bad_rows=raw.bad_rows, rows_by_day=rows
+    )
     return CheckedRows(schema, raw, added, findings)

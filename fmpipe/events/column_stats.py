@@ -8,6 +8,7 @@ from typing import Any
 
 from fmpipe.events.casting import create_macros, time_sql
 from fmpipe.events.source import Source
+from fmpipe.events.table_rules import tells_of_the_end
 from fmpipe.job import Events
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError, suggest
@@ -38,6 +39,11 @@ class ColumnStats:
     """Whether the cells look like dates, readable or not."""
     day_first: bool
     lists: bool
+    amounts: float
+    """The share of the filled cells that are numbers, with or without a currency or a percent sign."""
+    day_counts: bool
+    """Whether its numbers could be days since 1970, a spreadsheet's dates or Julian days."""
+    far_future: bool
 
 
 class TableStats:
@@ -65,10 +71,25 @@ class TableStats:
         """Return the number of days from the column's first time to its last."""
         return int(self._ask(f"max({self._time(time)})::DATE - min({self._time(time)})::DATE")[0] or 0)
 
-    def follows(self, later: ColumnStats, time: ColumnStats) -> bool:
-        """Whether `later` is never before `time`, and sometimes after it."""
+    def follows(self, later: ColumnStats, time: ColumnStats, exceptions: float = 0) -> bool:
+        """Whether `later` is sometimes after `time`, and before it in no more than the `exceptions`' share of rows."""
         ours, theirs = self._time(later), self._time(time)
-        return bool(self._ask(f"bool_and({ours} >= {theirs}) AND bool_or({ours} > {theirs})")[0])
+        return bool(self._ask(f"avg(({ours} < {theirs})::INTEGER) <= {exceptions} AND bool_or({ours} > {theirs})")[0])
+
+    def share_open(self, end: ColumnStats, key: list[ColumnStats]) -> float:
+        """Return the share of the keys that have a row which has not ended."""
+        cells = ", ".join(identifier(column.name) for column in key)
+        keys = f"SELECT bool_or(coalesce({self._time(end)} > now(), true)) AS is_open FROM source_rows GROUP BY {cells}"
+        return float(only_row(self._db.execute(f"SELECT avg(is_open::INTEGER) FROM ({keys})"))[0])
+
+    def tells_of_the_end(
+        self, column: ColumnStats, key: list[ColumnStats], start: ColumnStats, end: ColumnStats | None
+    ) -> bool:
+        """Whether a column shows which rows have ended since. Without a `key`, no row ends another."""
+        entity = f"row({', '.join(identifier(each.name) for each in key)})" if key else "rowid"
+        value, ended = identifier(column.name), self._time(end) if end else "NULL::TIMESTAMPTZ"
+        cells = f"if(is_blank({value}), NULL, {value}) AS value, {entity} AS entity, {self._time(start)} AS time"
+        return tells_of_the_end(self._db, column.name, f"SELECT {cells}, {ended} AS ended FROM source_rows")
 
     def sample(self, column: ColumnStats) -> list[str]:
         """Return up to 1,000 of a column's values, as keys are compared. Every call returns the same ones."""

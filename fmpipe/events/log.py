@@ -37,10 +37,12 @@ class EventLog:
     """A model that is trained on this log stores them, and later data may not contradict them."""
     coverage: Coverage
     bad_rows: list[BadRow]
-    side_features: dict[str, bool]
-    """The features that come from `events.tables`, each with whether it is joined by ASOF JOIN."""
+    side_columns: dict[str, bool]
+    """The features and links that come from `events.tables`, each with whether it is joined by ASOF JOIN."""
     versions: dict[str, str]
     """The Delta version or Iceberg snapshot that was read, by the job key that names the table."""
+    records_changes: bool = True
+    """False for attributes with one row per key, which show today's values whatever they were before."""
     profiles: list[Profile] = field(default_factory=list)
     """Of this table and those that were loaded with it, if they were asked for."""
     related: dict[str, "EventLog"] = field(default_factory=dict)
@@ -64,7 +66,6 @@ class EventLog:
             warnings=self.warnings + own.warnings,
             cell_formats=self.cell_formats.model_copy(update={"related": formats}),
             bad_rows=self.bad_rows + own.bad_rows,
-            side_features=self.side_features | {table.named(name): timed for name, timed in own.side_features.items()},
             versions=self.versions | own.versions,
             profiles=self.profiles + own.profiles,
             related=self.related | {table.name: own},
@@ -92,9 +93,9 @@ def create_log(db: Connection, rows: StoredRows, as_of: date | None, reach: Reac
         cell_formats=checked.cell_formats,
         coverage=coverage,
         bad_rows=checked.findings.bad_rows,
-        side_features={
+        side_columns={
             each.name: raw.side_columns[fold(each.name)]
-            for each in schema.features
+            for each in schema.columns
             if fold(each.name) in raw.side_columns
         },
         versions=raw.versions,

@@ -34,7 +34,7 @@ def drop_stray_days(
     db: Connection, rows: dict[date, int], place: str, schema: Schema
 ) -> tuple[dict[date, int], list[str]]:
     """Create `checked_events` from `possible_rows`, without a log's stray dates. Return its days, and warnings."""
-    early, late = stray_days(rows if schema.is_log else {}, schema.events.outages + schema.events.closures)
+    early, late = stray_days(rows if schema.has_strays else {}, schema.events.outages + schema.events.closures)
     warnings, bounds = [], ["true"]
     effect = ", and neither trained on nor scored" if schema.key_columns else ""
     body = list(rows)[len(early) : len(rows) - len(late)]

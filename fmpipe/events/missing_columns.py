@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fmpipe.events.members import roots_of
 from fmpipe.events.raw_rows import RawRows, mentions
 from fmpipe.events.schema import Schema
 from fmpipe.job.values import fold
@@ -21,7 +22,7 @@ class AddedColumn:
 
 def check_missing_columns(raw: RawRows, used: set[str], schema: Schema) -> list[AddedColumn]:
     """Refuse a file that lacks a column of `used` or of the user's SQL, unless the log gained it later."""
-    added = []
+    added, used = [], {root for name in used for root in roots_of(name)}
     for parts in (raw.headers, *raw.side_tables.values()):
         names = {fold(name): name for part in parts for name in part.names}
         needed = {key: name for key, name in names.items() if key in used or mentions(schema.sql or "", name)}

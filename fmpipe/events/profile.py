@@ -68,6 +68,8 @@ class Profile(BaseModel):
     first: date
     """The first whole day that it covers."""
     days: dict[date, Day]
+    marks: dict[int, str] = {}
+    """Of a sample of an attribute table's rows: by a hash of the key, two hexadecimal digits per column but the key."""
 
     @property
     def name(self) -> str:

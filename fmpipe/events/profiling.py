@@ -20,6 +20,7 @@ from fmpipe.tables.warehouse import Connection, identifier, only_row, run
 _MOST_DAYS, _LEAST_DAYS, _MOST_COLUMN_DAYS = 400, 42, 20_000
 _SAMPLED_ROWS, _SAMPLED_OF_WHOLE = 1_500, 50_000
 """A sample has between this many rows and twice as many."""
+_MOST_MARKS, _MOST_MARKED_CELLS = 5_000, 200_000
 _SLOTS, _SLOTS_OF_WHOLE = 8, 64
 _MOST_WITH_NEW_VALUES = 8
 """Finding a column's new values scans the whole table."""
@@ -102,6 +103,15 @@ class Profiler:
     def whole(self, db: Connection) -> Profile:
         (rows,) = only_row(db.execute(f"SELECT count(*) FROM {self.rows}"))
         return self.profile(db, WHOLE, self.measure(db, {WHOLE: rows}))
+
+    def marks(self, db: Connection) -> dict[int, str]:
+        """Return the marks of a table that has just been profiled whole."""
+        cells = [f"{sql}::FLOAT" if column.role == "number" else sql for column, sql in self.columns.items()][1:]
+        digits = " || ".join(f"printf('%02x', hash(try({cell})) % 256)" for cell in cells) or "''"
+        db.execute(f"CREATE TEMP VIEW marked_rows AS SELECT entity, time, known, {digits} AS digits FROM {self.rows}")
+        return dict(
+            run(db, "profiles/marks", most=min(_MOST_MARKS, _MOST_MARKED_CELLS // len(self.columns))).fetchall()
+        )
 
     def measure(self, db: Connection, sizes: Mapping[date, int]) -> dict[date, Day]:
         """Return those of the days that have rows. `sizes` has about how many, which decides their samples."""

@@ -38,7 +38,7 @@ class RelatedTable(Schema):
     """Whether its key is the same for all events and queries of one entity."""
 
     kind: ClassVar[TableKind]
-    is_log = False
+    is_log = has_strays = False
 
     @property
     def database(self) -> str:
@@ -48,6 +48,11 @@ class RelatedTable(Schema):
     @property
     def revisions(self) -> str:
         return f"{self.database}.revisions"
+
+    @property
+    def timeline(self) -> str:
+        """Of changing attributes: for each key, the row that a query sees after each `holds_from`."""
+        return f"{self.database}.timeline"
 
     @property
     def key_sql(self) -> str:
@@ -83,7 +88,7 @@ class RelatedTable(Schema):
 
 class RelatedEvents(RelatedTable):
     kind = "events"
-    is_log = True
+    is_log = has_strays = True
 
 
 class FixedAttributes(RelatedTable):
@@ -109,10 +114,10 @@ class ChangingAttributes(RelatedTable):
     def describes_events(self) -> bool:
         return True
 
-    def timing(self, time: str, known: str) -> tuple[str, str]:
+    def timing(self, time: str, dated: str, known: str) -> tuple[str, str]:
         """A year such as 0001 means 'from the start'. A change that is announced early counts once it holds."""
-        since = f"if({time} < {_EARLIEST}, {_EARLIEST}, {time})"
-        return since, f"if({known} < {since}, {since}, {known})"
+        since, holds = (f"if({each} < {_EARLIEST}, {_EARLIEST}, {each})" for each in (time, dated))
+        return since, f"if({known} < {holds}, {holds}, {known})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +125,7 @@ class LabelTable(RelatedTable):
     wait: str
 
     kind = "labels"
+    has_strays = True
 
     @property
     def views(self) -> list[View]:
@@ -129,7 +135,7 @@ class LabelTable(RelatedTable):
     def section(self) -> str:
         return "target"
 
-    def timing(self, time: str, known: str) -> tuple[str, str]:
+    def timing(self, time: str, dated: str, known: str) -> tuple[str, str]:
         return time, f"{time} + {literal(self.wait)}::INTERVAL"
 
 
@@ -185,6 +191,8 @@ def related_tables(spec: DataSpec) -> list[RelatedTable]:
             target=Target.model_construct(kind=spec.target.kind),
             aggregated=str(spec.target.aggregate) if gives_labels else "",
             links=links_in(spec, name),
+            until=keys.until,
+            deleted=keys.deleted,
             key=tuple(links[link.table, fold(link.column)] for link in key),
             by_entity=all(
                 not found[link.table].describes_events if link.table else fold(link.column) in entity for link in key
@@ -211,12 +219,13 @@ def label_table(spec: DataSpec) -> LabelTable:
 def _common(
     spec: DataSpec, name: str, events: dict[str, Any], section: str, spellings: dict[str, str]
 ) -> dict[str, Any]:
-    zone = spec.events.timezone
+    events = events | {"timezone": spec.events.timezone, "exact_keys": spec.events.exact_keys}
     return {
         "name": name,
-        "events": _OtherKeys.model_construct(**events, timezone=zone, section=section, spellings=spellings),
+        "events": _OtherKeys.model_construct(**events, section=section, spellings=spellings),
         "sql": spec.related_sql.get(name),
         "cell_formats": spec.cell_formats and spec.cell_formats.related.get(name),
+        "known_at_day_end": spec.known_at_day_end,
         "scoring": spec.scoring,
     }
 

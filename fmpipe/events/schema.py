@@ -35,7 +35,10 @@ class Schema:
     split: Split = field(default_factory=Split)
     cell_formats: CellFormats | None = None
     first_revision: bool = True
+    known_at_day_end: bool = True
     scoring: bool = False
+    until: str | None = None
+    deleted: str | None = None
     links: Sequence[Feature] = ()
     """The columns that the model does not read, such as those by which other tables are joined to this one."""
     key_columns: Sequence[str] = ()
@@ -50,7 +53,9 @@ class Schema:
     """Whether a query has feature values of its own, of which the outcomes are hidden from it."""
 
     is_log: ClassVar[bool] = True
-    """Whether rows come day by day, so that days can be compared, and a few far from all others are mistakes."""
+    """Whether rows come day by day, so that days can be compared."""
+    has_strays: ClassVar[bool] = True
+    """Whether a few rows that are dated far from all others are mistakes."""
 
     @property
     def has_days(self) -> bool:
@@ -86,8 +91,12 @@ class Schema:
         """The user's columns that the job's keys name. `aggregated` may mention others."""
         events, target = self.events, self.target
         keys = (events.time, events.id, events.known_at, target.column, target.weight, target.group, self.split.column)
-        return [*events.entity, *filter(None, keys), *self.roles.names, *(link.name for link in self.links)]
+        named = filter(None, (*keys, self.until, self.deleted))
+        return [*events.entity, *named, *self.roles.names, *(link.name for link in self.links)]
 
-    def timing(self, time: str, known: str) -> tuple[str, str]:
-        """Return the SQL of a row's time and of when it became known, from that of its cells. Nulls stay null."""
+    def timing(self, time: str, dated: str, known: str) -> tuple[str, str]:
+        """Return the SQL of a row's time and of when it became known. Nulls stay null.
+
+        `dated` is the earliest moment at which its `time` can be known, and `known` is that or else its known_at.
+        """
         return time, known

@@ -11,6 +11,7 @@ from typing import Self
 
 import duckdb
 
+from fmpipe.events.members import roots_of, with_members
 from fmpipe.events.raw_rows import BadRow, RawRows, mentions, naming_files, unchanged, without_ragged_lines
 from fmpipe.events.schema import Schema
 from fmpipe.events.user_sql import columns_read, side_table_columns, why_not_per_row
@@ -37,6 +38,8 @@ class Source:
     """The text of `events.sql`."""
     wanted: Callable[[str], bool] = bool
     """Whether a column of the result is used."""
+    named: Sequence[str] = ()
+    """The columns that the job names. Some may be members of others."""
     only: Collection[str] | None = None
     """The parts of the events to read, by default all."""
     headers: Sequence[Header] = ()
@@ -48,12 +51,13 @@ class Source:
 
     @classmethod
     def of(cls, snapshot: Snapshot, schema: Schema, later: Sequence[Schema] = ()) -> Self:
-        named = set(map(fold, schema.named_columns))
+        named = {root for name in schema.named_columns for root in roots_of(name)}
         return cls(
             snapshot,
             schema.events,
             schema.sql,
             lambda name: fold(name) in named or mentions(schema.aggregated, name),
+            schema.named_columns,
             numbers_rows=schema.numbers_rows,
             later=[cls.of(snapshot, other) for other in later if other.events.inputs == schema.events.inputs],
         )
@@ -115,7 +119,7 @@ class Source:
         with self._naming_the_sql():
             db.execute(f"CREATE VIEW after_the_sql AS FROM (\n{one_select(db, sql, events)}\n)")
         inputs = {name: describe(db, f"FROM {identifier(name)}") for name in files if sql}
-        db.execute("USE warehouse; CREATE TEMP VIEW raw AS FROM user_tables.after_the_sql")
+        db.execute("USE warehouse")
         names, parts = {name: set(map(fold, columns)) for name, columns in inputs.items()}, files.pop(MAIN)
         raw = RawRows(
             f"the result of {events.sql}" if sql else tables[MAIN].place,
@@ -130,6 +134,8 @@ class Source:
             versions={self._key(name): table.version for name, table in tables.items() if table.version},
         )
         with naming_files(raw, events), unchanged(raw.parts):
+            flat = with_members(db, "user_tables.after_the_sql", self.named, rows and self.only is None)
+            db.execute(f"CREATE TEMP VIEW raw AS {flat}")
             yield raw
 
     def _key(self, name: str) -> str:
@@ -177,7 +183,8 @@ class Lookup:
 
         def choose(tables: Tables) -> dict[str, set[int]]:
             names = tables[self.key].headers(db, self.events)[0].names
-            return {self.key: {0} | {n for n, name in enumerate(names) if fold(name) in map(fold, self.wanted)}}
+            wanted = {root for name in self.wanted for root in roots_of(name)}
+            return {self.key: {0} | {n for n, name in enumerate(names) if fold(name) in wanted}}
 
         return snapshot.take({self.key: self.named}, self.events, choose if rows else None)[self.key]
 
@@ -188,7 +195,7 @@ class Lookup:
         parts = table.open(db, self.events) if rows else table.headers(db, self.events)
         raw = RawRows(table.place, parts, headers=parts)
         with naming_files(raw, self.events):
-            db.execute(f"CREATE TEMP VIEW raw AS {select(db, parts)}")
+            db.execute(f"CREATE TEMP VIEW raw AS {with_members(db, f'({select(db, parts)})', self.wanted, rows)}")
             yield raw
 
 

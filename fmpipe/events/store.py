@@ -11,16 +11,18 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Self
 
-from fmpipe.events.checking import check_header, check_source, refuse_repeated_keys
+from fmpipe.events.checking import check_header, check_source
+from fmpipe.events.keys import check_joined_keys, check_own_keys
 from fmpipe.events.log import EventLog, create_log
 from fmpipe.events.on_workers import ShardedRows
 from fmpipe.events.profile import Profile, View
 from fmpipe.events.profiling import Profiler
-from fmpipe.events.related import ChangingAttributes, FixedAttributes, RelatedTable
+from fmpipe.events.related import RelatedTable
 from fmpipe.events.row_cache import CachedRows, RowCache, update_cache
 from fmpipe.events.schema import Schema
 from fmpipe.events.source import Lookup, Source, why_checked_whole
 from fmpipe.events.stored_rows import Reach, StoredRows
+from fmpipe.events.table_rules import apply_rules
 from fmpipe.job import Job
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.terms import option
@@ -124,6 +126,9 @@ class EventStore:
             own_reach = recent if table.is_log else reach and replace(reach, whole_log=True)
             own = self._load_other(warehouse, table, as_of, own_reach, table.views if views else ())
             log = log.with_table(table, own)
+        if tables:
+            with warehouse.connect() as db:
+                log = replace(log, warnings=log.warnings + check_joined_keys(db, schema, tables, log))
         return Logs(warehouse, schema, log, self.snapshot)
 
     def profile(self, warehouse: Warehouse, lookup: Lookup, numeric: Collection[str]) -> list[Profile]:
@@ -148,6 +153,7 @@ class EventStore:
         with warehouse.connect() as db:
             rows = CachedRows.open(db, schema, cached) if cached else self._check(db, warehouse, schema)
             log, earliest = create_log(db, rows, as_of, reach), reach.earliest if reach else None
+            log = apply_rules(schema, db, replace(log, warnings=log.warnings + check_own_keys(db, schema, log.place)))
             profilers = (Profiler.of(schema, view, warehouse.forgotten) for view in views)
             profiles = [rows.profile(db, profiler, log.coverage, earliest) for profiler in profilers]
             return warehouse, replace(log, profiles=profiles)
@@ -163,10 +169,7 @@ class EventStore:
         self, warehouse: Warehouse, table: RelatedTable, as_of: date | None, reach: Reach | None, views: Sequence[View]
     ) -> EventLog:
         as_of = as_of if table.has_days else None
-        own, log = self._load(warehouse.for_table(table.database), table, as_of, reach, views)
-        if isinstance(table, ChangingAttributes | FixedAttributes):
-            with own.connect() as db:
-                refuse_repeated_keys(db, table.events, log.place)
+        log = self._load(warehouse.for_table(table.database), table, as_of, reach, views)[1]
         if log.events:
             return log
         return replace(

@@ -81,7 +81,7 @@ class StoredRows:
     def profile(self, db: Connection, profiler: Profiler, coverage: Coverage, earliest: date | None) -> Profile:
         """Profile the days that the guards need for scoring from `earliest` on, by default from the table's end."""
         if profiler.view == "whole":
-            return profiler.whole(db)
+            return profiler.whole(db).model_copy(update={"marks": profiler.marks(db)})
         if not coverage.last_day:
             return profiler.profile(db, date.max, {})
         last = min(coverage.last_day, (earliest or date.today()) + timedelta(MOST_DAYS))

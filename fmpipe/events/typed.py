@@ -2,13 +2,14 @@
 
 The user's names end here. Later SQL sees `entity`, `time`, `id`, `known`, `label`, `weight`, `rank_group`,
 `given_split`, `field_0`, `field_1`, ..., `content` (a hash of what a model can see of the row), `keys` (the key cells
-as they came, for the scores) and `cells` (the columns that a forecast's aggregate or a rule names).
+as they came, for the scores) and `cells` (the columns that a forecast's aggregate or a rule names, or a row's end).
 """
 
 from dataclasses import replace
 from datetime import date
 
 from fmpipe.events.casting import Cast, RawColumns, packed
+from fmpipe.events.dates import time_casts
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.events.raw_rows import mentions
 from fmpipe.events.schema import Schema
@@ -19,18 +20,14 @@ _NOTHING = Cast("NULL::VARCHAR")
 
 
 def event_casts(cells: RawColumns) -> dict[str, Cast]:
-    """Return the cast of each column of `cast_events`, or refuse a missing column. No row is read."""
+    """Return the cast of each column of `written_events`, or refuse a missing column. No row is read."""
     schema, events = cells.schema, cells.events
     reads_label = schema.has_history or not schema.scoring  # scoring needs labels only as a part of histories
     row_number = ["row_number() OVER ()"] if schema.numbers_rows else []
-    time = cells.time(events.time, events.key("time")) if events.time else Cast("'epoch'::TIMESTAMPTZ")
-    known = cells.time(events.known_at, events.key("known_at")) if events.known_at else Cast(time.sql)
-    time_sql, known_sql = schema.timing(time.sql, known.sql)
     return {
         "entity": cells.joined(events.entity, events.key("entity")),
-        "time": replace(time, sql=time_sql),
         "id": cells.text(events.id, events.key("id")) if events.id else _NOTHING,
-        "known": replace(known, sql=known_sql),
+        **time_casts(cells),
         **{feature.column: cells.feature(feature) for feature in schema.columns},
         **LABEL_KINDS[schema.target.kind].casts(cells, schema.target.column if reads_label else None),
         **_for_training(cells),

@@ -104,7 +104,8 @@ class Guards:
             remembered = Remembered.model_validate({**dict(seed), "sql": sql})
         quiet = _days_of([*schema.events.outages, *schema.events.closures] if schema else [])
         gaps = self.log.related.get(today.table, self.log).coverage.gaps if schema and schema.is_log else []
-        return Watch(today, remembered, when, self.memory.released, quiet, _days_of([gap[:2] for gap in gaps]), last)
+        empty, is_fixed = _days_of([gap[:2] for gap in gaps]), (schema or self.task.schema).events.is_fixed
+        return Watch(today, remembered, when, self.memory.released, quiet, empty, last, is_fixed)
 
     def _newest(self, profile: Profile, day: date) -> date:
         return extent.newest_needed(profile, day, self.task, self.log, self._trained.get(profile.name))

@@ -69,6 +69,11 @@ class Memory(_Stamp):
     def open_holds(self) -> list[HeldDay]:
         return [each for each in self.held if each.is_open]
 
+    def drop_key(self, hashed: int) -> None:
+        """Remove the marks of the key with this hash."""
+        for table in self.tables.values():
+            table.marks = {row: digits for row, digits in table.marks.items() if row >> 16 != hashed >> 32}
+
     def drop_days(self, is_dropped: Callable[[date], bool]) -> None:
         """Remove what it has of these days' scores and holds."""
         self.scores = {day: changes for day, changes in self.scores.items() if not is_dropped(day)}

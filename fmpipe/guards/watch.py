@@ -1,6 +1,6 @@
 """One table's profile in today's delivery, beside what is remembered of it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
@@ -13,6 +13,8 @@ from fmpipe.guards.old_days import OldDays
 from fmpipe.job.days import every_day
 
 _KEPT_DAYS, _KEPT_CHANGES = 400, 60
+_FEW_KEYS, _SHARE_OF_KEYS = 5, 0.005
+"""So many keys may have a fixed column corrected."""
 _AFTER_FORGETTING = 5
 """On the morning after an entity is forgotten, the old days may change this many times as much."""
 
@@ -30,6 +32,8 @@ class Watch:
     """The days without rows where the table usually has some. They say nothing of how healthy days differ."""
     last: date
     """The last day that this run will judge."""
+    is_fixed: Callable[[str], bool]
+    """Whether the user has vouched that a column is never overwritten."""
     _verdicts: dict[date, list[Doubt]] = field(default_factory=dict)
 
     def restated(self, newest: date) -> list[Doubt]:
@@ -46,7 +50,18 @@ class Watch:
         ranked = sorted(found, key=lambda each: (each.rank, -each.excess))
         is_explained = any(each.rank < 4 for each in ranked)
         by_column = {each.doubt.column: each.doubt for each in reversed(ranked) if each.rank < 4 or not is_explained}
-        return [each.doubt for each in ranked if by_column.get(each.doubt.column) is each.doubt]
+        overwritten = [doubt for doubt in self._overwritten() if doubt.column not in by_column]
+        return [each.doubt for each in ranked if by_column.get(each.doubt.column) is each.doubt] + overwritten
+
+    def _overwritten(self) -> Iterator[Doubt]:
+        """Compare each fixed column with what its rows first had, since a few changes a day add up."""
+        now, first = self.today.marks, self.remembered.marks
+        pairs = [(first[row], digits) for row, digits in now.items() if row in first]
+        for n, column in enumerate(self.today.columns[1:]):
+            changed = sum(one[2 * n : 2 * n + 2] != other[2 * n : 2 * n + 2] for one, other in pairs)
+            if self.is_fixed(column.name) and changed > max(_FEW_KEYS, _SHARE_OF_KEYS * len(pairs)):
+                text = f"'{column.name}' is listed as fixed, and has changed for {changed:,} of {len(pairs):,} keys"
+                yield Doubt(self.today.table, column.name, f"{text}, so the model may have learned from the future")
 
     def odd_days(self, newest: date) -> dict[date, list[Doubt]]:
         """Judge `newest`, and each earlier day that is not remembered, in order. Return those in doubt."""
@@ -72,6 +87,8 @@ class Watch:
         memory.changes = dict(sorted((memory.changes | {scored: changes}).items())[-_KEPT_CHANGES:])
         if self.today.view == "whole":
             memory.days = {max([scored, *memory.days]): self._day(WHOLE)}
+            kept = {} if starts_anew else memory.marks
+            memory.marks = {row: kept.get(row, digits) for row, digits in self.today.marks.items()} or kept
         else:
             self._learn_days(newest, starts_anew)
         if starts_anew or memory.forgotten != self.today.forgotten:

@@ -57,6 +57,9 @@ def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
         stored["reasons_in_words"] = stored["format_version"] == 3
         stored["spec"], stored["objective"] = stored.pop("definition"), stored.pop("task")
         stored["spec"]["cell_formats"] = stored["spec"].pop("habits", None)
+        stored["spec"]["events"]["exact_keys"] = True
+        for table in (stored["spec"]["events"], *stored["spec"].get("related", {}).values()):
+            table["durations"] = "stored"
         if stored["objective"].get("ceiling") is not None:
             stored["objective"]["kind"] = "tweedie"
         for rule in stored.get("rules", {}).values():

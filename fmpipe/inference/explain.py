@@ -27,7 +27,7 @@ def columns(manifest: Manifest, arrays: Arrays) -> dict[str, Withheld]:
         found[rule.owner].rules[position] = typical
         if rule.rates_of:
             found[rule.owner].run_rate = typical
-    return {name: replace(withheld, name=name) for name, withheld in found.items()}
+    return {name: replace(withheld, names=frozenset([name])) for name, withheld in found.items()}
 
 
 def without_each(bundle: Bundle, arrays: Arrays, rows: Indices) -> Iterator[tuple[str, Floats]]:

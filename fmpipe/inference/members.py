@@ -15,16 +15,22 @@ NETWORK, TREES, RULE = "network", "trees", "rule"
 
 @dataclass
 class Withheld:
-    """The inputs that come from one feature, by position. A model reads a typical or unseen value in their place."""
+    """The inputs that come from some features, by position. A model reads a typical or unseen value in their place."""
 
     unseen: Indices
     """The arrays' own."""
-    name: str = ""
+    names: frozenset[str] = frozenset()
     slots: list[int] = field(default_factory=list)
     summaries: list[int] = field(default_factory=list)
     rules: dict[int, float] = field(default_factory=dict)
     """With their typical values."""
     run_rate: float | None = None
+
+    def __or__(self, other: "Withheld") -> "Withheld":
+        """Return the inputs of both."""
+        rate = other.run_rate if self.run_rate is None else self.run_rate
+        slots, summaries = sorted({*self.slots, *other.slots}), sorted({*self.summaries, *other.summaries})
+        return Withheld(self.unseen, self.names | other.names, slots, summaries, self.rules | other.rules, rate)
 
     def from_batch(self, batch: Batch) -> Batch:
         device = batch.index.device

@@ -24,6 +24,7 @@ class TableKeys(Dialect, Input):
     closures: list[tuple[Day, Day]] = []
     incremental: bool | None = None
     watermark: str | None = None
+    fixed: bool | Columns = False
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -34,6 +35,10 @@ class TableKeys(Dialect, Input):
     def is_quiet(self, day: date) -> bool:
         """Whether the job expects no events on this day, since they are lost or did not happen."""
         return any(first <= day <= last for first, last in (*self.outages, *self.closures))
+
+    def is_fixed(self, column: str) -> bool:
+        """Whether the user vouches that a column is never overwritten."""
+        return self.fixed if isinstance(self.fixed, bool) else fold(column) in map(fold, self.fixed)
 
     @field_validator("outages", "closures", mode="before")
     @classmethod
@@ -70,6 +75,7 @@ class Events(TableKeys):
 
     entity: Columns = []
     timezone: Zone = "UTC"
+    exact_keys: bool = False
 
     def key(self, name: str) -> str:
         """Return how the job file spells one of this table's keys, for a message."""

@@ -5,12 +5,12 @@ from typing import Self, TypeVar
 from fmpipe.job.data import Events, Features, TableKeys
 from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, OwnRule, Split, Target
 from fmpipe.job.reading import read_text
-from fmpipe.job.related import Related, links_of
+from fmpipe.job.related import RECORDED_AT, Related, links_of, tables_read
 from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
 _DIALECT_KEYS = ("format", "encoding", "delimiter", "decimal", "skip_rows", "quote", "escape", "null")
-_LENIENCY_KEYS = ("max_bad_rows", "outages", "closures", "allowed_lag")
+_LENIENCY_KEYS = ("max_bad_rows", "outages", "closures", "allowed_lag", "fixed")
 TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", *_LENIENCY_KEYS)
 """The keys of a table that describe today's files, so that a stored model takes them from the job file."""
 
@@ -24,6 +24,10 @@ class CellFormats(Section):
     """What the cells proved about the decimal mark, the order of day and month, and epoch times."""
     gained: list[str] = []
     """The columns that the earliest files lacked."""
+    dates: list[str] = []
+    """Where midnights stand for dates: 'time', 'known' or 'until', each with 'local' or 'UTC'."""
+    end_gap: str | None = None
+    """How long before the next row's start a row's end is written, as an SQL interval."""
     related: dict[str, "CellFormats"] = {}
 
 
@@ -45,20 +49,22 @@ class DataSpec(Section):
     """None until the data has been read."""
     first_revision: bool = False
     """Whether a query has the fields of its event's first revision. Models of format 1 have those of the latest."""
+    known_at_day_end: bool = False
+    """Whether a date is known at the end of its day. Models before format 4 know it from the start."""
     scoring: bool = False
     """Scoring does not read the columns that only training needs, so the data need not have them."""
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        split = job.split
+        split, related = job.split, tables_read(job.related)
         if split.at_random or not (job.events.time or split.column):
             split = Split(valid_share=split.valid_share or 0.1, test_share=split.test_share or 0.1)
         return cls(
             events=job.events,
-            sql=_sql_of(job.events),
+            sql=sql_of(job.events),
             features=job.features,
-            related=job.related,
-            related_sql={name: _sql_of(table, f"related.{name}") for name, table in job.related.items()},
+            related=related,
+            related_sql={name: sql_of(table, f"related.{name}") for name, table in related.items()},
             target=job.target,
             rules=job.rules,
             split=split,
@@ -66,12 +72,13 @@ class DataSpec(Section):
             candidates=job.candidates,
             output=job.output,
             first_revision=True,
+            known_at_day_end=True,
         )
 
     def reading(self, job: Job) -> Self:
         """Return this spec with the file locations, candidates and output that `job` has today."""
         related = {
-            name: _today(table, self.related_sql[name], job.related.get(name, table), f"related.{name}")
+            name: _today(table, self.related_sql[name], _counterpart(table, job.related.get(name)), f"related.{name}")
             for name, table in self.related.items()
         }
         labels = {key: getattr(job.target, key) for key in LABEL_FILE_KEYS if self.target.path and job.target.path}
@@ -114,16 +121,25 @@ class DataSpec(Section):
         return self.model_copy(update={"split": Split(), "scoring": True})
 
 
+def _counterpart(stored: Related, today: Related | None) -> Related:
+    """Return what a model reads of today's section: the record if it was trained on one, and else the table."""
+    if today and stored.since == RECORDED_AT:
+        return today.as_read() if today.record or today.since == RECORDED_AT else stored
+    return today or stored
+
+
 def _today(stored: Keys, sql: str | None, today: Keys, section: str) -> Keys:
     """Return a model's keys for a table, with those that describe its files as they are today."""
     storage = {key: getattr(today, key) for key in TODAYS_KEYS if key in type(today).model_fields}
     storage["tables"] = stored.tables | today.tables
     storage["time_format"] = today.time_format or stored.time_format
+    if isinstance(stored, Events) and isinstance(today, Events):
+        storage["exact_keys"] = stored.exact_keys or today.exact_keys
     if today.incremental != stored.incremental and today.incremental is not None:
-        vouches = not today.incremental or sql == _sql_of(today, section)  # for today's SQL alone
+        vouches = not today.incremental or sql == sql_of(today, section)  # for today's SQL alone
         storage["incremental"] = today.incremental if vouches else stored.incremental
     return stored.model_copy(update=storage)
 
 
-def _sql_of(table: TableKeys, section: str = "events") -> str | None:
+def sql_of(table: TableKeys, section: str = "events") -> str | None:
     return read_text(table.sql, f"{section}.sql") if table.sql else None

@@ -24,6 +24,7 @@ Format = Literal["parquet", "csv", "jsonl"]
 
 class Dialect(Section):
     time_format: str | None = None
+    durations: Literal["seconds", "stored"] = "seconds"
     encoding: str | None = None
     delimiter: str | None = Field(default=None, min_length=1, max_length=4)
     decimal: Literal[".", ","] | None = None

@@ -131,7 +131,7 @@ def map_paths(tables: dict[str, Any], change: Callable[[str], object]) -> None:
     for section in (*map(tables.get, ("events", "target", "candidates", "output", "schedule")), *related):
         if isinstance(section, dict):
             section.update(
-                {key: changed(section[key]) for key in ("path", "sql", "marker", "publish") if key in section}
+                {key: changed(section[key]) for key in ("path", "sql", "marker", "publish", "record") if key in section}
             )
             if isinstance(section.get("tables"), dict):
                 section["tables"] = {name: changed(path) for name, path in section["tables"].items()}

@@ -9,9 +9,13 @@ from pydantic import Field, field_validator, model_validator
 
 from fmpipe.job.data import Features, TableKeys
 from fmpipe.job.values import Columns, Delay, fold
+from fmpipe.storage.locations import Location
 
 LABELS = "labels"
 """The name of the table of labels among the related tables."""
+
+RECORDED_AT, RECORDED_DELETION = "fmpipe_recorded_at", "fmpipe_deleted"
+"""The columns that the record of a table has besides the table's own."""
 
 TableKind = Literal["events", "changing attributes", "fixed attributes", "labels"]
 
@@ -20,6 +24,9 @@ class Related(TableKeys):
     on: dict[str, str] = Field(min_length=1)
     """This table's key columns, by the columns that they equal."""
     since: str | None = None
+    until: str | None = None
+    deleted: str | None = None
+    record: Location | None = None
     allowed_lag: Delay | None = None
     categorical: Columns = []
     numeric: Columns = []
@@ -33,6 +40,13 @@ class Related(TableKeys):
     @property
     def names(self) -> list[str]:
         return self.categorical + self.numeric + self.multi_valued
+
+    def as_read(self) -> "Related":
+        """Return the table that a model reads: this one, or else its record."""
+        if not self.record:
+            return self
+        kept = {"on", "categorical", "numeric", "multi_valued", "separator", "decimal", "allowed_lag"}
+        return Related(**self.model_dump(include=kept), path=self.record, since=RECORDED_AT, deleted=RECORDED_DELETION)
 
     def features(self, main: Features) -> Features:
         """Return this table's roles, with the vocabulary settings of `[features]`."""
@@ -55,6 +69,12 @@ class Related(TableKeys):
     def _one_kind(self) -> Self:
         if self.time and self.since:
             raise ValueError("give time for events, or since for attributes that change, and not both")
+        if (self.until or self.deleted) and not self.since:
+            raise ValueError("until and deleted end a row that holds from a time. Name that time's column as since")
+        if self.record and (self.time or self.since):
+            raise ValueError("record dates a table that has only today's values. Remove it, or remove time and since")
+        if end := next((name for name in self.names if fold(name) == fold(self.until or "")), None):
+            raise ValueError(f"'{end}' says when a row ends, which lies in a query's future. It cannot be a feature")
         if self.id and not self.time:
             raise ValueError("id ties together the revisions of an event, so it needs time. Remove it, or add time")
         if self.known_at and not (self.time or self.since):
@@ -96,6 +116,12 @@ def in_hop_order(tables: Mapping[str, Related]) -> list[str]:
         return list(TopologicalSorter(sources).static_order())
     except CycleError as error:
         raise ValueError(f"the keys of {' and '.join(error.args[1][1:])} depend on each other") from None
+
+
+def tables_read(tables: Mapping[str, Related]) -> dict[str, Related]:
+    """Return the tables as a model reads them. One that is recorded, and of which nothing is used yet, is left out."""
+    hops = {link.table for name in tables for link in links_of(name, tables)}
+    return {name: own.as_read() for name, own in tables.items() if not own.record or own.names or name in hops}
 
 
 def check_related(tables: Mapping[str, Related]) -> None:

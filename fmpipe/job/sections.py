@@ -206,10 +206,10 @@ class Job(Section):
         hops = {link.table for name in self.related for link in links_of(name, self.related)}
         for name, table in self.related.items():
             faults[f"related.{name} has times, so it needs events.time"] = (
-                table.time or table.since
+                table.time or table.since or table.record
             ) and not self.events.time
             faults[f"related.{name} has attributes, and lists none. Add categorical, numeric or multi_valued"] = not (
-                table.time or table.since or table.names or name in hops
+                table.time or table.since or table.record or table.names or name in hops
             )
             for link in links_of(name, self.related):
                 text = f"related.{name}.on: '{link.column}' is an outcome, which a query cannot know. Use another key"

@@ -15,9 +15,11 @@ from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.morning import Morning, Policy, update_published_table
 from fmpipe.pipeline.notifications import alert, with_retries
 from fmpipe.pipeline.questions import stored_spec
+from fmpipe.pipeline.record import record
 from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.queries.day_fingerprints import day_fingerprints
 from fmpipe.registry.store import Registry
+from fmpipe.reports.views import logged
 from fmpipe.results import CleanResult, DailyResult, MonitorResult, ScoreResult
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
@@ -54,6 +56,8 @@ def daily(
 ) -> DailyResult:
     """Score every missing day up to `day`, by default that of the run's scheduled time. Then monitor and clean."""
     last = day or due_day(job, runner.scheduled_time)
+    if any(table.record for table in job.related.values()):
+        with_retries(job, runner, "recording", lambda: logged(runner, record(job, workspace, runner)))
     with EventStore.of_morning(job, workspace, full_read) as store:
         after_scoring = partial(_after_scoring, job, workspace, store, as_of, runner, take_over)
         try:

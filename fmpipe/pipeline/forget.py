@@ -4,12 +4,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 
 from fmpipe.events.casting import create_macros
 from fmpipe.events.entities import entity_of, first_day_of, without_forgotten
+from fmpipe.events.records import remove_key
 from fmpipe.features.encoding import Categories, Encoding, Field
+from fmpipe.guards.memory import Memory
 from fmpipe.inference.bundle_format import stored_manifest
 from fmpipe.job import Job
 from fmpipe.job.data_spec import DataSpec
@@ -37,7 +40,7 @@ from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
 from fmpipe.tables.sinks.opening import open_sink, place_of
-from fmpipe.tables.warehouse import Warehouse
+from fmpipe.tables.warehouse import Warehouse, only_row
 from fmpipe.tasks import task_of
 
 
@@ -56,7 +59,11 @@ def forget(job: Job, workspace: Workspace, key: list[str]) -> ForgetResult:
             create_macros(db, job.events)
             if not (entity := entity_of(db, key)):
                 raise UserError("--entity is empty. Give the key as the log has it.")
+            (hashed,) = only_row(db.execute("SELECT hash(?::VARCHAR)", [entity]))
         Forgotten.add(workspace, job.name, entity)
+        with Memory.changing(workspace, job.name) as memory:
+            memory.drop_key(hashed)
+        _remove_from_records(job, workspace, entity, scratch)
         redact = partial(redacted, key=[part.strip() for part in key], identifying=_identifying_fields(job, registry))
         for table, file in ((each, day_file(each, day)) for each in tables for day in scored_days(each)):
             try:
@@ -114,6 +121,13 @@ def _update_published(job: Job, workspace: Workspace) -> list[str]:
     publish_scores(job, workspace, erase=True)
     with open_sink(job) as sink:
         return [sink.keeps_old_rows] if sink.keeps_old_rows else []
+
+
+def _remove_from_records(job: Job, workspace: Workspace, entity: str, scratch: Path) -> None:
+    with workspace.lock(f"record-{job.name}"):
+        for name, table in job.related.items():
+            if table.record and set(map(fold, table.on)) == set(map(fold, job.events.entity)):
+                remove_key(table.record, entity, scratch / name)
 
 
 def _empty_cache(job: Job, workspace: Workspace) -> None:

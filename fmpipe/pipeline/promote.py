@@ -9,6 +9,7 @@ from pathlib import Path
 from fmpipe.evaluation import gate
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.evaluation.evaluate import baseline_of_refit
+from fmpipe.evaluation.unchecked import undated_features
 from fmpipe.events.store import EventStore
 from fmpipe.features.encoder import Encoded, write_arrays
 from fmpipe.inference.bundle import Bundle, read_manifest
@@ -117,13 +118,15 @@ def judge(
 
     runner = session.runner
 
-    def encode_tests(bundle: Bundle) -> Encoded:
+    def encode_tests(bundle: Bundle) -> tuple[Encoded, dict[str, str]]:
         spec = bundle.manifest.spec.reading(job)
         # Live scoring sees an event as it first arrived, also with a model that was trained on its corrections.
         changes = {"split": split or spec.split, "target": spec.target.model_copy(update=sampling)}
         task = task_of(spec).with_spec(**changes, first_revision=True)
-        queries = runner.step("build-queries", held_out_queries, task, stack.enter_context(session.load(task, as_of)))
-        return runner.step("write-arrays", write_arrays, queries, bundle.manifest.encoding)
+        logs = stack.enter_context(session.load(task, as_of))
+        queries = runner.step("build-queries", held_out_queries, task, logs)
+        encoded = runner.step("write-arrays", write_arrays, queries, bundle.manifest.encoding)
+        return encoded, undated_features(task, logs.log)
 
     def compare(
         first: gate.ComparedModel, second: gate.ComparedModel | None = None, published: gate.Published | None = None
@@ -132,11 +135,11 @@ def judge(
             return runner.step("compare", gate.judge, first, second, job.promotion, published)
 
     with ExitStack() as stack:
-        our_tests = encode_tests(ours)
+        our_tests, undated = encode_tests(ours)
         if not theirs:
-            return compare(gate.ComparedModel(ours, our_tests.arrays, our_tests.arrays.rows("test")))
+            return compare(gate.ComparedModel(ours, our_tests.arrays, our_tests.arrays.rows("test"), undated))
         try:
-            their_tests = encode_tests(theirs)
+            their_tests, _ = encode_tests(theirs)
         except UserError as error:
             return gate.incomparable(f"the champion cannot read today's data ({str(error).rstrip('.')})")
         our_rows, their_rows, same_labels = rows_in_common(our_tests.queries, their_tests.queries)
@@ -144,7 +147,7 @@ def judge(
             return gate.incomparable("the two models' SQL gives the same rows different labels")
         rival = gate.ComparedModel(theirs, their_tests.arrays, their_rows)
         published = live(rival, their_tests.queries) if live else None
-        return compare(gate.ComparedModel(ours, our_tests.arrays, our_rows), rival, published)
+        return compare(gate.ComparedModel(ours, our_tests.arrays, our_rows, undated), rival, published)
 
 
 def _judge_against(

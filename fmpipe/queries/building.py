@@ -8,6 +8,7 @@ from fmpipe.features.arrays import SPLITS
 from fmpipe.job import Split
 from fmpipe.queries import splits
 from fmpipe.queries.histories import attach_histories
+from fmpipe.queries.overlap import check_overlap
 from fmpipe.queries.related_rows import measure_matches
 from fmpipe.queries.sampler import Sampler
 from fmpipe.queries.task import Task
@@ -46,6 +47,7 @@ def training_queries(task: Task, logs: Logs, refit: bool = False) -> tuple[Queri
             "CREATE TABLE boundaries AS SELECT ?::TIMESTAMPTZ AS valid_from", [split.sql_parameters["valid_from"]]
         )
         run(db, "queries/training_period")
+        warnings += check_overlap(db, task, logs.log)
         matches = measure_matches(db, task)
     warnings += [match.warning for match in matches.values() if match.warning]
     rates = {name: match.rate for name, match in matches.items()}

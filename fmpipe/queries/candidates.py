@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fmpipe.events.casting import Cast, RawColumns, create_macros, packed
 from fmpipe.events.cell_formats import cast_all
+from fmpipe.events.keys import KeyColumn, check_spellings, key_parts
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.events.missing_columns import check_missing_columns
 from fmpipe.events.schema import Schema
@@ -101,6 +102,7 @@ class CandidatePairs(_WithCandidates, ActiveEntities):
                 cast_all(db, cells, casts, "cast_candidates")
             db.execute("CREATE OR REPLACE TABLE candidates AS FROM cast_candidates")
             _refuse_unclear_rows(db, self.candidates, "entity || id" if "entity" in casts else "id")
+            _check_spellings(db, logs, self.candidates, casts, raw.place)
             if "entity" in casts:  # pairs that the table gives are all scored, active or not
                 pairs = "SELECT entity, min(keys) AS keys, count(*) AS pairs FROM candidates GROUP BY entity"
             else:
@@ -157,6 +159,26 @@ def _casts(cells: RawColumns, candidates: Candidates) -> dict[str, Cast]:
     # Candidates have no history in which a column could have been gained.
     check_missing_columns(cells.raw, cells.used, replace(schema, sql=None, cell_formats=CellFormats()))
     return casts
+
+
+def _check_spellings(db: Connection, logs: Logs, candidates: Candidates, casts: dict[str, Cast], place: str) -> None:
+    """Refuse candidates whose entity or id the log writes in another way."""
+    schema, ids = replace(logs.schema, cell_formats=None), list(map(fold, candidates.id))
+    values = {
+        each.name: f"SELECT DISTINCT {each.column} AS value FROM {{}}"
+        for each in schema.columns
+        if each.column in casts and fold(each.name) in ids and each.role not in ("numeric", "multi_valued")
+    }
+    if "entity" in casts:
+        parts = key_parts("SELECT DISTINCT entity AS rest FROM {}", len(schema.events.entity))
+        values |= {
+            name: f"SELECT DISTINCT value FROM ({part})" for name, part in zip(schema.events.entity, parts, strict=True)
+        }
+    for name, rows in values.items():
+        listed, logged = rows.format("candidates"), rows.format("revisions")
+        check_spellings(
+            db, schema, "candidates.path", KeyColumn(name, place, listed), KeyColumn(name, logs.log.place, logged)
+        )
 
 
 def _refuse_unclear_rows(db: Connection, candidates: Candidates, key: str) -> None:

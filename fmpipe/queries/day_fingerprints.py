@@ -17,6 +17,8 @@ def day_fingerprints(warehouse: Warehouse, task: Task, days: list[date]) -> dict
     same = f"{[(f.name, f.role, f.outcome) for f in features]} {task.sampler.key_columns} {spec.sql}"
     timed = [table for table in task.other_tables if table.has_days]
     same += "".join(f" {table.columns} {table.sql}" for table in timed)
+    if (formats := spec.cell_formats) and any(each.dates for each in (formats, *formats.related.values())):
+        same += " dates"  # which earlier models knew from the start of their day
     prefix = hashlib.sha256(f"{same} {spec.target.column} {spec.target.kind}".encode()).hexdigest()[:8]
     own = "".join(f", {feature.column}" for feature in features if not feature.outcome)
     with warehouse.connect() as db:

@@ -34,10 +34,10 @@ def with_attributes(rows: str, tables: list[RelatedTable], moment: str) -> str:
     """Return the SELECT `rows` with the columns of each attribute table, as known strictly before their `moment`."""
     for table in tables:
         join = f"LEFT JOIN {table.revisions} AS found ON link = found.entity"
-        if table.has_days:  # a change that became known late does not undo one that holds from a later time
-            holding = f"""FROM {table.revisions} WHERE known IS NOT NULL
-                          QUALIFY time = max(time) OVER (PARTITION BY entity ORDER BY known)"""
-            join = f"ASOF LEFT JOIN ({holding}) AS found ON link = found.entity AND own.{moment} > found.known"
+        if table.has_days:
+            join = (
+                f"ASOF LEFT JOIN {table.timeline} AS found ON link = found.entity AND own.{moment} > found.holds_from"
+            )
         keyed = f"SELECT *, {table.key_sql} AS link FROM ({rows})"
         rows = f"SELECT own.* EXCLUDE (link){_cells(table, moment)} FROM ({keyed}) AS own {join}"
     return rows

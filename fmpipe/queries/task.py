@@ -42,6 +42,7 @@ class Task:
             split=spec.split,
             cell_formats=spec.cell_formats,
             first_revision=spec.first_revision,
+            known_at_day_end=spec.known_at_day_end,
             scoring=spec.scoring,
             links=[*links_in(spec, None), *self.target.columns],
             key_columns=[*sampler.log_keys, *self.target.item_columns],

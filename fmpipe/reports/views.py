@@ -32,6 +32,7 @@ from fmpipe.results import (
     ModelsResult,
     MonitorResult,
     PromoteResult,
+    RecordResult,
     Result,
     RunResult,
     ScoreResult,
@@ -206,6 +207,11 @@ def _(result: CleanResult) -> list[Part]:
         grid(["would remove" if result.dry_run else "removed", ""], rows),
         *_published(result.published, "Removed the same scores from"),
     ]
+
+
+@render.register
+def _(result: RecordResult) -> list[Part]:
+    return [f"Recorded '{name}': {count:,} keys are new, changed or gone." for name, count in result.changes.items()]
 
 
 @render.register

@@ -3,6 +3,8 @@
 import re
 
 from fmpipe.events.column_stats import ColumnStats
+from fmpipe.events.conventions import CHANGE_TIMES, ENDS, is_loaders
+from fmpipe.job.values import fold
 
 NEARLY_ALL = 0.95
 
@@ -17,6 +19,11 @@ _ITEM = frozenset(
     | {"content", "offer", "course", "game", "app", "title"}
 )
 _SINCE = frozenset({"since", "from", "valid", "effective"})
+_START = frozenset({"start", "started", "starts", "begin", "began", "begins"})
+_END = frozenset(
+    {"end", "ended", "ends", "until", "to", "thru", "through", "till", "stop", "stopped", "closed", "resolved"}
+    | {"cancelled", "canceled", "churned", "terminated", "expired", "expires", "expiry", "expiration", "deleted"}
+)
 _TIME = frozenset({"time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "on", "when", "epoch"})
 _NOT_OF_THE_EVENT = frozenset({"birth", "birthday", "birthdate", "born", "dob", "due", "expiry", "expires"})
 _LABEL = frozenset({"label", "target", "y", "outcome", "response"})
@@ -48,7 +55,31 @@ def named_as_item(column: ColumnStats) -> bool:
 
 def named_as_start(column: ColumnStats) -> bool:
     """Whether the name suggests the time from which a state holds."""
-    return bool(words(column) & _SINCE)
+    return bool(words(column) & _SINCE) or fold(column.name) in (*ENDS, *CHANGE_TIMES)
+
+
+def named_as_beginning(column: ColumnStats) -> bool:
+    """Whether the name suggests the start of something, which may be a state or an event that lasts."""
+    return bool(words(column) & _START)
+
+
+def may_be_an_end(column: ColumnStats) -> bool:
+    """Whether a column holds times at which rows end, by its name or by a date that stands for never."""
+    is_foreign = is_loaders(column.name) and fold(column.name) not in ENDS.values()
+    return is_time(column) and not is_foreign and bool(words(column) & _END or column.far_future)
+
+
+def is_snapshots_own(column: ColumnStats) -> bool:
+    return fold(column.name) in (*ENDS, *CHANGE_TIMES)
+
+
+def has_unit(column: ColumnStats) -> bool:
+    """Whether a column holds numbers that are written as $1,299.00 or 15% are."""
+    return column.numbers < NEARLY_ALL <= column.amounts and not named_as_key(column)
+
+
+def may_count_days(column: ColumnStats) -> bool:
+    return column.numbers == 1 and column.day_counts and bool(words(column) & {"date", "at", "on", "day", "dt"})
 
 
 def label_rank(column: ColumnStats) -> int:
@@ -67,7 +98,8 @@ def is_time(column: ColumnStats) -> bool:
 
 
 def may_be_of_the_event(column: ColumnStats) -> bool:
-    return is_time(column) and column.values > 1 and not words(column) & _NOT_OF_THE_EVENT
+    is_own = not (is_loaders(column.name) or words(column) & _NOT_OF_THE_EVENT)
+    return is_time(column) and column.values > 1 and is_own
 
 
 def is_amount(column: ColumnStats) -> bool:
@@ -76,4 +108,5 @@ def is_amount(column: ColumnStats) -> bool:
 
 def may_name_things(column: ColumnStats) -> bool:
     """Whether a column could hold ids: it has text or whole numbers, and more than one value."""
-    return column.values > 1 and (column.whole or column.numbers < 1) and not (column.lists or is_time(column))
+    is_other = column.lists or is_time(column) or is_loaders(column.name) or has_unit(column)
+    return column.values > 1 and (column.whole or column.numbers < 1) and not is_other

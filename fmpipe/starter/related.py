@@ -5,14 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fmpipe.events.column_stats import ColumnStats, TableStats
+from fmpipe.events.conventions import is_last_change
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
-from fmpipe.starter.roles import kind_of_label, propose_roles, role_of
+from fmpipe.starter.roles import ROLES, kind_of_label, propose_roles, role_of
 
 _LEAST_FOUND = 0.5
 """The share of one side's values that the other must have, for two columns to count as one key."""
+_LEAST_OPEN = 0.2
+_UNDATED = (
+    "A model that leans on them is not promoted until you name those that never change in fixed. Remove the others, or "
+    "set record to keep their history from now on."
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,24 @@ class Profiled:
         return list(filter(hints.may_be_of_the_event, full))
 
     @property
+    def start(self) -> ColumnStats | None:
+        """The column that says when a row happened, or from when it holds."""
+        if own := next((c for c in self.stats.columns if hints.is_snapshots_own(c) and hints.is_time(c)), None):
+            return own
+
+        def rank(time: ColumnStats) -> tuple[bool, ...]:
+            named = hints.named_as_start(time), hints.named_as_beginning(time)
+            return not hints.may_be_an_end(time), *named, not is_last_change(time.name)
+
+        return max((time for time in self.times if not time.far_future), key=rank, default=None)
+
+    def end_of(self, start: ColumnStats) -> ColumnStats | None:
+        """Return the column that says when a row stops holding."""
+        ends = (c for c in self.stats.columns if hints.may_be_an_end(c) and self.stats.follows(c, start, 0.05))
+        alike = hints.words(start)
+        return max(ends, key=lambda end: (len(hints.words(end) & alike), end.far_future, end.filled), default=None)
+
+    @property
     def keys(self) -> list[ColumnStats]:
         return [c for c in self.stats.columns if hints.may_name_things(c) and not (hints.is_amount(c) or c.binary)]
 
@@ -39,10 +63,11 @@ class Profiled:
 def main_log(tables: list[Profiled]) -> Profiled:
     """Return the largest table, among those with a time and a likely entity if there are any."""
 
-    def rank(table: Profiled) -> tuple[bool, bool, bool, int]:
+    def rank(table: Profiled) -> tuple[bool, bool, bool, bool, int]:
         stats = table.stats
         repeats = any(hints.named_as_subject(key) and key.values < key.filled for key in table.keys)
-        return not table.named_as_labels, bool(table.times), repeats, stats.rows * len(stats.columns)
+        has_events = not (table.start and hints.named_as_start(table.start))
+        return not table.named_as_labels, bool(table.times), has_events, repeats, stats.rows * len(stats.columns)
 
     return max(tables, key=rank)
 
@@ -96,34 +121,56 @@ def _propose_table(draft: Draft, table: Profiled, sources: _Sources) -> str | No
     pairs, stats = dict(_shared_keys(table, sources)), table.stats
     if not pairs:
         return _NO_KEY
-    time = max(table.times, key=hints.named_as_start, default=None) if draft.get("events.time") else None
+    time = table.start if draft.get("events.time") else None
     on = _best_key(table, pairs, draft.names("events.entity"), time)
     key, section = list(on.values()), f"related.{_section_name(table)}"
     is_unique = stats.combinations(*key) == stats.rows
+    if (
+        is_unique
+        and time
+        and not hints.named_as_start(time)
+        and (is_last_change(time.name) or hints.may_be_an_end(time))
+    ):
+        time = None  # whether a query found the row would tell it of the next change
     if not (is_unique or time):
         return f"in which {_listed(key)} repeats, and no time says which row holds. Reduce it with sql"
-    taken = [*key, *filter(None, [time])]
-    roles = {c.name: role_of(c) for c in stats.columns if c not in taken}
-    if not time and not {"categorical", "numeric", "multi_valued"} & set(roles.values()):
+    end = table.end_of(time) if time else None
+    holds = bool(time and (is_unique or _holds_from(table, key, time, end)))
+    roles = {c.name: role_of(c) for c in stats.columns if c not in (*key, time, end if holds else None)}
+    for column in stats.columns:
+        if (
+            time
+            and (holds or end)
+            and roles.get(column.name) in ROLES
+            and stats.tells_of_the_end(column, key * holds, time, end)
+        ):
+            roles[column.name] = "which shows whether a row has ended since, and so holds the future"
+    if not time and not set(ROLES) & set(roles.values()):
         return "which has no column to learn from"
     same_names = all(name == column.name for name, column in on.items())
     written = (key[0].name if not key[1:] else list(on)) if same_names else {name: c.name for name, c in on.items()}
     draft.propose(f"{section}.path", table.path, "")
     draft.propose(f"{section}.on", written, "")
-    if not time:
-        draft.note(
-            section, f"Fixed attributes: one row per {_listed(key)}. Remove any column that has changed over time."
-        )
-    elif is_unique or (hints.named_as_start(time) and stats.combinations(time, *key) == stats.rows):
-        draft.note(
-            section, f"Attributes that hold from a time: one row per {_listed(key)}{' and time' * (not is_unique)}."
-        )
-        draft.propose(f"{section}.since", time.name, "No query sees a row before this.")
+    if is_unique:
+        draft.note(section, f"Attributes: one row per {_listed(key)}, so with today's values. {_UNDATED}")
+    elif holds:
+        draft.note(section, f"Attributes that hold from a time: one row per {_listed(key)} and time.")
     else:
         draft.note(section, f"Events: {_listed(key)} repeats, and each row has a time.")
+    if time and holds:
+        draft.propose(f"{section}.since", time.name, "No query sees a row before this.")
+        draft.propose(f"{section}.until", end and end.name, "Nor after this, which no earlier query learns.")
+    elif time:
         draft.propose(f"{section}.time", time.name, "If a row arrives or is filled in later, add known_at.")
     propose_roles(draft, section, roles)
     return None
+
+
+def _holds_from(table: Profiled, key: list[ColumnStats], time: ColumnStats, end: ColumnStats | None) -> bool:
+    """Whether the rows of a key are states. Sessions also begin and end, but few keys are in the middle of one."""
+    if hints.named_as_start(time):
+        return bool(end) or table.stats.combinations(time, *key) == table.stats.rows
+    return bool(end and hints.named_as_beginning(time) and table.stats.share_open(end, key) >= _LEAST_OPEN)
 
 
 def _shared_keys(table: Profiled, sources: _Sources) -> Iterator[tuple[str, ColumnStats]]:

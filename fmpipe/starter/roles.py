@@ -4,6 +4,7 @@ from collections import Counter
 
 from fmpipe.events.casting import OUTPUT_COLUMNS
 from fmpipe.events.column_stats import ColumnStats, TableStats
+from fmpipe.events.conventions import is_last_change, is_loaders
 from fmpipe.job import Model
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
@@ -55,6 +56,9 @@ class Proposer:
         return [self.stats.find(name, key) for key in own for name in self.draft.names(key)]
 
     def _free(self) -> list[ColumnStats]:
+        return [column for column in self._unused() if not is_loaders(column.name)]
+
+    def _unused(self) -> list[ColumnStats]:
         taken = self._given(*_KEYS, *_OTHER_USES, "features.outcomes", *(f"features.{role}" for role in ROLES))
         return [column for column in self.stats.columns if column not in taken and column.name not in self.roles]
 
@@ -70,7 +74,11 @@ class Proposer:
             # Such as a sign-up date, which is the same in all of an entity's rows.
             fixed = self.stats.combinations(*entity)
             times.sort(
-                key=lambda time: (time.times < hints.NEARLY_ALL, self.stats.combinations(time, *entity) == fixed)
+                key=lambda time: (
+                    time.times < hints.NEARLY_ALL,
+                    self.stats.combinations(time, *entity) == fixed,
+                    hints.may_be_an_end(time) or is_last_change(time.name),
+                )
             )
         self.draft.propose("events.time", times and times[0].name, "When the event happened.")
         if times:
@@ -93,7 +101,7 @@ class Proposer:
 
     def _id(self, needed: bool) -> None:
         """Where an id is `needed`, any text that differs in every row will do."""
-        free, first = self._free(), self.stats.columns[0]
+        free, first = self._free(), next((c for c in self.stats.columns if not is_loaders(c.name)), None)
         keys = [c for c in free if hints.named_as_key(c) or (c is first and c.whole and c.values == c.filled)]
         if needed:
             keys += [c for c in free if c.values == self.stats.rows and c.numbers < 1]
@@ -204,7 +212,7 @@ class Proposer:
         return "30 days" if days >= 240 else "7 days" if days >= 56 else "1 day"
 
     def _features(self) -> None:
-        free = self._free() + [c for c in self._given("features.outcomes") if c not in self._given("target.column")]
+        free = self._unused() + [c for c in self._given("features.outcomes") if c not in self._given("target.column")]
         listed = self._given(*(f"features.{role}" for role in ROLES))
         found = {c.name: role_of(c) for c in free if c not in listed} | self.roles
         propose_roles(self.draft, "features", found)
@@ -233,6 +241,8 @@ def propose_roles(draft: Draft, section: str, found: dict[str, str]) -> None:
 def kind_of_label(label: ColumnStats) -> str:
     if label.binary:
         return "binary"
+    if hints.has_unit(label):
+        return "regression"
     amount = hints.is_amount(label) and (label.values > _MOST_CLASSES_OF_NUMBERS or not label.whole)
     return "regression" if amount else "multiclass"
 
@@ -241,10 +251,16 @@ def role_of(column: ColumnStats) -> str:
     """Return a column's role as a feature, or else the reason why it has none."""
     if column.values < 2:
         return "which has one value" if column.values else "which is empty"
+    if is_loaders(column.name):
+        return "which a loader has added"
     if hints.is_time(column):
         return "a time"
+    if hints.may_count_days(column):
+        return "which may count days. To read it as a time, set time_format to 'epoch_d', 'spreadsheet' or 'julian'"
+    if hints.has_unit(column):
+        return f"which holds numbers with a unit, such as {quoted(str(column.word)[:40])}. Take the unit off in sql"
     if column.kind.startswith(("STRUCT", "MAP", "BLOB")):
-        return "which is not flat"
+        return f"which is not flat. List a member of it as {quoted(f'{column.name}.NAME')}"
     if column.lists:
         return "multi_valued"
     if hints.is_amount(column) and not column.binary:

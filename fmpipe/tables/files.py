@@ -18,7 +18,7 @@ from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 from fmpipe.tables.csv_files import open_csv
 from fmpipe.tables.finding import FoundFiles
-from fmpipe.tables.parts import Reader, SourceFile, place_for_copy, text_columns
+from fmpipe.tables.parts import Reader, SourceFile, cell_of, place_for_copy, text_columns
 from fmpipe.tables.table import Part, Table
 from fmpipe.tables.text import TextFile
 from fmpipe.tables.warehouse import Connection, error_text, identifier, literal
@@ -81,7 +81,8 @@ def _open_parquet(db: Connection, file: Location, events: Events, scratch: Path,
     if not readable.exists():
         pq.write_table(schema.empty_table(), readable)
     values = (
-        f"timezone('UTC', #{n}::TIMESTAMP)" if name in instants else f"#{n}" for n, name in enumerate(schema.names, 1)
+        f"timezone('UTC', #{n}::TIMESTAMP)" if field.name in instants else cell_of(field, f"#{n}", events)
+        for n, field in enumerate(schema, 1)
     )
     return SourceFile(
         file,

@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +25,7 @@ class FrameTable(FileTable):
     """A frame that stands in for a table of the job. It is written to Parquet, and then read as any file is."""
 
     def __init__(self, frame: Frame, name: str, folder: Path) -> None:
-        try:
-            pq.write_table(as_table(frame, name), file := place_for_copy(folder))
-        except pa.ArrowException as error:
-            raise UserError(f"{name}: the frame has a column that cannot be stored ({error}). Drop it.") from None
+        pq.write_table(as_table(frame, name), file := place_for_copy(folder))
         super().__init__(f"the frame '{name}'", FoundFiles(file, "parquet", [file], []), folder)
 
     def headers(self, db: Connection, events: Events) -> list[SourceFile]:
@@ -43,22 +42,57 @@ def library_of(frame: Frame) -> str:
 
 
 def as_table(frame: Frame, name: str) -> pa.Table:
-    """Return a frame's columns, with the levels of a pandas index that have names of their own."""
+    """Return a frame's columns, with the levels of a pandas index that have names of their own.
+
+    A column that Parquet cannot hold becomes text, which is then read by its role as a CSV file's is.
+    """
     library = library_of(frame)
+    if library == "pandas" and hasattr(frame, "columns"):
+        named = [level for level in frame.index.names if level is not None and level not in frame.columns]
+        columns = [
+            (str(own), _from_pandas(cells)) for own, cells in (frame.reset_index(named) if named else frame).items()
+        ]
+    elif library == "polars" and hasattr(frame, "lazy"):
+        columns = [
+            (cells.name, _from_objects(cells.to_list()) if cells.dtype.is_object() else cells.to_arrow())
+            for cells in frame.lazy().collect()
+        ]
+    elif isinstance(frame, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        table = pa.table(frame)
+        columns = list(zip(table.column_names, table.columns, strict=True))
+    else:
+        raise UserError(f"{name} must be a pandas, Polars or Arrow frame, and not a {type(frame).__name__}.")
+    return pa.table([_storable(cells) for _, cells in columns], names=[own for own, _ in columns])
+
+
+def _from_pandas(cells: Any) -> pa.Array:
+    if hasattr(cells, "sparse"):
+        cells = cells.sparse.to_dense()
+    if cells.dtype != object:
+        with suppress(pa.ArrowException):
+            return pa.array(cells, from_pandas=True)
+    return _from_objects(cells.astype(object).where(cells.notna(), None).tolist())
+
+
+def _from_objects(cells: list[Any]) -> pa.Array:
+    """Arrow would give times with and without a zone, or dates and times, the type of the first one."""
+    kinds = {(type(cell), getattr(cell, "tzinfo", None) is None) for cell in cells if cell is not None}
+    if len(kinds) < 2 or not any(issubclass(kind, date) for kind, _ in kinds):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return pa.array(cells, from_pandas=True)
+    return _as_text(cells)
+
+
+def _storable(cells: pa.Array) -> pa.Array:
     try:
-        if library == "pandas" and hasattr(frame, "columns"):
-            named = [level for level in frame.index.names if level is not None and level not in frame.columns]
-            return pa.Table.from_pandas(frame.reset_index(named) if named else frame, preserve_index=False)
-        if library == "polars" and hasattr(frame, "lazy"):
-            return frame.lazy().collect().to_arrow()
-        if isinstance(frame, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
-            return pa.table(frame)
-    except (pa.ArrowException, ValueError) as error:
-        causes = "; ".join(map(str, error.args)).rstrip(".")
-        raise UserError(
-            f"{name}: the frame cannot be read ({causes}). Give each column one name and one type."
-        ) from None
-    raise UserError(f"{name} must be a pandas, Polars or Arrow frame, and not a {type(frame).__name__}.")
+        pq.write_table(pa.table([cells[:1]], ["cells"]), pa.MockOutputStream())
+    except pa.ArrowException:
+        return _as_text(cells.to_pylist())
+    return cells
+
+
+def _as_text(cells: list[Any]) -> pa.Array:
+    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 
 def as_frame(table: pa.Table, library: str) -> Frame:

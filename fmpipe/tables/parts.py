@@ -4,6 +4,7 @@ Each file is read by its own types, and its columns are then matched by name.
 """
 
 import glob
+import json
 import re
 import tempfile
 from collections import defaultdict
@@ -13,6 +14,9 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from fmpipe.job.inputs import Dialect
 from fmpipe.job.values import fold
 from fmpipe.storage.locations import Location
 from fmpipe.tables.warehouse import Connection, identifier, is_number, literal
@@ -61,6 +65,25 @@ class Header(NamedTuple):
     names: list[str]
     columns: dict[str, str]
     delimiter: str
+
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_PERIODS = {"D": "days", "M": "months", "Y-DEC": "years", "h": "hours", "min": "minutes", "s": "seconds"}
+
+
+def cell_of(column: pa.Field, cell: str, dialect: Dialect) -> str:
+    """Return the SQL of a Parquet cell's value. Durations and periods are stored as counts, whose unit Arrow knows."""
+    if pa.types.is_duration(column.type) and dialect.durations == "seconds":
+        return f"{cell} / {_PER_SECOND[column.type.unit]}"
+    # The type is an extension once pandas has registered it, and metadata until then.
+    described = (column.metadata or {}).get(b"ARROW:extension:metadata", b"{}")
+    if (column.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = json.loads(described)["freq"]
+    else:
+        frequency = getattr(column.type, "freq", None)
+    if frequency in _PERIODS and dialect.durations == "seconds":
+        return f"TIMESTAMP '1970-01-01' + to_{_PERIODS[frequency]}({cell}::INTEGER)"
+    return cell
 
 
 def place_for_copy(scratch: Path) -> Path:
@@ -154,8 +177,11 @@ def _with_common_types(db: Connection, selects: list[str]) -> list[str]:
 
 def _common(cell: str, own: str, types: set[str]) -> str:
     """Return the SQL that brings a cell of the type `own` to one that holds the values of all `types`."""
-    if len(types) < 2 or own not in types or all(each.startswith(("TIMESTAMP", "DATE")) for each in types):
+    if len(types) < 2 or own not in types:
         return cell
+    if all(each.startswith(("TIMESTAMP", "DATE")) for each in types):
+        zone = "::TIMESTAMPTZ" * any("ZONE" in each for each in types)
+        return cell if "ZONE" in own else f"{cell}::TIMESTAMP{zone}"
     if all(is_number(each) or each == "BOOLEAN" for each in types):
         if types & _FLOATS:
             return f"{cell}::VARCHAR::DOUBLE" if own == "FLOAT" else f"{cell}::DOUBLE"  # so that 2.1 stays 2.1

@@ -122,3 +122,22 @@ CREATE OR REPLACE MACRO note(cell, value, sign) AS
     CASE WHEN value IS NULL THEN CASE WHEN NOT is_blank(cell) THEN 'unread:' || cell::VARCHAR END
          WHEN prefix(sign, '?') THEN sign || ':' || cell::VARCHAR
          ELSE sign END;
+
+-- Whether a text is a date alone, a local time, or a time that states its zone, as an epoch time does.
+CREATE OR REPLACE MACRO written_form(cell) AS
+    CASE WHEN contains(cell, ':')
+         THEN if(regexp_matches(cell, '[ T]\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])? *$'), 'local', 'zoned')
+         WHEN regexp_matches(cell, '\d{9}|T\d|\d[eE]\+?\d') THEN 'zoned'
+         WHEN NOT is_blank(cell) THEN 'date' END;
+
+CREATE OR REPLACE MACRO is_utc_midnight(instant, form) AS form = 'zoned' AND epoch_us(instant) % 86400000000 = 0;
+
+CREATE OR REPLACE MACRO utc_day(instant) AS midnight(timezone('UTC', instant));
+
+-- A count of days, with a fraction for the time of day.
+CREATE OR REPLACE MACRO after_days(start, cell) AS
+    try(start::TIMESTAMP + to_seconds(round(86400 * as_written_number(cell::VARCHAR))::BIGINT));
+
+-- As change-data capture marks a row that removes its key: true, the operation 'd', or the time of the deletion.
+CREATE OR REPLACE MACRO is_deletion(cell) AS coalesce(
+    flag_number(cell) = 1 OR regexp_matches(cell::VARCHAR, '^(?i)(d|delete|deleted|\d{4}-\d\d-\d\d.*)$'), false);

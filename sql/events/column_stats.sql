@@ -1,6 +1,9 @@
 -- One row: what the cells of one column look like. `distinct_cells` has each distinct `cell` as text, its `rows` and `time`.
 WITH cells AS (
-    SELECT *, as_written_number(cell) AS number FROM distinct_cells WHERE NOT is_blank(cell)
+    SELECT *, as_written_number(cell) AS number,
+        trim(regexp_replace(cell, '[\p{Sc}%()]|\b(USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|R|US|kr)\b', '', 'g')) AS without_unit
+    FROM distinct_cells
+    WHERE NOT is_blank(cell)
 )
 
 SELECT
@@ -15,5 +18,8 @@ SELECT
     coalesce(sum(rows) FILTER (time IS NOT NULL) / sum(rows), 0) AS times,
     coalesce(bool_and(regexp_matches(cell, '\d+[-/. ]\w+[-/. ]\d\d|\w+ \d+, \d{4}')), false) AS dated,
     coalesce(bool_or(date_order(cell) = 'day'), false) AS day_first,
-    coalesce(bool_and(cell LIKE '[%]' OR cell LIKE '{%}' AND NOT contains(cell, ':')) OR sum(rows) FILTER (contains(cell, '|')) > 0.1 * sum(rows), false) AS lists
+    coalesce(bool_and(cell LIKE '[%]' OR cell LIKE '{%}' AND NOT contains(cell, ':')) OR sum(rows) FILTER (contains(cell, '|')) > 0.1 * sum(rows), false) AS lists,
+    coalesce(sum(rows) FILTER (number IS NOT NULL OR as_written_number(without_unit) IS NOT NULL) / sum(rows), 0) AS amounts,
+    coalesce(bool_and(number BETWEEN 7000 AND 60000 OR number BETWEEN 2415000 AND 2500000), false) AS day_counts,
+    coalesce(bool_or(time > now() + INTERVAL 10 YEARS), false) AS far_future
 FROM cells;

@@ -33,7 +33,7 @@ _PASSING_STATES = ("08", "40", "53", "55P03", "57", "58")
 """The classes of SQLSTATE that a later try may not meet: connections, deadlocks, resources, locks and shutdowns."""
 _SETTINGS = ("TimeZone = 'UTC'", "DateStyle = ISO", "extra_float_digits = 3", "standard_conforming_strings = on")
 _BUSY = "55P03"
-_TRIES = 20
+_TRIES, _PROBED_ROWS = 20, 10_000
 
 
 class PostgreSQL(AdbcDatabase):
@@ -41,6 +41,7 @@ class PostgreSQL(AdbcDatabase):
 
     def __init__(self, url: DatabaseUrl) -> None:
         self._driver = import_extra("adbc_driver_postgresql.dbapi", "postgres", url)
+        self._exact: dict[Name, set[str]] = {}
         super().__init__(url)
         self._begin()
 
@@ -72,7 +73,25 @@ class PostgreSQL(AdbcDatabase):
 
     def columns(self, table: Name) -> list[Column]:
         described = self.rows(script("connections/postgresql_columns").format(table=literal(self.sql_name(table))))
-        return [_column(*row) for row in described]
+        if table not in self._exact:
+            unsized = [
+                name
+                for name, kind, is_array, precision, _ in described
+                if kind == "numeric" and not is_array and not 0 < (precision or 0) <= 38
+            ]
+            self._exact[table] = {name for name in unsized if self._has_long_numbers(table, name)}
+        return [_column(name, "text" if name in self._exact[table] else kind, *rest) for name, kind, *rest in described]
+
+    def _has_long_numbers(self, table: Name, column: str) -> bool:
+        """Whether the first rows have a number that a float would round, such as an id. No lock is kept."""
+        source, cell = self.sql_name(table), identifier(column)
+        if not self.rows(f"SELECT has_column_privilege({literal(source)}, {literal(column)}, 'SELECT')")[0][0]:
+            return False
+        self.execute("SAVEPOINT probe")
+        first_rows = f"(SELECT nullif({cell}, 'NaN') AS cell FROM {source} LIMIT {_PROBED_ROWS}) AS first_rows"
+        ((found,),) = self.rows(f"SELECT bool_or(abs(cell) >= 2 ^ 53) FROM {first_rows}")
+        self.execute("ROLLBACK TO SAVEPOINT probe")
+        return bool(found)
 
     def sql_name(self, table: Name) -> str:
         if long := next((part for part in table if len(part.encode()) > _MOST_NAME_BYTES), None):

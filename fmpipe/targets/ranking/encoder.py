@@ -58,8 +58,8 @@ def _create_item_versions(db: Connection, task: Task) -> None:
     for n, table in enumerate(tables):
         if table.has_days:
             keys = f"SELECT item, {table.key_sql} AS entity FROM ({with_attributes(rows, tables[:n], 'moment')})"
-            db.execute(f"""INSERT INTO changes SELECT item, known FROM ({keys}) JOIN {table.revisions} USING (entity)
-                           WHERE known IS NOT NULL EXCEPT FROM changes""")
+            moments = f"SELECT item, holds_from FROM ({keys}) JOIN {table.timeline} USING (entity)"
+            db.execute(f"INSERT INTO changes {moments} EXCEPT FROM changes")
     db.execute(f"CREATE OR REPLACE TEMP TABLE item_versions AS {with_attributes(rows, tables, 'moment')}")
 
 

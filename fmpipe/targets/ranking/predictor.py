@@ -74,7 +74,9 @@ class ListPredictor(Predictor):
     def _without(self, withheld: Withheld, index: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Return the items' fields, with the withheld one as unseen."""
         items = self.items
-        places = [place for field, place in zip(items.fields, items.places, strict=True) if field.name == withheld.name]
+        places = [
+            place for field, place in zip(items.fields, items.places, strict=True) if field.name in withheld.names
+        ]
         index = index.clone() if places else index
         for slot in (slot for place in places for slot in range(place.start, place.stop)):
             index[:, slot] = torch.where(index[:, slot] == PADDING, PADDING, items.unseen[slot])
@@ -90,7 +92,7 @@ class ListPredictor(Predictor):
             Items.of(arrays),
             self._members,
         )
-        reads_counts, size = withheld.name != ITEM_COUNTS, 2 * self.objective.top_k
+        reads_counts, size = ITEM_COUNTS not in withheld.names, 2 * self.objective.top_k
 
         def queries_and_own(batch: Batch, own_rows: Indices) -> Tensor:
             batch = withheld.from_batch(batch)
@@ -119,7 +121,7 @@ class ListPredictor(Predictor):
             ]
             return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1).div_(len(parts))
 
-        width, uses_own = weights.shape[1] * size, self.objective.repeat and withheld.name != OWN_ITEMS
+        width, uses_own = weights.shape[1] * size, self.objective.repeat and OWN_ITEMS not in withheld.names
         owns, queries = found[:, :width].split(size, dim=1), found[:, width:].float()
         return [lists.best(rows, queries, partial(vectors, n), own if uses_own else None) for n, own in enumerate(owns)]
 

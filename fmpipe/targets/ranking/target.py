@@ -1,5 +1,6 @@
 """The targets whose label is a set of items: those of a horizon, or those of the entity's next basket."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fmpipe.events.casting import Cast, RawColumns, create_macros
 from fmpipe.events.cell_formats import cast_all
+from fmpipe.events.keys import KeyColumn, check_spellings
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.events.source import Lookup
 from fmpipe.events.store import Logs
@@ -137,6 +139,9 @@ class ItemsTarget(Target):
             casts = {"name": self._candidate_name(cells)}
             create_macros(db, self.spec.events)
             cast_all(db, cells, casts, "candidates")
+        listed = KeyColumn(self.item, raw.place, "SELECT DISTINCT name AS value FROM candidates")
+        logged = KeyColumn(self.item, logs.log.place, "SELECT name AS value FROM items")
+        check_spellings(db, replace(logs.schema, cell_formats=None), "candidates.path", listed, logged)
         run(db, "ranking/offered")
         named, in_log, odd = only_row(run(db, "ranking/offered_counts"))
         if not named:

@@ -1,7 +1,8 @@
-"""Finding the table that a column named in `on` belongs to, where the job does not say."""
+"""The keys of related tables that the job leaves out, and the tables' headers settle."""
 
 from functools import cache
 
+from fmpipe.events.conventions import implied_keys
 from fmpipe.events.related import related_tables
 from fmpipe.events.source import Source
 from fmpipe.job.data_spec import DataSpec
@@ -12,10 +13,11 @@ from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.warehouse import Warehouse
 
 
-def with_named_hops(warehouse: Warehouse, snapshot: Snapshot, spec: DataSpec) -> DataSpec:
+def with_implied_keys(warehouse: Warehouse, snapshot: Snapshot, spec: DataSpec) -> DataSpec:
     """Return the spec with `table.column` for each column in `on` that the events lack and an attribute table has.
 
-    A model stores the result, so a column that the events gain later changes nothing. Only headers are read.
+    A snapshot of a known tool also gets its `until` and `deleted`. A model stores the result, so a column that a table
+    gains later changes nothing. Only headers are read.
     """
     tables = {table.name: table for table in related_tables(spec) if not spec.related[table.name].time}
     listed = set(map(fold, spec.model_copy(update={"related": {}}).columns))
@@ -38,7 +40,9 @@ def with_named_hops(warehouse: Warehouse, snapshot: Snapshot, spec: DataSpec) ->
     for name, table in spec.related.items():
         links = ((link.table or owner(name, link.column), link) for link in links_of(name, spec.related))
         on = {f"{hop}.{link.column}" if hop else link.column: link.own for hop, link in links}
-        related[name] = table.model_copy(update={"on": on})
+        related[name] = table.model_copy(
+            update={"on": on, **(implied_keys(table, header(name)) if table.since else {})}
+        )
     try:
         in_hop_order(related)
     except ValueError as error:
