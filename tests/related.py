@@ -57,6 +57,15 @@ def tables(seed=0, *, users=40, rows=700):
     }
 
 
+def periods(seed=0, whole_days=False):
+    """Rows that follow one another. Some users' last row has ended."""
+    random = np.random.default_rng(seed)
+    rows = pd.DataFrame({"user": random.integers(40, size=200), "since": hours(random, 200)})
+    rows = rows.assign(since=rows["since"].dt.floor("D" if whole_days else "h")).drop_duplicates().sort_values("since")
+    left = (rows["since"] + pd.Timedelta(days=4)).where(rows["user"] % 3 == 0)
+    return rows.assign(until=rows.groupby("user")["since"].shift(-1).fillna(left), level=np.arange(len(rows)) * 1.0)
+
+
 def related_job(folder, kind="day", frames=None, log=None, changes=None, names=tuple(SECTIONS)):
     """A job of one query kind over the shop's log and the related tables in `names`."""
     folder.mkdir(parents=True, exist_ok=True)

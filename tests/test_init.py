@@ -14,7 +14,7 @@ from fmpipe.runtime.errors import UserError
 from fmpipe.starter.command import init
 from tests.exports import LOG, csv, dated
 from tests.logs import shop
-from tests.related import tables
+from tests.related import periods, tables
 
 
 @pytest.fixture(autouse=True)
@@ -170,3 +170,50 @@ def test_the_schedule_scores_today_only_if_the_log_has_a_days_rows_before_their_
     is_last_day = log["at"].dt.date == log["at"].max().date()
     log.assign(clicked=log["clicked"].mask(is_last_day & planned)).to_parquet("shop.parquet")
     assert proposed("shop.parquet")[0].get("schedule") == schedule
+
+
+def drafted_beside_a_log(folder, **tables):
+    (folder / "data").mkdir()
+    for name, rows in {"log": shop(messy=False), **tables}.items():
+        rows.to_parquet(folder / "data" / f"{name}.parquet")
+    job, result = proposed("data")
+    return job["related"], result["toml"]
+
+
+def test_a_billing_export_gets_its_end_and_loses_what_only_hindsight_knows(folder):
+    rows = periods().drop_duplicates("user", keep="last").rename(columns={"since": "started_at", "until": "ended_at"})
+    rows["status"] = np.where(rows["ended_at"].isna(), "active", "cancelled")
+    rows["started_at"] -= pd.Timedelta(days=40)
+    crm = pd.DataFrame({"user": range(40), "updated_at": rows["started_at"].to_numpy(), "age": np.arange(40) % 9})
+    related, text = drafted_beside_a_log(folder, billing=rows[rows.columns[::-1]], crm=crm)
+    assert related["billing"] | {"path": ""} == {
+        "path": "",
+        "on": "user",
+        "since": "started_at",
+        "until": "ended_at",
+        "numeric": ["level"],
+    }
+    assert '"status", which shows whether a row has ended since' in text
+    assert "since" not in related["crm"]
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [("dbt_valid_from", "dbt_valid_to"), ("_fivetran_start", "_fivetran_end"), ("valid_a", "valid_b")]
+)
+def test_a_snapshots_start_is_told_from_its_end_and_its_flag_is_left_out(folder, start, end):
+    rows = periods()
+    rows = rows.assign(is_current=rows["until"].isna(), until=rows["until"].fillna(pd.Timestamp("2200-01-01")))
+    rows = rows.rename(columns={"since": start, "until": end})
+    plans = drafted_beside_a_log(folder, plans=rows[rows.columns[::-1]])[0]["plans"]
+    assert (plans["since"], plans["until"], plans["numeric"], plans.get("categorical")) == (start, end, ["level"], None)
+
+
+def test_a_loaders_columns_and_numbers_with_units_get_no_role():
+    log = shop(messy=False).drop(columns=["known", "clicked"])
+    synced = log["at"].dt.ceil("7D")
+    own = {"_fivetran_synced": synced, "_loaded_at": synced, "_fivetran_deleted": log["id"] % 9 == 0}
+    units = {"total": (log["price"] * 100).map("${:,.2f}".format), "rate": (log["id"] % 7).map("{}%".format)}
+    pd.DataFrame(own).join(log).assign(**units).to_parquet("shop.parquet")
+    job, result = proposed("shop.parquet")
+    assert not any(name in json.dumps(job) for name in (*own, *units))
+    assert (job["events"]["time"], result["toml"].count("numbers with a unit")) == ("at", 2)

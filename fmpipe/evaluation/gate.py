@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fmpipe.evaluation import bootstrap
-from fmpipe.evaluation.unchecked import remedies
 from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
 from fmpipe.features.encoding import Categories
 from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.explain import columns
 from fmpipe.job import Promotion, Split
+from fmpipe.job.related import undated_remedies
 from fmpipe.results import Metrics, as_loss, gain
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.terms import option
@@ -194,7 +194,7 @@ def _leaning_on_undated(challenger: ComparedModel, ours: _Scored) -> Iterator[st
         yield (
             f"But it owes {owed:.1%} of that to columns that are not dated, above all {', '.join(map(repr, most))}. A "
             "table with one row per key shows today's value to every past query, so live scores may be far worse. "
-            + remedies({name: challenger.undated[name] for name in most})
+            + undated_remedies({name: challenger.undated[name] for name in most})
         )
 
 

@@ -4,6 +4,7 @@ from fmpipe.events.conventions import is_last_change
 from fmpipe.events.log import EventLog
 from fmpipe.events.related import RelatedTable, related_tables
 from fmpipe.job.data import Events
+from fmpipe.job.related import undated_remedies
 from fmpipe.queries.task import Task
 
 _MOST_IMPORTANT = 3
@@ -57,18 +58,15 @@ def importance_warnings(task: Task, log: EventLog, importance: dict[str, float])
         names := [name for name in top if name in undated or (not task.has_days and name in _undeclared(task, log))]
     ):
         return []
-    fix = remedies({name: undated[name] for name in names if name in undated}) if task.has_days else "Leave it out."
+    fix = (
+        undated_remedies({name: undated[name] for name in names if name in undated})
+        if task.has_days
+        else "Leave it out."
+    )
     return [
         f"Among the most important features is {_listed(names)}, which cannot be checked for leaks. If a value was not "
         f"yet known at the time of its row, the metrics are too good to be true. {fix}"
     ]
-
-
-def remedies(undated: dict[str, str]) -> str:
-    return (
-        f"If it is never overwritten, vouch for it: {' and '.join(dict.fromkeys(undated.values()))}. Otherwise date "
-        "its table, with a row per change and since, or with record; or leave the column out."
-    )
 
 
 def _of_table(table: RelatedTable, log: EventLog, doubted_links: dict[str, str]) -> dict[str, str]:

@@ -84,7 +84,7 @@ class Guards:
             self.memory.short_histories[table] = (day - extent.first_day(self.log, table)).days
         for watch in self._watches:
             newest, own = self._newest(watch.today, day), [each for each in released if each.table == watch.today.table]
-            if starts_anew := any(doubt.day is None for doubt in own) and watch.today.view != "whole":
+            if (starts_anew := any(doubt.day is None for doubt in own)) and watch.today.view != "whole":
                 self.memory.released.add(newest)
             watch.learn(day, newest, starts_anew)
             self.memory.tables[watch.today.name] = watch.remembered

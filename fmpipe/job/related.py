@@ -124,6 +124,14 @@ def tables_read(tables: Mapping[str, Related]) -> dict[str, Related]:
     return {name: own.as_read() for name, own in tables.items() if not own.record or own.names or name in hops}
 
 
+def undated_remedies(undated: Mapping[str, str]) -> str:
+    """Return the ways on for features that are not dated. Each comes with the setting that vouches for it."""
+    return (
+        f"If it is never overwritten, vouch for it: {' and '.join(dict.fromkeys(undated.values()))}. Otherwise date "
+        "its table, with a row per change and since, or with record; or leave the column out."
+    )
+
+
 def check_related(tables: Mapping[str, Related]) -> None:
     """Refuse names that cannot be used, and second hops that lead nowhere."""
     for name in tables:

@@ -19,9 +19,7 @@ neighbours AS (
 SELECT count(*), min(value) FROM our_values
 WHERE contains(value, '+') AND regexp_full_match(value, '-?\d([.,]\d+)?[eE]\+\d\d') HAVING count(*) > 0
 UNION ALL
--- Numbers that count up in round steps are no accident of rounding, so the digits before the last must vary.
-SELECT count(*), min(value) FROM long_numbers
-HAVING count(*) >= 20 AND bool_and(is_round) AND count(DISTINCT value[14]) > 5
+SELECT count(*), min(value) FROM long_numbers HAVING count(*) >= 20 AND bool_and(is_round)
 UNION ALL
 SELECT count(*) FILTER (members = 2 AND round = 1) AS pairs, min(example) FROM neighbours
 HAVING pairs >= 10 AND pairs > 0.7 * count(*);
