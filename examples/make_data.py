@@ -64,7 +64,9 @@ def support_tables() -> dict[str, pd.DataFrame]:
         "customers": customers,
         "tickets": pd.DataFrame({"client": client, "opened_at": moments(opened), "subject": subject}),
         "deliveries": pd.DataFrame({"depot": depot, "reported_at": moments(day + 0.9), "late_share": late.ravel()}),
-        "refund_labels": pd.DataFrame({"customer": customer, "reviewed_at": moments(reviewed), "refunded": refunded}),
+        "refund_labels": pd.DataFrame(
+            {"customer": customer, "reviewed_at": moments(reviewed), "refunded": refunded}
+        ).drop_duplicates(["customer", "reviewed_at"]),
     }
 
 

@@ -37,6 +37,19 @@ class Seconds(Result):
     total: float
 
 
+class Learned(BaseModel):
+    """What the model that scores has learned from."""
+
+    refit: bool = False
+    """Whether that is every complete label. The metrics are those of the validated model in any case."""
+    rows: int = 0
+    until: date | None = None
+    """The day of its newest label."""
+    half_life: int | None = None
+    """In days, or None if old labels count as much as new ones."""
+    follows_level: bool = False
+
+
 class TrainResult(Result):
     version: int
     model: str
@@ -54,6 +67,7 @@ class TrainResult(Result):
     importance: dict[str, float]
     """Per column, how much worse the validation criterion is without it."""
     epochs: float
+    learned: Learned
     seconds: Seconds
     report: Path
     unchecked: list[str] = []
@@ -71,6 +85,8 @@ class PromoteResult(Result):
     """By model: `challenger`, and `champion` or `constant`."""
     evidence: dict[str, Any] = {}
     """The gain in the criterion, its interval and confidence over resampled entities, and the rules applied."""
+    learned: Learned | None = None
+    """Of a challenger that was promoted."""
     warnings: list[str] = []
 
 

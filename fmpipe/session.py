@@ -21,13 +21,13 @@ from fmpipe.events.row_cache import Notes, RowCache
 from fmpipe.events.store import EventStore, Logs
 from fmpipe.events.stored_rows import Reach
 from fmpipe.features.arrays import Arrays
-from fmpipe.features.encoder import write_training_arrays
+from fmpipe.features.encoder import write_refit_arrays, write_training_arrays
 from fmpipe.features.encoding import Encoding
-from fmpipe.features.vocabulary import fit_encoding
-from fmpipe.job import Job, Resources
+from fmpipe.features.vocabulary import fit_encoding, with_later_values
+from fmpipe.job import Job, Resources, Split
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import NO_PATH
-from fmpipe.queries.building import Splits, training_queries
+from fmpipe.queries.building import Queries, Splits, training_queries
 from fmpipe.queries.task import Task
 from fmpipe.reports.shared_parts import row_counts
 from fmpipe.results import Rows
@@ -43,7 +43,7 @@ from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.warehouse import Warehouse
 from fmpipe.tasks import task_of
 
-_RECORD = "features.json"
+_RECORD, _REFIT_ARRAYS = "features.json", "refit-arrays"
 
 
 class _Record(BaseModel):
@@ -52,6 +52,7 @@ class _Record(BaseModel):
     splits: Splits
     encoding: Encoding
     leaks: dict[str, float]
+    refit_encoding: Encoding
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ class Dataset:
     """The warnings, apart from those of `leaks`."""
     leaks: dict[str, float]
     match_rates: dict[str, float]
+    refit_encoding: Encoding
+    """With the categories that came after the training period, if a refit was prepared."""
+    refit_split: Split
 
     @property
     def spec(self) -> DataSpec:
@@ -85,6 +89,11 @@ class Dataset:
     @cached_property
     def arrays(self) -> Arrays:
         return Arrays.open(self.arrays_folder)
+
+    @cached_property
+    def refit_arrays(self) -> Arrays:
+        """The same queries in `refit_encoding`."""
+        return self.arrays if self.refit_encoding == self.encoding else Arrays.open(self.folder / _REFIT_ARRAYS)
 
     @property
     def unchecked(self) -> list[str]:
@@ -211,7 +220,7 @@ class Session:
         refit: bool = False,
         cache_folder: Path | None = None,
     ) -> Dataset:
-        """Return the dataset of loaded tables. For a `refit`, every label is in the train split.
+        """Return the dataset of loaded tables. For a `refit`, the queries are also encoded with later categories.
 
         With a `cache_folder` the arrays go there, and are reused while the events, the spec and the code stay the same.
         """
@@ -219,7 +228,7 @@ class Session:
         log, task = logs.log, task.with_spec(cell_formats=logs.log.cell_formats)
         span = f", from {log.first_day} to {log.last_day}" if task.has_days else ""
         self.runner.log(f"Read {log.events:,} events{span}.")
-        key = cache.key_of(task.spec, log.fingerprint, self.forgotten)
+        key = cache.key_of(task.spec, log.fingerprint, self.forgotten, refit)
         folder = cache.only(cache_folder, key) if cache_folder else self.new_folder()
         if not (folder / _RECORD).exists():
             self._build(task, logs, refit, folder, is_kept=bool(cache_folder))
@@ -228,7 +237,8 @@ class Session:
         self.runner.log(f"{row_counts(splits.rows)} Each has {len(encoding.fields)} fields.")
         notes = _spec_warnings(task) + log.warnings + task.gap_warnings(log) + splits.warnings
         task = task.with_spec(split=splits.split)
-        return Dataset(folder, task, encoding, splits.rows, log, as_of, notes, record.leaks, splits.match_rates)
+        found = record.leaks, splits.match_rates, record.refit_encoding, splits.after_everything
+        return Dataset(folder, task, encoding, splits.rows, log, as_of, notes, *found)
 
     def _read_new(self, task: Task) -> RowCache | None:
         """The run's first read also fetches the tables that scoring reads next."""
@@ -254,16 +264,24 @@ class Session:
     def _build(self, task: Task, logs: Logs, refit: bool, folder: Path, is_kept: bool) -> None:
         step, arrays = self.runner.step, folder / "arrays"
         with progress.stage("Building queries"):
-            queries, splits = step("build-queries", training_queries, task, logs, refit)
+            queries, splits = step("build-queries", training_queries, task, logs)
         with progress.stage("Fitting features"):
             encoding = step("fit-vocabulary", fit_encoding, queries)
         with progress.stage("Encoding"):
             encoding = step("write-arrays", write_training_arrays, queries, encoding, arrays)
+            later = step("prepare-refit", _prepare_refit, queries, encoding, folder) if refit else encoding
         leaks = step("look-for-leaks", task.target.leaks, encoding, Arrays.open(arrays))
-        (folder / "draft").write_text(_Record(splits=splits, encoding=encoding, leaks=leaks).model_dump_json(), "utf-8")
-        for file in arrays.iterdir() if is_kept else ():
+        record = _Record(splits=splits, encoding=encoding, leaks=leaks, refit_encoding=later)
+        (folder / "draft").write_text(record.model_dump_json(), "utf-8")
+        for file in folder.glob("*arrays/*") if is_kept else ():
             files.flush(file)
         files.put_in_place(folder / "draft", folder / _RECORD)
+
+
+def _prepare_refit(queries: Queries, encoding: Encoding, folder: Path) -> Encoding:
+    if (later := with_later_values(queries, encoding)) != encoding:
+        write_refit_arrays(queries, later, folder / "arrays", folder / _REFIT_ARRAYS)
+    return later
 
 
 def _refuse_early_rows(spec: DataSpec) -> None:

@@ -28,7 +28,8 @@ JOB = {
     "target": {"kind": "binary", "column": "clicked"},
     "split": {"valid_from": "2024-04-01", "test_from": "2024-04-10"},
     "model": {"window": 6, "embedding_size": 4, "deep_sizes": [16], "combination_size": 16, "attention_size": 16},
-    "train": {"epochs": 1, "ensemble": 1},
+    "train": {"epochs": 1, "ensemble": 1, "half_life": "never"},
+    "promotion": {"refit": False},  # since most tests score days of the test split
 }
 JOB["model"]["blend"] = False  # a network of one epoch would have no weight, and so go untested
 FORECAST = {

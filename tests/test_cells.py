@@ -66,7 +66,7 @@ def test_times_and_labels_read_as_the_clean_ones(clean, tmp_path, form):
 def test_a_date_alone_is_midnight_in_the_jobs_zone_and_an_epoch_time_is_in_none(clean, tmp_path):
     zone = {"events.timezone": "Asia/Tokyo"}
     midnights = with_times(lambda times: times.dt.floor("D").dt.tz_localize("Asia/Tokyo"))
-    assert_alike(read(tmp_path, dated("%d/%m/%Y"), zone), read(tmp_path, {"log.parquet": midnights}))
+    assert_alike(read(tmp_path, dated("%d/%m/%Y"), zone), read(tmp_path, {"log.parquet": midnights}, zone))
     assert_alike(read(tmp_path, csv(epoch("s")), zone), clean)
 
 

@@ -142,7 +142,7 @@ def test_the_first_day_after_a_listed_closure_is_no_stray(checked, key):
 
 
 def test_rows_of_a_table_of_labels_are_tested_only_once_their_horizon_is_over(space, tmp_path):
-    labels = LOG[["user", "at", "clicked"]]
+    labels = LOG[["user", "at", "clicked"]].drop_duplicates(["user", "at"])
     labels.to_parquet(tmp_path / "labels.parquet")
     target = {"kind": "binary", "path": tmp_path / "labels.parquet", "time": "at", "column": "clicked"}
     changes = FIXED | {"name": "chargebacks", "target": target | {"horizon": "10 days"}}

@@ -1,17 +1,22 @@
 """Keys that are written in two ways or have lost digits, and labels that repeat."""
 
 import uuid
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from fmpipe.pipeline.score import score
 from fmpipe.runtime.errors import UserError
+from fmpipe.scoring.holds import Held
 from tests.exports import LOG, assert_alike, csv, read
 from tests.jobs import day_inputs, untrained
 from tests.logs import ITEMS, with_candidates
 from tests.related import related_job, tables
 from tests.stages import prepare
+from tests.trained import LOG as TRAINED
+from tests.trained import NEXT
 
 MANY = LOG.assign(user=LOG["id"] % 60)
 LATE = MANY["id"] >= 200
@@ -44,14 +49,26 @@ def test_long_keys_that_are_whole_pass(tmp_path, keys):
     assert read(tmp_path, csv(MANY.assign(user=keys))).log.entities == keys.nunique()
 
 
-def test_each_part_of_a_key_counts_and_a_trained_model_goes_on_past_a_few(tmp_path):
-    both = {"events.entity": ["item", "user"]}
-    trained = read(tmp_path, csv(MANY.assign(user="u" + MANY["user"].astype(str))), both)
-    for count in (5, 6):
-        log = csv(MANY.assign(user=np.where(LATE & (MANY["user"] < count), "U", "u") + MANY["user"].astype(str)))
-        with pytest.raises(UserError, match="'U0' and 'u0'"):
-            read(tmp_path, log, both, trained if count > 5 else None)
-        assert count > 5 or "two ways" in read(tmp_path, log, both, trained).log.warnings[0]
+def test_each_part_of_a_key_counts_and_one_pair_may_be_chance(tmp_path):
+    def respelled(count):
+        log = MANY.assign(user=np.where(LATE & (MANY["user"] < count), "U", "u") + MANY["user"].astype(str))
+        return read(tmp_path, csv(log), {"events.entity": ["item", "user"]})
+
+    assert "two ways" in respelled(1).log.warnings[0]
+    with pytest.raises(UserError, match="'U0' and 'u0'"):
+        respelled(2)
+
+
+def test_a_morning_with_more_than_a_few_respelled_keys_is_held_until_it_is_released(operated):
+    def job(count):
+        users = TRAINED["user"].astype(str)
+        return operated.job(log=TRAINED.assign(user=users.mask(chosen & (TRAINED["user"] >= 100 - count), "0" + users)))
+
+    chosen = ~TRAINED.duplicated("user") & TRAINED.duplicated("user", keep=False)
+    with pytest.raises(Held, match="8 keys of 'user' are written in two ways"):
+        score(job(8), operated.space, NEXT)
+    score(job(8), operated.space, NEXT, release=True)
+    assert score(job(12), operated.space, NEXT + timedelta(1)).rows
 
 
 @pytest.mark.parametrize(

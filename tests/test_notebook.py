@@ -108,7 +108,6 @@ def test_embeddings_have_the_key_and_differ_by_entity(model):
         (lambda model: fmpipe.fit(JOB), "events.path is not set"),
         (lambda model: fmpipe.fit(JOB, events="log.csv"), "events must be a pandas, Polars or Arrow frame"),
         (lambda model: fmpipe.fit(JOB, LOG.drop(columns="price")), "no column 'price' in the frame 'events'"),
-        (lambda model: fmpipe.fit(JOB, LOG.assign(item=[1, "a"] + [None] * (len(LOG) - 2))), "one name and one type"),
         (lambda model: fmpipe.fit(JOB, LOG, related=PLANS), "related must be a dict"),
         (lambda model: model.predict(LOG, DAY, related={"plan": PLANS}), "Did you mean 'plans'"),
         (lambda model: model.predict(LOG, 20240415), "is not a date"),

@@ -16,7 +16,11 @@ from tests.logs import TEST_FROM, job_over, shop
 LOG = shop(users=100, rows=5_000, messy=False)
 WEEK = [TEST_FROM + timedelta(n) for n in range(7)]
 NEXT = WEEK[-1] + timedelta(1)
-QUICK = {"features.summaries": False, "model.name": "lr", "promotion": {"margin": -0.9, "confidence": 0}}
+QUICK = {
+    "features.summaries": False,
+    "model.name": "lr",
+    "promotion": {"margin": -0.9, "confidence": 0, "refit": False},
+}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from fmpipe.results import Metrics, SplitMetrics, as_loss, gain
 from fmpipe.runtime import progress
 from fmpipe.targets.metrics import range_metrics
 
+_MOST_SCORED_ROWS = 5_000
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -77,13 +79,18 @@ def lost_to_rules(criterion: str, ours: Metrics, rules: dict[str, Metrics], wher
     ]
 
 
-def baseline_of_refit(bundle: Bundle, arrays: Arrays, tables: list[Profile], original: DriftBaseline) -> DriftBaseline:
-    """Return the drift baseline of a refit. It has no held-out rows, so it keeps its original's rates and errors."""
-    kept = {each.name: each.rates for each in original.inputs}
-    inputs = drift_baseline.input_baselines(bundle.manifest.encoding, arrays)
-    return original.model_copy(
-        update={"inputs": [each.model_copy(update={"rates": kept[each.name]}) for each in inputs], "tables": tables}
-    )
+def baseline_of_refit(bundle: Bundle, arrays: Arrays, validated: DriftBaseline) -> DriftBaseline:
+    """Return the drift baseline of a refit. It has no held-out rows, so it keeps the validated rates and errors."""
+    kept = {each.name: each.rates for each in validated.inputs}
+    rows = np.sort(np.concatenate([arrays.sample(split, _MOST_SCORED_ROWS) for split in ("valid", "test")]))
+    scores = bundle.manifest.objective.scores_and_hits(bundle.predict(arrays, rows), arrays.truth(rows))[0]
+    everything = replace(arrays, split=np.zeros_like(arrays.split))
+    inputs = drift_baseline.input_baselines(bundle.manifest.encoding, everything)
+    changes = {
+        "inputs": [each.model_copy(update={"rates": kept[each.name]}) for each in inputs],
+        "scores": drift_baseline.score_distribution(scores, []).model_copy(update={"limit": validated.scores.limit}),
+    }
+    return validated.model_copy(update=changes)
 
 
 def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Predictions) -> DriftBaseline:

@@ -24,6 +24,8 @@ _ROUNDING = 1e-6
 """A smaller gain counts as none: equal models differ in the last digits when their batches differ."""
 _CLEARLY = 0.9
 """A model that loses in this share of the resamples is clearly worse."""
+_NO_WORSE = 0.01
+"""Two trainings of one job differ by up to this much, however many rows compare them."""
 _LEANS = 0.005
 """A model leans on features if it is clearly worse without them, and by this much."""
 _FLATTERED = 0.01
@@ -87,9 +89,16 @@ def later_split(challenger: Split, champion: Split) -> Split | None:
 
 
 def judge(
-    challenger: ComparedModel, champion: ComparedModel | None, rules: Promotion, published: Published | None = None
+    challenger: ComparedModel,
+    champion: ComparedModel | None,
+    rules: Promotion,
+    published: Published | None = None,
+    is_refresh: bool = False,
 ) -> Verdict:
-    """Compare the models row by row. Without a champion the rival is the constant."""
+    """Compare the models row by row. Without a champion the rival is the constant.
+
+    A refresh is the champion's own job on newer labels. Unless the job asks for a margin, it only has to be no worse.
+    """
     rows = challenger.rows
     if len(rows) < rules.min_rows:
         return incomparable(
@@ -116,18 +125,27 @@ def judge(
     objections += _behind_rules(ours, by_rule, rules.beat_rules)
     if champion and _is_clearly_worse(ours, constant := _constant(challenger, ours)):
         objections.append(f"It is clearly worse than a constant prediction, which has {constant.error():.5g}.")
+    refreshes = is_refresh and margin <= 0
     if champion:
+        evidence["refresh"] = refreshes
         gains = _resampled_gains(ours, theirs)
         evidence |= {"gain_interval": np.percentile(gains, [2.5, 97.5]).tolist()}
         evidence |= {"confidence": float(np.mean(gains > margin + _ROUNDING))}
-        objections += [*_unsure(evidence, rules), *_worse_segments(challenger, ours, theirs, rules)]
-    ahead = lead > _ROUNDING
+        objections += [
+            *([] if refreshes else _unsure(evidence, rules)),
+            *_worse_segments(challenger, ours, theirs, rules),
+        ]
+    ahead, passes = lead > _ROUNDING, lead > margin + _ROUNDING
     reason = (
         f"The challenger's {ours.objective.criterion} of {ours.error():.5g} {'beats' if ahead else 'does not beat'} "
         f"the {rival}'s {theirs.error():.5g} on {len(rows):,} rows."
     )
-    better = lead > margin + _ROUNDING and not objections
-    return Verdict(better, " ".join([reason, *objections[:3]]), len(rows), metrics, evidence)
+    if refreshes:
+        passes |= lead >= -_NO_WORSE or not _is_clearly_worse(ours, theirs)
+        reason += (
+            f" It is the same job with newer labels, {'and not clearly worse' if passes else 'but clearly worse'}."
+        )
+    return Verdict(passes and not objections, " ".join([reason, *objections[:3]]), len(rows), metrics, evidence)
 
 
 def incomparable(why: str) -> Verdict:

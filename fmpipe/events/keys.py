@@ -4,16 +4,15 @@ Keys are compared as text. Case and leading zeros may be real, so only the user 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from fmpipe.events.log import EventLog
+from fmpipe.events.log import EventLog, Respelled
 from fmpipe.events.related import LabelTable, RelatedTable
 from fmpipe.events.schema import Schema
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.warehouse import Connection, only_row, run
 
-_FEW = 5
-"""So many odd keys do not stop a trained model, since they may be alike by chance."""
 _IF_REAL = "If they are right as they are, set events.exact_keys = true."
 
 
@@ -27,11 +26,11 @@ class KeyColumn(NamedTuple):
         return f"'{self.name}' in {self.place}"
 
 
-def check_own_keys(db: Connection, schema: Schema, place: str) -> list[str]:
-    """Create `key_values` with the distinct values of each key column, and check those. Return warnings."""
-    events, warnings = schema.events, []
+def check_own_keys(db: Connection, schema: Schema, log: EventLog) -> EventLog:
+    """Create `key_values` with the distinct values of each key column, and check those."""
+    events, place, found = schema.events, log.place, list[Respelled]()
     if events.exact_keys:
-        return []
+        return log
     parts = key_parts("SELECT DISTINCT entity AS rest FROM checked_events", len(events.entity))
     values = {f"entity_{n}": (events.key("entity"), name, parts[n]) for n, name in enumerate(events.entity)}
     for link in schema.links:
@@ -43,15 +42,15 @@ def check_own_keys(db: Connection, schema: Schema, place: str) -> list[str]:
         db.execute(f"INSERT INTO key_values SELECT DISTINCT '{column}', value FROM ({rows}) WHERE value IS NOT NULL")
         own = KeyColumn(name, place, _values("key_values", column))
         _refuse_rounded(db, key, own)
-        warnings += check_spellings(db, schema, key, own, own)
-    return warnings
+        found += _respelled(db, schema.name, key, own, own)
+    return _judged(found, schema, log)
 
 
-def check_joined_keys(db: Connection, schema: Schema, tables: Sequence[RelatedTable], log: EventLog) -> list[str]:
-    """Check the key of each table beside the columns that it is joined to. Return warnings."""
+def check_joined_keys(db: Connection, schema: Schema, tables: Sequence[RelatedTable], log: EventLog) -> EventLog:
+    """Check the key of each table beside the columns that it is joined to."""
     owners = {link.column: ("key_values", log.place) for link in schema.links}
     owners |= {f"entity_{n}": ("key_values", log.place) for n in range(len(schema.events.entity))}
-    warnings = []
+    found = list[Respelled]()
     for table in [] if schema.events.exact_keys else tables:
         stored, place = f"{table.database}.key_values", log.related[table.name].place
         asking = [(link.name, link.column) for link in table.key]
@@ -60,15 +59,26 @@ def check_joined_keys(db: Connection, schema: Schema, tables: Sequence[RelatedTa
         for n, (name, column) in enumerate(each for each in asking if each[1] in owners):
             ours = KeyColumn(name, owners[column][1], _values(owners[column][0], column))
             theirs = KeyColumn(table.events.entity[n], place, _values(stored, f"entity_{n}"))
-            warnings += check_spellings(db, schema, table.section, ours, theirs)
+            found += _respelled(db, table.name, table.section, ours, theirs)
         owners = dict.fromkeys((link.column for link in table.links), (stored, place)) | owners
-    return warnings
+    return _judged(found, schema, log)
 
 
-def check_spellings(db: Connection, schema: Schema, key: str, ours: KeyColumn, theirs: KeyColumn) -> list[str]:
-    """Refuse values of `ours` that `theirs` writes in another way. Both may be one column."""
-    if schema.events.exact_keys:
-        return []
+def check_spellings(db: Connection, schema: Schema, key: str, ours: KeyColumn, theirs: KeyColumn) -> None:
+    """Refuse values of `ours` that `theirs` writes in another way."""
+    for each in [] if schema.events.exact_keys else _respelled(db, "", key, ours, theirs):
+        raise UserError(each.message)
+
+
+def _judged(found: list[Respelled], schema: Schema, log: EventLog) -> EventLog:
+    """Refuse to train on them. For a trained model the guards decide, so that the day can be released."""
+    if not schema.cell_formats and (refused := next((each for each in found if not each.may_be_chance), None)):
+        raise UserError(refused.message)
+    return replace(log, respelled=log.respelled + found, warnings=log.warnings + [each.message for each in found])
+
+
+def _respelled(db: Connection, table: str, key: str, ours: KeyColumn, theirs: KeyColumn) -> list[Respelled]:
+    """Both may be one column."""
     _create_views(db, ours, theirs)
     count, pairs = only_row(run(db, "events/two_spellings", is_one_column=ours == theirs))
     if not count:
@@ -79,9 +89,7 @@ def check_spellings(db: Connection, schema: Schema, key: str, ours: KeyColumn, t
         f"differ only in letter case, leading zeros or dashes, such as {examples}. If those are the same keys, write "
         f"them alike, in the table or in its sql, as lower() or ltrim(..., '0') does. {_IF_REAL}"
     )
-    if schema.cell_formats and count <= _FEW:
-        return [message]
-    raise UserError(message)
+    return [Respelled(table, theirs.name, count, message, may_be_chance=count == 1 and ours == theirs)]
 
 
 def _refuse_rounded(db: Connection, key: str, column: KeyColumn) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 from fmpipe.events.checking import pending_warnings, refuse_conflicts
 from fmpipe.events.coverage import Coverage
@@ -17,6 +18,16 @@ from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold
 from fmpipe.tables.warehouse import Connection, only_row, run
+
+
+class Respelled(NamedTuple):
+    """The keys of a column that are also written in another way."""
+
+    table: str
+    column: str
+    keys: int
+    message: str
+    may_be_chance: bool
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class EventLog:
     """The Delta version or Iceberg snapshot that was read, by the job key that names the table."""
     records_changes: bool = True
     """False for attributes with one row per key, which show today's values whatever they were before."""
+    respelled: list[Respelled] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
     """Of this table and those that were loaded with it, if they were asked for."""
     related: dict[str, "EventLog"] = field(default_factory=dict)
@@ -67,6 +79,7 @@ class EventLog:
             cell_formats=self.cell_formats.model_copy(update={"related": formats}),
             bad_rows=self.bad_rows + own.bad_rows,
             versions=self.versions | own.versions,
+            respelled=self.respelled + own.respelled,
             profiles=self.profiles + own.profiles,
             related=self.related | {table.name: own},
         )

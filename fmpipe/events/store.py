@@ -128,7 +128,7 @@ class EventStore:
             log = log.with_table(table, own)
         if tables:
             with warehouse.connect() as db:
-                log = replace(log, warnings=log.warnings + check_joined_keys(db, schema, tables, log))
+                log = check_joined_keys(db, schema, tables, log)
         return Logs(warehouse, schema, log, self.snapshot)
 
     def profile(self, warehouse: Warehouse, lookup: Lookup, numeric: Collection[str]) -> list[Profile]:
@@ -153,7 +153,7 @@ class EventStore:
         with warehouse.connect() as db:
             rows = CachedRows.open(db, schema, cached) if cached else self._check(db, warehouse, schema)
             log, earliest = create_log(db, rows, as_of, reach), reach.earliest if reach else None
-            log = apply_rules(schema, db, replace(log, warnings=log.warnings + check_own_keys(db, schema, log.place)))
+            log = apply_rules(schema, db, check_own_keys(db, schema, log))
             profilers = (Profiler.of(schema, view, warehouse.forgotten) for view in views)
             profiles = [rows.profile(db, profiler, log.coverage, earliest) for profiler in profilers]
             return warehouse, replace(log, profiles=profiles)

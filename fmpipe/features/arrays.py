@@ -46,6 +46,8 @@ def spans(start: Indices, length: Indices) -> Indices:
 
 
 SPLITS = ("train", "valid", "test")
+REFIT_ONLY = "refit"
+"""The split of a complete label that none of those may hold, such as one whose horizon reaches into the next."""
 
 EncodedFields = tuple[NDArray[np.int32], NDArray[np.float32]]
 """Rows of the embedding table, and their factors: (N, F) each."""

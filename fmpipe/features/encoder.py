@@ -1,5 +1,6 @@
 """Streaming history events, queries and summaries through the encoding into memory-mapped arrays."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -40,6 +41,14 @@ def write_arrays(queries: Queries, encoding: Encoding) -> Encoded:
 def write_training_arrays(queries: Queries, encoding: Encoding, folder: Path) -> Encoding:
     """Write the arrays to `folder`. Return the encoding with the scales that its summaries have in training."""
     return _write(queries, encoding, folder, fits_scales=True).encoding
+
+
+def write_refit_arrays(queries: Queries, encoding: Encoding, trained: Path, folder: Path) -> None:
+    """Write the `trained` arrays again to `folder` with more categories. The summaries and rules stay as they are."""
+    _write(queries, encoding.model_copy(update={"summaries": [], "rules": []}), folder, fits_scales=False)
+    for name in ("summary", "rule", "rule_column", "run_rate"):
+        (file := folder / f"{name}.npy").unlink()
+        file.symlink_to(os.path.relpath(trained / file.name, folder))
 
 
 def _write(built: Queries, encoding: Encoding, folder: Path, fits_scales: bool) -> Encoded:

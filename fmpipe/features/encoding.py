@@ -50,10 +50,20 @@ class Categories(_Field):
     kind: Literal["categorical", "multi_valued"] = "categorical"
     values: list[str]
     buckets: int = 0
+    spare: int = 0
+    """Further rows, which a refit gives to the values that are new since the training period."""
     shared: list[str] | None = None
     """Those of the most frequent values that many entities had. None in older models, and for derived fields."""
     holds_keys: bool = False
     """Whether the values are the keys of other entities."""
+
+    def with_values_of(self, later: "Categories") -> Self:
+        """Return it with the most frequent of `later`'s new values in its spare rows."""
+        known = set(self.values)
+        new = [value for value in later.values if value not in known][: self.spare]
+        shared = self.shared if self.shared is None else [*self.shared, *set(new).intersection(later.shared or ())]
+        changes = {"values": self.values + new, "spare": self.spare - len(new), "shared": shared and sorted(shared)}
+        return self.model_copy(update=changes) if new else self
 
     def is_common(self, value: str) -> bool:
         """Whether a value identifies nobody. Where that was not recorded, only a field with few values is trusted."""
@@ -214,6 +224,16 @@ class Encoding(_Frozen):
     items: "Encoding | None" = None
     """In a ranking, the fields of an item, which have a table of their own: its name, then its attributes."""
 
+    def with_values_of(self, later: "Encoding") -> Self:
+        """Return it with the categories that are new in `later`. Every row of the embedding table keeps its meaning."""
+        theirs = {field.column: field for field in later.fields if isinstance(field, Categories)}
+        fields = [
+            field.with_values_of(theirs[field.column]) if isinstance(field, Categories) else field
+            for field in self.fields
+        ]
+        items = self.items.with_values_of(later.items) if self.items and later.items else None
+        return self.model_copy(update={"fields": fields, "items": items})
+
     @property
     def own_fields(self) -> list[Field]:
         return [field for field in self.fields if field.in_query]
@@ -225,7 +245,12 @@ class Encoding(_Frozen):
     @property
     def starts(self) -> list[int]:
         """The first row of each field's block, then the size of the table."""
-        return list(accumulate((RESERVED + field.size for field in self.fields), initial=PADDING + 1))
+        return list(accumulate(self.blocks, initial=PADDING + 1))
+
+    @property
+    def blocks(self) -> list[int]:
+        """How many rows each field owns."""
+        return [RESERVED + field.size + (field.spare if isinstance(field, Categories) else 0) for field in self.fields]
 
     @property
     def unseen(self) -> list[int]:
@@ -288,7 +313,7 @@ class Sizes:
         return cls(
             features=encoding.starts[-1],
             slots=tuple(field.slots for field in encoding.fields),
-            blocks=tuple(RESERVED + field.size for field in encoding.fields),
+            blocks=tuple(encoding.blocks),
             hidden=tuple(n for n, field in enumerate(encoding.fields) if not field.in_query),
             subjects=tuple(sum(summary.width for summary in subject) for subject in encoding.subjects),
             across_entities=sum(summary.width for summary in encoding.summaries if summary.across_entities),

@@ -20,12 +20,13 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
 from fmpipe.queries.building import Queries
 from fmpipe.queries.task import Task
-from fmpipe.tables.warehouse import Connection, only_row
+from fmpipe.tables.warehouse import Connection, only_row, run
 
 MOST_BINS = 32
 ROWS_PER_BIN = 200
 """Small data gets fewer bins, so that each one's embedding has rows to learn from."""
 
+_LEAST_SPARE = 16
 _NORMAL = NormalDist()
 _KNOT_SHARES = [0.0, *(_NORMAL.cdf(score / 8) for score in range(-24, 25)), 1.0]
 _EVERY_VALUE = Features(min_count=1)
@@ -33,22 +34,32 @@ _EVERY_VALUE = Features(min_count=1)
 
 def fit_encoding(queries: Queries) -> Encoding:
     """Return the encoding. Its summaries get their scales when the arrays are written."""
-    task = queries.task
-    spec, features, has_history = task.spec, task.schema.features, task.sampler.has_history
-    label_kind = LABEL_KINDS[spec.target.kind]
-    if (label := spec.own_target.column) and has_history:
-        features.append(Feature(label, "label", label_kind.role, outcome=True))
+    task, spec = queries.task, queries.task.spec
     with queries.warehouse.connect() as db:
-        fields = _time_fields(db, task) + fit_fields(db, "training_events", features, spec.features, has_history)
-        for table in task.related:
-            fields += _related_fields(db, table, has_history and table.describes_events)
-        fields.sort(key=lambda field: field.kind == "multi_valued")
-        fields = with_privacy(db, task, fields)
+        fields, label_kind = _fields(db, task), LABEL_KINDS[spec.target.kind]
         learned, labels = "(FROM training_queries WHERE weight > 0)", (["label"] if label_kind.has_classes else [])
         classes = sorted(_vocabularies(db, learned, labels, _EVERY_VALUE).get("label", []))
         encoding = Encoding(fields=fields, summaries=plan_summaries(db, task, fields), classes=classes)
         encoding = task.target.fit_encoding(db, task, encoding)
         return with_layout(encoding.model_copy(update={"rules": plan_rules(db, task, encoding)}), spec)
+
+
+def with_later_values(queries: Queries, encoding: Encoding) -> Encoding:
+    """Return the encoding of a refit, which also has the categories that came after the training period."""
+    with queries.warehouse.connect() as db:
+        run(db, "queries/whole_period")
+        later = Encoding(fields=_fields(db, queries.task), classes=[])
+        return encoding.with_values_of(queries.task.target.fit_encoding(db, queries.task, later))
+
+
+def _fields(db: Connection, task: Task) -> list[Field]:
+    spec, features, has_history = task.spec, task.schema.features, task.sampler.has_history
+    if (label := spec.own_target.column) and has_history:
+        features.append(Feature(label, "label", LABEL_KINDS[spec.target.kind].role, outcome=True))
+    fields = _time_fields(db, task) + fit_fields(db, "training_events", features, spec.features, has_history)
+    for table in task.related:
+        fields += _related_fields(db, table, has_history and table.describes_events)
+    return with_privacy(db, task, sorted(fields, key=lambda field: field.kind == "multi_valued"))
 
 
 def _time_fields(db: Connection, task: Task) -> list[Field]:
@@ -115,7 +126,9 @@ def _vocabularies(db: Connection, table: str, columns: list[str], settings: Feat
 
 def _categories(values: list[str], settings: Features, **about: Any) -> Categories:
     overflows = len(values) > settings.max_values
-    return Categories(values=values[: settings.max_values], buckets=settings.hash_buckets * overflows, **about)
+    kept = Categories(values=values[: settings.max_values], buckets=settings.hash_buckets * overflows, **about)
+    room = min(max(len(values) // 4, _LEAST_SPARE), settings.max_values - len(kept.values))
+    return kept.model_copy(update={"spare": room}) if kept.from_user else kept
 
 
 def _bins(numbers: Floats, rows: int, **about: Any) -> Bins:

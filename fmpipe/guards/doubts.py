@@ -29,6 +29,7 @@ class Sign(Enum):
     """It also spoils later days, whose own rows would look normal."""
     SHORT = auto()
     """The table has lost its oldest days."""
+    RESPELLED = auto()
     ODD = auto()
 
 

@@ -19,7 +19,7 @@ from fmpipe.queries.task import Task
 _ONE_DAY = timedelta(1)
 _STRETCH, _SPOILED_BY_STRETCH, _SPOILED_BY_LASTING = 3, 7, 28
 """So many odd days in a row also hold the days after them, for this long. So does a lasting doubt, for longer."""
-_DAYS_OF_BURSTS = 100
+_DAYS_OF_BURSTS, _FEW_KEYS = 100, 5
 
 _OddDays = list[tuple[Watch, date, dict[date, list[Doubt]]]]
 """For each watch: the newest day that is needed, and the days in doubt up to it."""
@@ -47,7 +47,14 @@ class Guards:
                 found += doubts
             else:
                 odd.append((watch, newest, watch.odd_days(newest)))
-        return list(dict.fromkeys([*found, *self._holding(day, odd, reported)]))
+        return list(dict.fromkeys([*found, *self._holding(day, odd, reported), *self._respelled()]))
+
+    def _respelled(self) -> Iterator[Doubt]:
+        """Doubt more than a few keys with a second spelling, beyond twice as many as a person has released."""
+        for each in self.log.respelled:
+            if each.keys > _FEW_KEYS + 2 * self.memory.respelled.get(f"{each.table}/{each.column}", 0):
+                text = f"{each.keys:,} keys of '{each.column}' are written in two ways"
+                yield Doubt(each.table, each.column, text, Sign.RESPELLED)
 
     def _holding(self, day: date, odd: _OddDays, reported: Collection[date]) -> Iterator[Doubt]:
         """Yield the doubts of the odd days that hold `day`: each table's newest, and those that spoil later days.
@@ -82,6 +89,9 @@ class Guards:
         self.memory.released.update(doubt.day for doubt in released if doubt.day)
         for table in (doubt.table for doubt in released if doubt.sign is Sign.SHORT):
             self.memory.short_histories[table] = (day - extent.first_day(self.log, table)).days
+        if Sign.RESPELLED in _signs(released):
+            for each in sorted(self.log.respelled, key=lambda each: each.keys):
+                self.memory.respelled[f"{each.table}/{each.column}"] = each.keys
         for watch in self._watches:
             newest, own = self._newest(watch.today, day), [each for each in released if each.table == watch.today.table]
             if (starts_anew := any(doubt.day is None for doubt in own)) and watch.today.view != "whole":

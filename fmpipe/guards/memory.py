@@ -40,6 +40,8 @@ class Memory(_Stamp):
     """The days of the tables that a person has vouched for."""
     short_histories: dict[str, int] = {}
     """By table, how many days it had when a person released it with less history than the model reads."""
+    respelled: dict[str, int] = {}
+    """By table and column, how many keys had a second spelling when a person released it."""
     scores: Changes = {}
     held: list[HeldDay] = []
 

@@ -1,6 +1,9 @@
-"""A trained model as a folder: `bundle.json`, `profile.json`, and its members' files. Nothing is pickled."""
+"""A trained model as a folder: `bundle.json`, `profile.json`, and its members' files. Nothing is pickled.
 
-from dataclasses import dataclass, field
+A refit keeps the validated model that it was made from in a subfolder, since only that one can be judged.
+"""
+
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +16,14 @@ from pydantic import BaseModel, ConfigDict, SerializeAsAny, ValidationInfo, fiel
 
 from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions
 from fmpipe.features.encoding import Encoding, Sizes
-from fmpipe.inference.bundle_format import FORMAT_VERSION, WEIGHTS_FILE, stored_manifest, tree_file
+from fmpipe.inference.bundle_format import (
+    FORMAT_VERSION,
+    VALIDATED,
+    WEIGHTS_FILE,
+    stored_manifest,
+    tree_file,
+    validated_in,
+)
 from fmpipe.inference.devices import choose_device
 from fmpipe.inference.members import NETWORK, TREES, Blend, Member, RulePredictor, Withheld
 from fmpipe.inference.predictor import Predictor
@@ -23,6 +33,7 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.models.catalog import CATALOG
 from fmpipe.models.network import Ensemble, Network
 from fmpipe.models.settings import TreeSettings
+from fmpipe.results import Learned
 from fmpipe.targets.catalog import OBJECTIVES
 from fmpipe.targets.objective import Objective, ValueObjective
 
@@ -40,17 +51,17 @@ class Manifest(BaseModel):
     model: str
     settings: dict[str, Any]
     """Every setting, defaults included, so that a later change of defaults leaves this model as it is."""
+    blends: bool | None = None
     members: int = 1
     train: Train
     best_epoch: float = 0.0
-    chosen: list[list[float]] = []
-    """What else validation chose for each network, which a refit takes over."""
     log_start: date | None = None
     """The first day of the log that it was trained on."""
     window_days: float = 0.0
     """About how many days an entity took to fill its window, or 0 if the network reads no history."""
-    refit_of: int | None = None
-    """The version that passed the gate, if this is that model trained again on all labels."""
+    learned: Learned = Learned()
+    level: list[float] = []
+    """By how much each output is moved, on the scale of the objective's link."""
     weights: dict[str, float] = {NETWORK: 1.0}
     """Of the members that are stored: the network, the trees and the best rule."""
     rules: dict[str, SerializeAsAny[RulePredictor]] = {}
@@ -109,6 +120,8 @@ class Bundle:
     folder: Path | None = None
     device: str = "auto"
     """With `folder`, the arguments that it was loaded with, so that workers can load it too."""
+    validated: "Bundle | None" = None
+    """Of a refit that has just been made. One that is loaded leaves it in its `folder`."""
 
     @cached_property
     def predictor(self) -> Blend:
@@ -124,7 +137,8 @@ class Bundle:
         return found
 
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Predictions:
-        return self.predictor.predict(arrays, rows, withheld)
+        found, level = self.predictor.predict(arrays, rows, withheld), self.manifest.level
+        return self.manifest.value_objective.moved(found, np.array(level)) if level else found
 
     def quantiles(self, arrays: Arrays, rows: Indices) -> Floats:
         """Return a column for each of `target.quantiles`."""
@@ -146,7 +160,15 @@ class Bundle:
             safetensors.torch.save_file(weights, folder / WEIGHTS_FILE)
         for name, text in self.trees.items():
             (folder / tree_file(name)).write_bytes(text.encode())
+        if self.validated:
+            self.validated.save(folder / VALIDATED)
         return folder
+
+    @classmethod
+    def load_whole(cls, folder: Path) -> Self:
+        """Load it with its validated model, so that it no longer needs the folder."""
+        validated = cls.load(folder / VALIDATED) if validated_in(folder) != folder else None
+        return replace(cls.load(folder), folder=None, validated=validated)
 
     @classmethod
     def load(cls, folder: Path, device: str | None = None) -> Self:

@@ -17,13 +17,21 @@ VERSION_FILE = "version.txt"
 WEIGHTS_FILE, _CHECKSUMS = "weights.safetensors", "SHA256SUMS"
 
 
+VALIDATED = "validated"
+
+
+def validated_in(folder: Path) -> Path:
+    """Return the folder of a bundle's model that has not learned from the valid and test splits."""
+    return folder / VALIDATED if (folder / VALIDATED).is_dir() else folder
+
+
 def tree_file(name: str) -> str:
     return f"{name}.lightgbm.txt"
 
 
 def seal(folder: Path) -> None:
     """Write the checksums of a bundle's files."""
-    (folder / _CHECKSUMS).write_bytes(b"".join(_checksum(folder / name) for name in _files(folder)))
+    (folder / _CHECKSUMS).write_bytes(b"".join(_checksum(folder, name) for name in _files(folder)))
 
 
 def verify(folder: Path, name: str) -> None:
@@ -32,8 +40,8 @@ def verify(folder: Path, name: str) -> None:
     with suppress(OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
         names = _files(folder)
     sums = folder / _CHECKSUMS
-    for file in (folder / each for each in names):
-        if not file.is_file() or (sums.exists() and _checksum(file) not in sums.read_bytes()):
+    for own, file in ((own, folder / own) for own in names):
+        if not file.is_file() or (sums.exists() and _checksum(folder, own) not in sums.read_bytes()):
             raise Damaged(
                 f"{name} is damaged: {file.name} is {'not as it was registered' if file.exists() else 'missing'}. "
                 f"Restore its artifacts from a backup, or use another version: {command('rollback')} goes back to an "
@@ -70,10 +78,12 @@ def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
 def _files(folder: Path) -> list[str]:
     stored = stored_manifest(folder)
     weights = [WEIGHTS_FILE] if "network" in stored.get("weights", ["network"]) else []
-    return ["bundle.json", *weights, "profile.json", *map(tree_file, stored.get("tree_rounds", []))]
+    model = ["bundle.json", *weights, *map(tree_file, stored.get("tree_rounds", []))]
+    validated = [f"{VALIDATED}/{name}" for name in model] if stored.get("learned", {}).get("refit") else []
+    return [*model, "profile.json", *validated]
 
 
-def _checksum(file: Path) -> bytes:
+def _checksum(folder: Path, name: str) -> bytes:
     """Return the file's line as `sha256sum` writes it."""
-    with file.open("rb") as content:
-        return f"{hashlib.file_digest(content, 'sha256').hexdigest()}  {file.name}\n".encode()
+    with (folder / name).open("rb") as content:
+        return f"{hashlib.file_digest(content, 'sha256').hexdigest()}  {name}\n".encode()

@@ -84,7 +84,8 @@ class Promotion(Section):
     segments: Columns = []
     segment_margin: NonNegativeFloat = 0.02
     beat_rules: bool = False
-    refit: bool = False
+    refit: bool | None = None
+    refresh: bool = True
     shadow: bool = False
 
 

@@ -123,11 +123,12 @@ class Split(Section):
     test_days: PositiveInt | None = None
     valid_share: Share | None = None
     test_share: Share | None = None
+    valid_entities: Share | None = None
     column: str | None = None
 
     @property
     def by_time(self) -> bool:
-        return bool(self.valid_from or self.test_from or self.valid_days or self.test_days)
+        return bool(self.valid_from or self.test_from or self.valid_days or self.test_days or self.valid_entities)
 
     @property
     def at_random(self) -> bool:
@@ -136,7 +137,7 @@ class Split(Section):
     @property
     def sql_parameters(self) -> dict[str, str | None]:
         """The split's times as text for SQL, which reads them in the job's time zone unless they name one."""
-        times = {"valid_from": self.valid_from, "test_from": self.test_from}
+        times = {"valid_from": self.valid_from or self.test_from, "test_from": self.test_from}
         return {name: time.isoformat() if time else None for name, time in times.items()}
 
     @model_validator(mode="after")
@@ -144,7 +145,9 @@ class Split(Section):
         ways = [self.valid_from or self.test_from, self.valid_days or self.test_days, self.at_random, self.column]
         if sum(map(bool, ways)) > 1:
             raise ValueError("choose one way to split: by dates, by days, by shares, or by column")
-        if bool(self.valid_from) != bool(self.test_from):
+        if self.valid_entities and (self.valid_from or self.valid_days or self.at_random or self.column):
+            raise ValueError("valid_entities takes the place of valid_from or valid_days, in a split by time")
+        if bool(self.valid_from) != bool(self.test_from) and not self.valid_entities:
             raise ValueError("give both valid_from and test_from")
         if self.valid_from and self.test_from:
             if bool(self.valid_from.tzinfo) != bool(self.test_from.tzinfo):

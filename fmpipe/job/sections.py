@@ -19,7 +19,7 @@ from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
 from fmpipe.job.question import Candidates, Output, OwnRule, Split, Target
 from fmpipe.job.ranking import RANKING_DEFAULTS, ranking_faults
 from fmpipe.job.related import Related, check_related, links_of
-from fmpipe.job.values import Section, fold
+from fmpipe.job.values import Duration, Section, fold
 from fmpipe.runtime.errors import suggest
 
 MOST_FEATURES = 1_000
@@ -53,6 +53,7 @@ class Train(Section):
     field_dropout: float = Field(default=0.05, ge=0, lt=1)
     ensemble: int | None = Field(default=None, ge=1, le=32)
     averaging: bool = True
+    half_life: Literal["auto", "never"] | Duration = "auto"
     select_by: Literal["loss", "auc"] = "loss"
     seed: int = Field(default=0, ge=0, lt=2**63)
     device: str = "auto"
@@ -167,8 +168,8 @@ class Job(Section):
             ),
             "a key column is named as a quantile's column is. Rename it": set(target.quantile_columns)
             & {fold(name or "") for name in (*events.entity, events.id, events.time, target.time)},
-            "promotion.refit needs a split by time": self.promotion.refit
-            and (split.column or split.at_random or not events.time),
+            "split.valid_entities needs events.entity": split.valid_entities and not events.entity,
+            "train.half_life needs events.time": self.train.half_life not in ("auto", "never") and not events.time,
             "a split by dates or days needs events.time": split.by_time and not events.time,
             "a random split would leak an entity's future. Split by dates or days": split.at_random and events.entity,
             "a plain table needs features: list some that are not outcomes": not (events.entity or self.related)
@@ -194,6 +195,11 @@ class Job(Section):
         if fault := next((message for message, found in faults.items() if found), None):
             raise ValueError(fault)
         return self
+
+    @property
+    def refits(self) -> bool:
+        """Whether the model that scores learns from every label. Rows that a column holds out stay so by default."""
+        return not self.split.column if self.promotion.refit is None else self.promotion.refit
 
     def _features(self, role: str) -> list[str]:
         """Return the features of a role in all tables, those of related tables as `table.column`."""

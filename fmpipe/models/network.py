@@ -35,11 +35,6 @@ class Network(nn.Module):
                 hook.remove()
         return inputs[-1].flatten(1)
 
-    @property
-    def chosen(self) -> Tensor:
-        """A buffer of numbers that validation chooses, and no gradient. Most networks have none."""
-        return torch.zeros(0)
-
     def members(self) -> "list[Network]":
         """Return the networks that are trained one after another to make this one."""
         return [self]

@@ -22,11 +22,12 @@ from fmpipe.registry.store import Registry
 from fmpipe.reports.notebook import framed, parts_as_html
 from fmpipe.reports.parts import Part, plain_text
 from fmpipe.reports.shared_parts import (
+    learned_line,
     member_line,
     metric_grid,
     rule_parts,
 )
-from fmpipe.results import Rows, SplitMetrics
+from fmpipe.results import Learned, Rows, SplitMetrics
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, newest_day, stale_warnings
 from fmpipe.scoring.scorer import EncodedDays, Scorer
@@ -78,6 +79,11 @@ class FittedModel:
     @property
     def blend(self) -> dict[str, float]:
         return self._bundle.manifest.weights
+
+    @property
+    def learned(self) -> Learned:
+        """What `predict` has learned from. The metrics are those of the validated model."""
+        return self._bundle.manifest.learned
 
     def predict(
         self,
@@ -153,7 +159,7 @@ class FittedModel:
     def _parts(self) -> list[Part]:
         found, members = self._profile, member_line(self.blend, self._bundle.manifest.objective.loss_name)
         metrics = [metric_grid(found.metrics, found.baseline)] if found.metrics and found.baseline else []
-        return [members, *metrics, *rule_parts(found.rules)]
+        return [members, *metrics, *rule_parts(found.rules), learned_line(self.learned)]
 
     def _table(
         self, parts: _Parts, when: Day, events: Frame, related: Mapping[str, Frame] | None, *others: Frame

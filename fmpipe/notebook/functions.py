@@ -21,6 +21,7 @@ from fmpipe.notebook.tables import Frames
 from fmpipe.pipeline import backtest as backtesting
 from fmpipe.pipeline import fit as fitting
 from fmpipe.pipeline.findings import model_warnings, training_report
+from fmpipe.pipeline.refit import scoring_model
 from fmpipe.registry.store import Registry
 from fmpipe.results import BacktestResult
 from fmpipe.runtime.errors import UserError
@@ -42,19 +43,21 @@ def fit(
     candidates: Frame = None,
     as_of: Day = None,
 ) -> FittedModel:
-    """Train and evaluate the job's model in this process. A table without a frame is read from its path."""
+    """Train, evaluate and refit the job's model in this process. A table without a frame is read from its path."""
     job, cutoff, points = as_job(job), parse_day(as_of), list[ValidationPoint]()
     frames = Frames(events, {} if related is None else related, labels, candidates)
     check_devices(job.train)
     with frames.session(job, job.resources) as session, progress_shown():
-        dataset = session.dataset(DataSpec.of(job), cutoff)
-        bundle, _ = fitting.fit(job, dataset, points.append)
-        evaluation = evaluate(bundle, dataset.arrays, dataset.profiles)
-        report = training_report(f"{job.name}: {job.model.name}", bundle.manifest, points, evaluation, dataset)
+        dataset = session.dataset(DataSpec.of(job), cutoff, refit=job.refits)
+        validated, _ = fitting.fit(job, dataset, points.append)
+        evaluation = evaluate(validated, dataset.arrays, dataset.profiles)
+        bundle, drift = scoring_model(job, validated, dataset, evaluation.drift)
+        title, learned = f"{job.name}: {job.model.name}", bundle.manifest.learned
+        report = training_report(title, validated.manifest, points, evaluation, learned, dataset)
     found = notices(job.model) + dataset.warnings + model_warnings(dataset, evaluation)
     for warning in found:
         warnings.warn(warning, stacklevel=2)
-    return FittedModel(bundle, evaluation.drift, job, replace(frames, events=None), report, dataset.rows, found)
+    return FittedModel(bundle, drift, job, replace(frames, events=None), report, dataset.rows, found)
 
 
 def backtest(
@@ -100,4 +103,4 @@ def load_model(source: str | Path, *, workspace: Folder = None) -> FittedModel:
 
 
 def _loaded(folder: Path, version: int | None) -> FittedModel:
-    return FittedModel(replace(Bundle.load(folder), folder=None), DriftBaseline.load(folder), version=version)
+    return FittedModel(Bundle.load_whole(folder), DriftBaseline.load(folder), version=version)

@@ -1,7 +1,7 @@
 """Retraining at past cutoffs, and scoring the period after each. Nothing is registered or published.
 
-Each fold is exactly a training as of its cutoff. The folds share what cannot leak: one snapshot of the sources, and the
-queries, histories and labels of the periods.
+Each fold is exactly a training, with its refit, as of its cutoff. The folds share what cannot leak: one snapshot of the
+sources, and the queries, histories and labels of the periods.
 """
 
 import shutil
@@ -22,6 +22,7 @@ from fmpipe.job import Job, Split
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import Input
 from fmpipe.pipeline.fit import fit
+from fmpipe.pipeline.refit import refit
 from fmpipe.queries.building import held_out_queries
 from fmpipe.queries.matching import rival_scores
 from fmpipe.queries.splits import backtest_periods
@@ -75,17 +76,20 @@ def _moving_split(job: Job) -> DataSpec:
     """Return the job's spec with a split that moves with the cutoff. Fixed dates give way to the default split."""
     if not job.events.time or job.split.column or job.split.at_random:
         raise UserError("A backtest moves through time, so it needs events.time and a split by time.")
-    return DataSpec.of(job).model_copy(update={"split": Split()} if job.split.valid_from else {})
+    moving = Split(valid_entities=job.split.valid_entities) if job.split.test_from else job.split
+    return DataSpec.of(job).model_copy(update={"split": moving})
 
 
 def _train_as_of(session: Session, job: Job, spec: DataSpec, day: date) -> tuple[Bundle, list[str]]:
     try:
-        dataset = session.dataset(spec, day, profiled=False)
+        dataset = session.dataset(spec, day, refit=job.refits, profiled=False)
     except UserError as error:
         raise UserError(
             f"The fold as of {day} cannot be trained. With fewer --folds the first is later. {error}"
         ) from None
     bundle, _ = session.runner.step("fit-model", fit, job, dataset)
+    if job.refits:
+        bundle = session.runner.step("refit-model", refit, bundle, dataset)
     shutil.rmtree(dataset.folder)
     return bundle, dataset.warnings
 

@@ -52,9 +52,7 @@ def compare(
             criterion = OBJECTIVES[job.target.kind].criterion
             rows.sort(key=lambda row: selection_loss(row.metrics.valid, job.train, criterion))
             run = Run(parent.registry, rows[0].run_id)
-            evaluation, version, _ = evaluate_and_register(
-                fitted[rows[0].model], dataset, job.train.device, run, scratch, runner
-            )
+            evaluation, _, version, _ = evaluate_and_register(job, fitted[rows[0].model], dataset, run, scratch, runner)
             warnings = warnings + runner.warn(model_warnings(dataset, evaluation) + run.artifact_warnings())
             parent.log_json("leaderboard.json", {row.model: row.model_dump() for row in rows})
         for each in fitted.values():

@@ -4,9 +4,8 @@ from fmpipe.evaluation.evaluate import Evaluation
 from fmpipe.evaluation.unchecked import importance_warnings
 from fmpipe.inference.bundle import Manifest
 from fmpipe.reports.model import model_report, split_grid
-from fmpipe.reports.shared_parts import (
-    unchecked_lines,
-)
+from fmpipe.reports.shared_parts import learned_line, unchecked_lines
+from fmpipe.results import Learned
 from fmpipe.session import Dataset
 from fmpipe.targets.catalog import OBJECTIVES
 from fmpipe.training.loop import ValidationPoint
@@ -19,9 +18,18 @@ def model_warnings(dataset: Dataset, evaluation: Evaluation) -> list[str]:
 
 
 def training_report(
-    title: str, manifest: Manifest, points: list[ValidationPoint], evaluation: Evaluation, dataset: Dataset
+    title: str,
+    manifest: Manifest,
+    points: list[ValidationPoint],
+    evaluation: Evaluation,
+    learned: Learned,
+    dataset: Dataset,
 ) -> str:
     arrays, warnings = dataset.arrays, dataset.warnings + model_warnings(dataset, evaluation)
-    notes = [*unchecked_lines(dataset.unchecked), *(f"Warning: {warning}" for warning in warnings)]
+    notes = [
+        learned_line(learned),
+        *unchecked_lines(dataset.unchecked),
+        *(f"Warning: {warning}" for warning in warnings),
+    ]
     splits = split_grid(dataset.spec, dataset.rows, dataset.log.first_day, dataset.log.last_day)
     return model_report(title, manifest, points, evaluation, arrays.truth(arrays.rows("test")), [splits, *notes])

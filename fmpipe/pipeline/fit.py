@@ -1,20 +1,26 @@
 """From a dataset to a trained model. Nothing here uses MLflow."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
+from typing import Any
 
-from fmpipe.features.arrays import Arrays
+from fmpipe.features.arrays import Arrays, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import choose_device
 from fmpipe.inference.members import NETWORK, RULE, TREES
 from fmpipe.job import Job, Train
+from fmpipe.job.values import DAY, seconds
 from fmpipe.models.catalog import CATALOG, settings_for, tree_settings
+from fmpipe.results import Learned
 from fmpipe.session import Dataset
 from fmpipe.targets.catalog import fit_objective
 from fmpipe.targets.objective import Objective
 from fmpipe.training.blending import best_rule, weigh
 from fmpipe.training.boosting import boost, quantile_shifts
+from fmpipe.training.fading import choose_half_life, faded
 from fmpipe.training.launch import launch
 from fmpipe.training.loop import MOST_VALIDATION_ROWS, ValidationPoint, selection_loss
 from fmpipe.training.training_spec import TrainingSpec
@@ -45,6 +51,7 @@ def fit(
         objective=objective,
         model=name,
         settings=settings_for(job.model).model_dump(),
+        blends=job.model.blends,
         members=job.train.ensemble or (3 if dataset.rows.train < SMALL_DATA else 1),
         train=job.train,
         log_start=log.first_day,
@@ -52,6 +59,8 @@ def fit(
         rules=objective.fit_rules(dataset.encoding, dataset.arrays),
         tree_settings=tree_settings(job.model),
     )
+    learned = learned_from(dataset, dataset.arrays.rows("train"), half_life=_half_life(manifest, dataset))
+    manifest = manifest.model_copy(update={"learned": learned})
     training = TrainingSpec(manifest=manifest, arrays=dataset.arrays_folder, checkpoints=checkpoints)
     if name not in CATALOG:
         bundle, epochs = Bundle(manifest, None), 0.0
@@ -59,26 +68,27 @@ def fit(
         bundle, epochs = launch(training, on_validation, rendezvous)
     else:
         bundle, epochs = training.run(choose_device(job.train.device), on_validation)
-    return _with_other_members(bundle, dataset.arrays, job.model.blends, on_validation), epochs
+    return _with_other_members(
+        bundle, faded(dataset.arrays, learned.half_life), job.model.blends, on_validation
+    ), epochs
 
 
-def refit(original: Manifest, version: int, dataset: Dataset, device: str) -> Bundle:
-    """Train the members of `version` again from the start on `dataset`, each for as long as its best state took."""
-    objective = _objective(original.model, original.train, dataset)
-    rules = objective.fit_rules(dataset.encoding, dataset.arrays)
-    changes = {"spec": dataset.spec, "encoding": dataset.encoding, "objective": objective, "rules": rules}
-    if original.best_rule not in rules:  # the longer log has other spans
-        rows = dataset.arrays.sample("train", MOST_VALIDATION_ROWS)
-        changes["best_rule"] = best_rule(rules, dataset.encoding, objective, dataset.arrays, rows)
-    manifest = original.model_copy(
-        update=changes | {"refit_of": version, "reasons_in_words": True, "log_start": dataset.log.first_day}
-    )
-    bundle = Bundle(manifest, None)
-    if NETWORK in manifest.weights:
-        checkpoints = dataset.checkpoints(original.model, original, choose_device(device))
-        training = TrainingSpec(manifest=manifest, arrays=dataset.arrays_folder, checkpoints=checkpoints)
-        bundle = training.run(choose_device(device), lambda point: None)[0]
-    return _with_trees(bundle, dataset.arrays, list(manifest.tree_rounds))
+def set_half_life(train: Train) -> int | None:
+    """Return the days that `train.half_life` states, if it states any."""
+    return None if train.half_life in ("auto", "never") else max(seconds(train.half_life) // DAY, 1)
+
+
+def learned_from(dataset: Dataset, rows: Indices, **more: Any) -> Learned:
+    until = date.fromordinal(int(dataset.arrays.day[rows].max())) if dataset.task.has_days else None
+    return Learned(rows=len(rows), until=until, **more)
+
+
+def _half_life(manifest: Manifest, dataset: Dataset) -> int | None:
+    """Only a valid split that lies after training can show whether old labels mislead."""
+    if manifest.train.half_life != "auto" or not dataset.spec.split.valid_from:
+        return set_half_life(manifest.train)
+    rows = (dataset.arrays.sample(split, sys.maxsize) for split in ("train", "valid"))
+    return choose_half_life(manifest, dataset.arrays, *rows)[0]
 
 
 def _with_other_members(
@@ -89,7 +99,7 @@ def _with_other_members(
     objective, quantiles = manifest.objective, manifest.spec.target.quantile_columns
     rule = best_rule(manifest.rules, manifest.encoding, objective, arrays, rows)
     has_trees = not bundle.network or (blends and objective.outputs <= MOST_BLENDED_CLASSES)
-    bundle = _with_trees(_changed(bundle, best_rule=rule), arrays, ([TREES] if has_trees else []) + quantiles)
+    bundle = with_trees(_changed(bundle, best_rule=rule), arrays, ([TREES] if has_trees else []) + quantiles)
     bundle = _changed(bundle, quantile_shifts=quantile_shifts(bundle, arrays, rows))
     names = (
         ([NETWORK] if bundle.network else [])
@@ -112,7 +122,7 @@ def _with_other_members(
     )
 
 
-def _with_trees(bundle: Bundle, arrays: Arrays, names: list[str]) -> Bundle:
+def with_trees(bundle: Bundle, arrays: Arrays, names: list[str]) -> Bundle:
     found = list(boost(bundle.manifest, arrays, names)) if names else []
     bundle = _changed(bundle, tree_rounds={name: rounds for name, _, rounds in found})
     return replace(bundle, trees={name: text for name, text, _ in found})

@@ -5,25 +5,22 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 from fmpipe.evaluation import gate
-from fmpipe.evaluation.drift_baseline import DriftBaseline
-from fmpipe.evaluation.evaluate import baseline_of_refit
 from fmpipe.evaluation.unchecked import undated_features
 from fmpipe.events.store import EventStore
 from fmpipe.features.encoder import Encoded, write_arrays
-from fmpipe.inference.bundle import Bundle, read_manifest
+from fmpipe.inference.bundle import Bundle, Manifest, read_manifest
+from fmpipe.inference.bundle_format import validated_in
 from fmpipe.job import Job
-from fmpipe.pipeline.fit import refit
 from fmpipe.pipeline.live_scores import live_scores
 from fmpipe.pipeline.notifications import alert
 from fmpipe.pipeline.questions import differences, stored_spec
-from fmpipe.pipeline.train import cached_dataset
 from fmpipe.queries.building import Queries, held_out_queries
 from fmpipe.queries.matching import rows_in_common
 from fmpipe.registry import champion_history
 from fmpipe.registry.store import CHAMPION, Registry
-from fmpipe.registry.tracking import tracked
 from fmpipe.reports.views import logged
 from fmpipe.results import PromoteResult
 from fmpipe.runtime import progress
@@ -72,15 +69,14 @@ def promote(
                 f"promotion.mode is 'manual': to accept it, run {command('promote', approve=True, version=challenger)}."
             )
             verdict = replace(verdict, better=False, reason=f"{verdict.reason} {waiting}")
-        winner = challenger
-        if verdict.better and job.promotion.refit and not forced_because:
-            winner = _refit(session, job, registry, challenger, bundle, as_of)
-            verdict = replace(verdict, reason=f"{verdict.reason} It was refitted on all labels as version {winner}.")
         if registry.aliases().get(CHAMPION) != champion:
             verdict = replace(verdict, better=False, reason="@champion was moved meanwhile. Promote again.")
         facts = asdict(verdict)
-        before, champion = champion, winner if facts.pop("better") else registry.aliases().get(CHAMPION)
-        result = PromoteResult(promoted=verdict.better, champion=champion, challenger=challenger, **facts)
+        before, champion = champion, challenger if facts.pop("better") else registry.aliases().get(CHAMPION)
+        learned = read_manifest(bundle).learned if verdict.better else None
+        result = PromoteResult(
+            promoted=verdict.better, champion=champion, challenger=challenger, learned=learned, **facts
+        )
         runner.step("record-decision", champion_history.record_decision, registry, result, waits)
         if not result.promoted:
             runner.flag(f"Version {challenger} was not promoted.")
@@ -105,12 +101,15 @@ def judge(
     as_of: date | None = None,
     live: Callable[[gate.ComparedModel, Queries], gate.Published | None] | None = None,
 ) -> gate.Verdict:
-    """Compare two bundles on the test queries that they share. Each reads today's data by its own spec.
+    """Compare the validated models of two bundles on the test queries that they share.
 
-    `live` finds what the champion has published for its queries.
+    Each reads today's data by its own spec. `live` finds what the champion has published for its queries.
     """
-    ours = Bundle.load(challenger, job.train.scoring_device)
-    theirs = champion and Bundle.load(champion, job.train.scoring_device)
+    ours = Bundle.load(validated_in(challenger), job.train.scoring_device)
+    theirs = champion and Bundle.load(validated_in(champion), job.train.scoring_device)
+    is_refresh = bool(
+        champion and job.promotion.refresh and refreshes(read_manifest(challenger), read_manifest(champion), job)
+    )
     if theirs and (changes := differences(theirs.manifest.spec, ours.manifest.spec)):
         return gate.incomparable(f"[target] has changed since the champion was trained ({changes} now)")
     split = theirs and gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
@@ -132,7 +131,7 @@ def judge(
         first: gate.ComparedModel, second: gate.ComparedModel | None = None, published: gate.Published | None = None
     ) -> gate.Verdict:
         with progress.stage("Comparing"):
-            return runner.step("compare", gate.judge, first, second, job.promotion, published)
+            return runner.step("compare", gate.judge, first, second, job.promotion, published, is_refresh)
 
     with ExitStack() as stack:
         our_tests, undated = encode_tests(ours)
@@ -156,15 +155,15 @@ def _judge_against(
     workspace = registry.workspace
     if not champion:
         return judge(session, job, bundle, None, as_of)
-    # A refit has learned from the test rows, so the version that it was made from is judged in its place.
     if not registry.exists(original := registry.original_of(champion)):
         return gate.incomparable(f"the champion is a refit of version {original}, which has been deleted")
 
+    rival = session.runner.step("fetch-model", registry.download, original, session.new_folder())
+
     def live(model: gate.ComparedModel, queries: Queries) -> gate.Published | None:
         found = live_scores(table_of(job, workspace), champion, stored_spec(registry, champion), model, queries)
-        return found and replace(found, by_refit=champion != original)
+        return found and replace(found, by_refit=champion != original or validated_in(rival) != rival)
 
-    rival = session.runner.step("fetch-model", registry.download, original, session.new_folder())
     verdict = judge(session, job, bundle, rival, as_of, live)
     return replace(verdict, evidence=verdict.evidence and verdict.evidence | {"against_version": original})
 
@@ -189,18 +188,22 @@ def _alert_if_question_changed(
     return result.model_copy(update={"warnings": runner.warn([warning])})
 
 
-def _refit(session: Session, job: Job, registry: Registry, version: int, original: Path, as_of: date | None) -> int:
-    """Train `version` again on all labels, and return the number that the result is registered under."""
-    manifest, runner = read_manifest(original), session.runner
-    spec = manifest.spec.reading(job)
-    with (
-        cached_dataset(job, registry.workspace, as_of, runner, session.store, refit=spec) as (dataset, scratch),
-        tracked(registry, f"refit of version {version}", {}) as run,
-    ):
-        run.log_json("data.json", {key: str(value) for key, value in dataset.facts.items()})
-        run.log_params({"data": dataset.facts})
-        run.log_metrics({"rows": dataset.rows.model_dump()})
-        bundle = runner.step("refit-model", refit, manifest, version, dataset, job.train.scoring_device)
-        folder = bundle.save(scratch / "bundle")
-        baseline_of_refit(bundle, dataset.arrays, dataset.profiles, DriftBaseline.load(original)).save(folder)
-        return runner.step("register-model", run.register, folder, scratch, version)
+def refreshes(challenger: Manifest, champion: Manifest, job: Job) -> bool:
+    """Whether the challenger is the champion's own job, trained on newer labels."""
+    times = challenger.spec.split.test_from, champion.spec.split.test_from
+    is_newer = times[0] > times[1] if times[0] and times[1] else challenger.learned.rows > champion.learned.rows
+    is_newer &= (challenger.learned.until, challenger.learned.rows) != (champion.learned.until, champion.learned.rows)
+    return (
+        is_newer and champion.blends in (None, challenger.blends) and _recipe(challenger, job) == _recipe(champion, job)
+    )
+
+
+def _recipe(manifest: Manifest, job: Job) -> object:
+    """Return all that a job file decides of a model, apart from its split, and from where it reads and runs."""
+    reading = {"durations", "exact_keys"}
+    left_out: dict[str, Any] = dict.fromkeys(["split", "cell_formats", "first_revision", "known_at_day_end"], True)
+    spec = manifest.spec.reading(job).model_dump(
+        exclude=left_out | {"events": reading, "related": {"__all__": reading}}
+    )
+    train = manifest.train.model_dump(exclude={"device", "processes", "hosts", "cuda_graphs", "mixed_precision"})
+    return spec, manifest.model, manifest.settings, manifest.tree_settings, train

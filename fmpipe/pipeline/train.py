@@ -17,10 +17,11 @@ from fmpipe.models.catalog import notices
 from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.pipeline.findings import model_warnings, training_report
 from fmpipe.pipeline.fit import fit
+from fmpipe.pipeline.refit import scoring_model
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
 from fmpipe.reports.views import logged
-from fmpipe.results import Seconds, TrainResult
+from fmpipe.results import Learned, Seconds, TrainResult
 from fmpipe.runtime.errors import SlowerTraining, collected
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
 from fmpipe.session import Dataset, Session
@@ -55,7 +56,7 @@ def train(
             warnings = warnings + runner.warn(run.artifact_warnings())
             fitted = runner.step("fit-model", fit_model, job, dataset, run, scratch)
             runner.log(f"Fitted {job.model.name} for {fitted.epochs:.3g} epochs in {fitted.seconds:.0f} s.")
-            evaluation, version, report = evaluate_and_register(fitted, dataset, job.train.device, run, scratch, runner)
+            evaluation, learned, version, report = evaluate_and_register(job, fitted, dataset, run, scratch, runner)
         cache.discard(fitted.checkpoints)
     warnings += runner.warn(fitted.warnings + model_warnings(dataset, evaluation))
     result = TrainResult(
@@ -70,6 +71,7 @@ def train(
         loss=fitted.manifest.objective.loss_name,
         importance=evaluation.drift.importance,
         epochs=round(fitted.epochs, 2),
+        learned=learned,
         seconds=Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began),
         report=report,
         unchecked=dataset.unchecked,
@@ -85,22 +87,18 @@ def cached_dataset(
     as_of: date | None,
     runner: Runner,
     store: EventStore | None = None,
-    refit: DataSpec | None = None,
 ) -> Iterator[tuple[Dataset, Path]]:
-    """Yield the dataset of the job, or of a model to `refit`, and a scratch folder.
+    """Yield the dataset of the job, and a scratch folder.
 
     It comes from the job's cache, unless another run is using that.
     """
-    folder = workspace.cache(job.name) / ("refit" if refit else "train")
+    folder = workspace.cache(job.name) / "train"
     with Session.of_job(job, workspace, runner, store) as session, cache.held(folder) as held:
-        spec, kept = refit or DataSpec.of(job), folder if held else None
-        dataset = session.dataset(spec, as_of, refit=bool(refit), cache_folder=kept)
+        dataset = session.dataset(DataSpec.of(job), as_of, refit=job.refits, cache_folder=folder if held else None)
         yield (
             replace(dataset, notes=dataset.notes + save_bad_rows(dataset.log, workspace, job.name)),
             session.new_folder(),
         )
-        if refit:
-            cache.discard(dataset.folder)
 
 
 @contextmanager
@@ -136,26 +134,29 @@ def fit_model(job: Job, dataset: Dataset, run: Run, scratch: Path) -> Fitted:
 
 
 def evaluate_and_register(
-    fitted: Fitted, dataset: Dataset, device: str, run: Run, scratch: Path, runner: Runner
-) -> tuple[Evaluation, int, Path]:
-    """Return the evaluation, the number of the new version, and the path of its report."""
-    evaluation = runner.step("evaluate-model", _evaluate, fitted, dataset, device, run)
-    version = runner.step("register-model", run.register, fitted.bundle, scratch)
-    return evaluation, version, runner.step("write-report", _write_report, fitted, evaluation, dataset, run, version)
+    job: Job, fitted: Fitted, dataset: Dataset, run: Run, scratch: Path, runner: Runner
+) -> tuple[Evaluation, Learned, int, Path]:
+    """Return the evaluation, what the model that scores has learned from, its version, and the path of its report.
 
-
-def _evaluate(fitted: Fitted, dataset: Dataset, device: str, run: Run) -> Evaluation:
-    """The model is read back from disk, so that the metrics are those of what gets registered."""
-    evaluation = evaluate(Bundle.load(fitted.bundle, device), dataset.arrays, dataset.profiles)
-    evaluation.drift.save(fitted.bundle)
+    The model is read back from disk, so that the metrics are those of what gets registered.
+    """
+    validated = Bundle.load(fitted.bundle, job.train.device)
+    evaluation = runner.step("evaluate-model", evaluate, validated, dataset.arrays, dataset.profiles)
     run.log_evaluation(evaluation.drift)
-    return evaluation
+    bundle, drift = runner.step("refit-model", scoring_model, job, validated, dataset, evaluation.drift)
+    drift.save(folder := bundle.save(fitted.bundle.parent / "scoring" / "bundle"))
+    run.log_params({"learned": (learned := bundle.manifest.learned).model_dump()})
+    version = runner.step("register-model", run.register, folder, scratch)
+    report = runner.step("write-report", _write_report, fitted, evaluation, learned, dataset, run, version)
+    return evaluation, learned, version, report
 
 
-def _write_report(fitted: Fitted, evaluation: Evaluation, dataset: Dataset, run: Run, version: int) -> Path:
+def _write_report(
+    fitted: Fitted, evaluation: Evaluation, learned: Learned, dataset: Dataset, run: Run, version: int
+) -> Path:
     registry = run.registry
     title = f"{registry.name}, version {version}: {fitted.manifest.model}"
-    html = training_report(title, fitted.manifest, fitted.points, evaluation, dataset)
+    html = training_report(title, fitted.manifest, fitted.points, evaluation, learned, dataset)
     run.log_report(html)
     file = registry.workspace.report(registry.name, f"version-{version}")
     file.write_text(html, encoding="utf-8")

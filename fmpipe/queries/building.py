@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from fmpipe.events.store import Logs
-from fmpipe.features.arrays import SPLITS
+from fmpipe.features.arrays import REFIT_ONLY, SPLITS
 from fmpipe.job import Split
 from fmpipe.queries import splits
 from fmpipe.queries.histories import attach_histories
@@ -13,7 +13,7 @@ from fmpipe.queries.related_rows import measure_matches
 from fmpipe.queries.sampler import Sampler
 from fmpipe.queries.task import Task
 from fmpipe.results import Rows
-from fmpipe.tables.warehouse import Connection, Warehouse, literal, run
+from fmpipe.tables.warehouse import Connection, Warehouse, run
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,28 @@ class Splits:
     warnings: list[str]
     match_rates: dict[str, float]
     """By the name of each other table."""
+    after_everything: Split
+    """That of a refit, which has no held-out time."""
 
 
-def training_queries(task: Task, logs: Logs, refit: bool = False) -> tuple[Queries, Splits]:
-    """Build a query for every usable label. For a refit, all of them go into the train split."""
+def training_queries(task: Task, logs: Logs) -> tuple[Queries, Splits]:
+    """Build a query for every usable label."""
     with logs.warehouse.connect() as db:
-        split = splits.after_everything(db, task) if refit else splits.resolve(db, task)
+        split = splits.resolve(db, task)
         task = task.with_spec(split=split)
-        warnings = _build_labelled(db, logs.warehouse, task, SPLITS)
+        warnings = _build_labelled(db, logs.warehouse, task, (*SPLITS, REFIT_ONLY))
         task.target.check_labels(db)
-        rows = splits.count_rows(db, task, ("train",) if refit else SPLITS)
+        rows = splits.count_rows(db, task)
         warnings += splits.one_class_warnings(db, task.spec.target)
         db.execute(
             "CREATE TABLE boundaries AS SELECT ?::TIMESTAMPTZ AS valid_from", [split.sql_parameters["valid_from"]]
         )
         run(db, "queries/training_period")
         warnings += check_overlap(db, task, logs.log)
-        matches = measure_matches(db, task)
+        matches, everything = measure_matches(db, task), splits.after_everything(db, task)
     warnings += [match.warning for match in matches.values() if match.warning]
     rates = {name: match.rate for name, match in matches.items()}
-    return Queries(task, logs.warehouse), Splits(split, rows, warnings, rates)
+    return Queries(task, logs.warehouse), Splits(split, rows, warnings, rates, everything)
 
 
 def held_out_queries(task: Task, logs: Logs) -> Queries:
@@ -72,6 +74,5 @@ def day_queries(task: Task, logs: Logs, part: Sampler, days: list[date] | None) 
 
 def _build_labelled(db: Connection, warehouse: Warehouse, task: Task, names: tuple[str, ...]) -> list[str]:
     labelled, warnings = task.target.labelled(db, task.sampler.for_training(db))
-    wanted = f"split IN ({', '.join(map(literal, names))})"
-    attach_histories(db, warehouse, task, task.sampler.completed(db, labelled), wanted)
+    attach_histories(db, warehouse, task, task.sampler.completed(db, labelled), names)
     return warnings

@@ -163,7 +163,7 @@ def _casts(cells: RawColumns, candidates: Candidates) -> dict[str, Cast]:
 
 def _check_spellings(db: Connection, logs: Logs, candidates: Candidates, casts: dict[str, Cast], place: str) -> None:
     """Refuse candidates whose entity or id the log writes in another way."""
-    schema, ids = replace(logs.schema, cell_formats=None), list(map(fold, candidates.id))
+    schema, ids = logs.schema, list(map(fold, candidates.id))
     values = {
         each.name: f"SELECT DISTINCT {each.column} AS value FROM {{}}"
         for each in schema.columns

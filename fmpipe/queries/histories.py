@@ -4,6 +4,7 @@ A history is an entity's log, for as long as none of it is restated. A correctio
 so it opens a new history for the cutoffs after it. A history holds only the events that one of its queries can see.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -18,7 +19,7 @@ from fmpipe.queries.related_rows import attach_related
 from fmpipe.queries.task import Task
 from fmpipe.queries.visibility import Block, append, read_block, stored_by_block
 from fmpipe.tables.shards import gather, run_by_key
-from fmpipe.tables.warehouse import Connection, Warehouse, drop, only_row, replace_rows, run
+from fmpipe.tables.warehouse import Connection, Warehouse, drop, literal, only_row, replace_rows, run
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,11 @@ class _Counts(NamedTuple):
         return _Counts(*map(sum, zip(self, other, strict=True)))
 
 
-def attach_histories(db: Connection, warehouse: Warehouse, task: Task, rows: str, wanted: str = "true") -> None:
-    """Create the views from those of the lasting relation `rows` that meet the SQL condition `wanted`, and drop it."""
-    chosen = f"FROM {rows} WHERE ({wanted}) AND NOT {is_forgotten(warehouse.forgotten)}"
+def attach_histories(db: Connection, warehouse: Warehouse, task: Task, rows: str, splits: Sequence[str] = ()) -> None:
+    """Create the views from those of the lasting relation `rows` that are in `splits`, or all, and drop it."""
+    placed = f"(SELECT * REPLACE ({task.sampler.split_sql} AS split) FROM {rows})" if splits else rows
+    wanted = f"split IN ({', '.join(map(literal, splits))})" if splits else "true"
+    chosen = f"FROM {placed} WHERE {wanted} AND NOT {is_forgotten(warehouse.forgotten)}"
     for name in ("queries", "history_events"):
         drop(db, name)
     if task.sampler.has_history:

@@ -17,7 +17,7 @@ from fmpipe.events.store import Logs
 from fmpipe.features.arrays import Floats, Indices
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.tables.snapshot import Snapshot
-from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse
+from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse, only_row
 
 KeyedRows = Iterator[tuple[Indices, pa.Table]]
 """Batches of query numbers with their key columns. With no queries there is one empty batch, which has the columns."""
@@ -135,6 +135,25 @@ class Sampler(ABC):
     def label_spacing(self, db: Connection) -> int:
         """Return how many days may lie between labelled queries. A shorter split might hold none."""
         return self.step_days
+
+    def labels_per_day(self, db: Connection, days: int) -> float:
+        """Return about how many labels one of the log's `days` adds to a split."""
+        return self._telling_labels(db, "events") / days
+
+    @property
+    def split_sql(self) -> str:
+        """The SQL of a labelled query's split, from the `split` that its time gives it."""
+        share = self.spec.split.valid_entities
+        return (
+            f"if(split = 'train' AND bucket('valid' || entity, 1000) < {1000 * share}, 'valid', split)"
+            if share
+            else "split"
+        )
+
+    def _telling_labels(self, db: Connection, rows: str) -> float:
+        """Count the labels. Where one class has nearly all, it is the others that tell models apart."""
+        classes = f"SELECT count(*) AS rows FROM {rows} WHERE label IS NOT NULL GROUP BY label"
+        return float(only_row(db.execute(f"SELECT least(sum(rows), 5 * (sum(rows) - max(rows))) FROM ({classes})"))[0])
 
     def newest_day(self, log: Coverage, listed: Collection[date], latest: date) -> date | None:
         """Return the day to score by default, up to `latest`. `listed` has the days of a table of labels."""

@@ -6,10 +6,11 @@ from datetime import date, timedelta
 from fmpipe.events.coverage import Coverage
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.events.related import EarlierLabels, RelatedTable, label_table
+from fmpipe.features.arrays import REFIT_ONLY
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import DAY, seconds
 from fmpipe.queries.sampler import Sampler
-from fmpipe.tables.warehouse import Connection, create_view, only_row, run
+from fmpipe.tables.warehouse import Connection, create_view, only_row, run, with_texts
 
 ROW_NUMBER = "row_number"
 """The key column of a table without an id: a row's position in it, from 1."""
@@ -96,8 +97,21 @@ class ActiveEntities(Sampler):
 
     def for_training(self, db: Connection) -> str:
         grid = {"every": self.spec.target.grid, "days": self.step_days}
-        run(db, "queries/forecast_grid", **grid, **self.spec.split.sql_parameters)
+        db.execute(with_texts("queries/forecast_grid", **grid, **self.spec.split.sql_parameters))
         return self._active(db)
+
+    @property
+    def split_sql(self) -> str:
+        """Only the days that all entities share are judged. A refit has those that are each entity's own."""
+        if self.step_days == 1:
+            return super().split_sql
+        return f"""CASE WHEN split = 'train' THEN {super().split_sql}
+                        WHEN day NOT IN (FROM judged_days) THEN '{REFIT_ONLY}'
+                        WHEN split <> '{REFIT_ONLY}' OR bucket(entity, {self.step_days}) = 0 THEN split END"""
+
+    def labels_per_day(self, db: Connection, days: int) -> float:
+        """About half of the entities are taken to be active."""
+        return float(only_row(db.execute("SELECT count(DISTINCT entity) FROM events"))[0] / 2 / self.step_days)
 
     def for_days(self, db: Connection, first: date | None, last: date | None) -> str:
         run(db, "queries/daily_grid", first=first, last=last)
@@ -124,6 +138,9 @@ class EachBasket(ActiveEntities):
     def cutoff_column(self) -> str | None:
         return self.spec.events.time
 
+    def labels_per_day(self, db: Connection, days: int) -> float:
+        return float(only_row(db.execute("SELECT count(DISTINCT (entity, time)) FROM events"))[0] / days)
+
     def for_training(self, db: Connection) -> str:
         run(db, "queries/baskets", **self.spec.split.sql_parameters)
         return "basket_queries"
@@ -143,6 +160,10 @@ class ListedThenActive(ActiveEntities):
     def label_spacing(self, db: Connection) -> int:
         self._name_rows(db)
         return only_row(run(db, "queries/label_spacing"))[0]
+
+    def labels_per_day(self, db: Connection, days: int) -> float:
+        self._name_rows(db)
+        return self._telling_labels(db, "label_rows") / days
 
     def for_training(self, db: Connection) -> str:
         return self._listed(db, None, None)

@@ -1,9 +1,11 @@
 """Where the splits and a backtest's periods begin, and whether anything can be learned from them."""
 
-from datetime import UTC, date, timedelta
+import math
+from datetime import UTC, date, datetime, timedelta
+from typing import NoReturn
 
 from fmpipe.events.labels import LABEL_KINDS
-from fmpipe.features.arrays import SPLITS
+from fmpipe.features.arrays import REFIT_ONLY, SPLITS
 from fmpipe.job import Split, Target
 from fmpipe.queries.task import Task
 from fmpipe.results import Rows
@@ -11,6 +13,10 @@ from fmpipe.runtime.errors import UserError
 from fmpipe.tables.warehouse import Connection, Warehouse, only_row, run
 
 MOST_CLASSES = 1_000
+_ENOUGH_DAYS, _ENOUGH_LABELS = 28, 500
+_LEAST_TRAINING, _LEAST_OF_WAIT = 0.4, 0.25
+"""Training should have this share of the labelled days, and must have this share of the days that a label takes."""
+_VALID_ENTITIES, _LEAST_ENTITIES = 0.2, 30
 _ONLY_POSITIVES = (
     " If the log holds only what was bought or clicked, recommend from it: set target.kind = 'ranking' and "
     "target.item, in place of target.column."
@@ -25,27 +31,69 @@ def resolve(db: Connection, task: Task) -> Split:
         raise UserError(f"{target.place} has no value in any known event, or none whose horizon is over.")
     if split.column or split.at_random:
         return split
-    if split.valid_from:
+    if split.test_from:
         times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:
-        least = task.sampler.label_spacing(db)
-        times = run(db, "queries/split_times", valid_days=split.valid_days, test_days=split.test_days, least=least)
+        lengths = {"valid_days": split.valid_days, "test_days": split.test_days, "most": _most_days(db, task)}
+        times = run(db, "queries/split_times", least=task.sampler.label_spacing(db), **lengths)
     valid_from, test_from = only_row(times)
+    if share := split.valid_entities or (split == Split() and _share_if_starved(db, task, valid_from, test_from)):
+        return Split(test_from=test_from.isoformat(), valid_entities=share)
     if valid_from.astimezone(UTC) >= test_from.astimezone(UTC):
         raise UserError("split: all labelled events have the same time, so time cannot split them. Use split.column.")
     return Split(valid_from=valid_from.isoformat(), test_from=test_from.isoformat())
 
 
+def _most_days(db: Connection, task: Task) -> int:
+    """Return the longest default split. A model that is judged on older days than needed cannot show that it adapts."""
+    days, wait = only_row(
+        db.execute("SELECT last::DATE - first::DATE + 1, epoch(label_wait()) / 86400 FROM label_span")
+    )
+    enough = max(_ENOUGH_DAYS, math.ceil(wait), task.sampler.label_spacing(db))
+    if days <= 10 * enough:
+        return int(days + 1)
+    return int(max(enough, min(math.ceil(_ENOUGH_LABELS / max(task.sampler.labels_per_day(db, days), 1e-6)), days)))
+
+
+def _share_if_starved(db: Connection, task: Task, valid_from: datetime, test_from: datetime) -> float | None:
+    """Return the share of the entities to validate on, if a period of its own would leave training too few days.
+
+    Each split by time costs training a whole horizon. Refuse a log that is too short even without that.
+    """
+    before = "SELECT (epoch(?::TIMESTAMPTZ - label_wait()) - epoch(first)) / 86400 FROM label_span"
+    by_time, by_entity = (only_row(db.execute(before, [each.isoformat()]))[0] for each in (valid_from, test_from))
+    wait, days = only_row(
+        db.execute("SELECT epoch(label_wait()) / 86400, last::DATE - first::DATE + 1 FROM label_span")
+    )
+    if not task.target.horizon or by_time >= _LEAST_TRAINING * days:
+        return None
+    can_part = only_row(db.execute("SELECT count(DISTINCT entity) FROM events"))[0] >= _LEAST_ENTITIES
+    if (lacking := _LEAST_OF_WAIT * wait - (by_entity if can_part else by_time)) > 0:
+        _refuse_short_log(days + wait, days + wait + lacking / (0.9 if can_part else 0.8) + 1, wait)
+    return _VALID_ENTITIES if can_part else None
+
+
+def _refuse_short_log(days: float, needed: float, wait: float) -> NoReturn:
+    raise UserError(
+        f"The log is too short to judge a model: it has {days:,.0f} days, and needs about {math.ceil(needed):,}. A "
+        f"label takes {wait:g} days to be complete, and the training labels must be so before the test split begins. "
+        "Add older events, or shorten target.horizon."
+    )
+
+
 def after_everything(db: Connection, task: Task) -> Split:
-    labels = f"UNION ALL SELECT known FROM {task.target.source.database}.events" if task.target.source else ""
-    (end,) = only_row(db.execute(f"SELECT max(known) + INTERVAL 1 SECOND FROM (SELECT known FROM events {labels})"))
-    return Split(valid_from=end.isoformat(), test_from=(end.astimezone(UTC) + timedelta(seconds=1)).isoformat())
+    """Return the split of a model that has learned from all that is known."""
+    if not task.spec.split.test_from:
+        return task.spec.split
+    (end,) = only_row(db.execute("SELECT max(known) FILTER (known < labels_until() + INTERVAL 2 DAYS) FROM events"))
+    return Split(valid_from=end.isoformat(), test_from=(end.astimezone(UTC) + timedelta(microseconds=1)).isoformat())
 
 
-def count_rows(db: Connection, task: Task, needed: tuple[str, ...]) -> Rows:
+def count_rows(db: Connection, task: Task) -> Rows:
     """Return the size of each split in `queries`, or refuse splits and labels that nothing can be learned from."""
     counts = dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall())
-    if empty := next((split for split in needed if split not in counts), None):
+    counts.pop(REFIT_ONLY, None)
+    if empty := next((split for split in SPLITS if split not in counts), None):
         raise UserError(_explain_empty(db, empty, task))
     _check_labels(db, task.spec.target)
     return Rows(**dict.fromkeys(SPLITS, 0) | counts)
@@ -67,8 +115,8 @@ def _explain_empty(db: Connection, name: str, task: Task) -> str:
         )
     return (
         f"split: the {name} split has no labelled rows. Complete labels run from {first} to {last}; valid begins at "
-        f"{split.valid_from} and test at {split.test_from}. Move them inside that span. A label counts for train or "
-        f"valid only if it was known before the next split began.{causes}"
+        f"{split.valid_from or first} and test at {split.test_from}. Move them inside that span. A label counts "
+        f"for train or valid only if it was known before the next split began.{causes}"
     )
 
 
@@ -77,7 +125,8 @@ def _check_labels(db: Connection, target: Target) -> None:
     if unweighted:
         raise UserError(f"target.weight: '{target.weight}' is null in {unweighted:,} labelled rows. Fill it in.")
     for (name,) in db.execute("SELECT split FROM queries GROUP BY split HAVING sum(weight) = 0").fetchall():
-        raise UserError(f"target.weight: '{target.weight}' is 0 in every row of the {name} split.")
+        if name in SPLITS:
+            raise UserError(f"target.weight: '{target.weight}' is 0 in every row of the {name} split.")
     labels = "SELECT count(DISTINCT label), min(label) FROM queries WHERE split = 'train' AND weight > 0"
     distinct, example = only_row(db.execute(labels))
     has_classes = LABEL_KINDS[target.kind].has_classes
@@ -104,7 +153,7 @@ def one_class_warnings(db: Connection, target: Target) -> list[str]:
         f"The {split} split has only one {word} ({label}, in all {rows:,} rows), so its metrics cannot show whether "
         "the model tells rows apart. Check the labels of those days, or move the split."
         for split, label, rows in db.execute(alike).fetchall()
-        if LABEL_KINDS[target.kind].varies
+        if split in SPLITS and LABEL_KINDS[target.kind].varies
     ]
 
 

@@ -162,7 +162,7 @@ class Registry:
         return self.client.get_model_version(self.name, str(version)).tags
 
     def original_of(self, version: int) -> int:
-        """Return the version that a refit was made from, or `version` itself if it is no refit."""
+        """Return the version that holds its validated model. Only a refit of 0.2.0 or earlier has that in another."""
         return int(self.tags(version).get(REFIT_OF, version))
 
     def distinct_challenger(self) -> int | None:

@@ -20,7 +20,7 @@ from fmpipe.job import Job
 from fmpipe.models.catalog import settings_for
 from fmpipe.registry.packaging import save_pyfunc
 from fmpipe.registry.retention import OWNER_LOCK_TAG, clean_up_runs, owner_lock_folder
-from fmpipe.registry.store import BUNDLE, CHALLENGER, REFIT_OF, REPORT, Registry, ignoring
+from fmpipe.registry.store import BUNDLE, CHALLENGER, REPORT, Registry, ignoring
 from fmpipe.runtime import progress
 from fmpipe.scoring.monitoring_table import Entry
 from fmpipe.storage.owner_locks import owner_lock
@@ -88,27 +88,22 @@ class Run:
             "location before the first training."
         ]
 
-    def register(self, bundle: Path, scratch: Path, refit_of: int | None = None) -> int:
-        """Register a new version, as the challenger unless it is a refit.
-
-        The alias moves last, once all else is stored.
-        """
+    def register(self, bundle: Path, scratch: Path) -> int:
+        """Register a new version as the challenger. The alias moves last, once all else is stored."""
         registry, client = self.registry, self.registry.client
         with progress.stage("Registering"):
             seal(bundle)
             client.log_artifacts(self.id, str(save_pyfunc(bundle, scratch)), "model")
         run = client.get_run(self.id)
         source = f"{run.info.artifact_uri}/model"
-        tags = {REFIT_OF: str(refit_of)} if refit_of else {}
         with registry.workspace.lock(f"registry-{registry.name}"):
             with ignoring("RESOURCE_ALREADY_EXISTS"):
                 client.create_registered_model(registry.name)
-            version = int(client.create_model_version(registry.name, source, self.id, tags).version)
+            version = int(client.create_model_version(registry.name, source, self.id).version)
             client.log_text(self.id, str(version), f"{BUNDLE}/{VERSION_FILE}")
             client.update_run(self.id, name=f"version {version}: {run.info.run_name}")
             client.set_tag(self.id, "fmpipe.version", version)
-            if not refit_of:
-                registry.point(CHALLENGER, version)
+            registry.point(CHALLENGER, version)
             registry.back_up()
         return version
 

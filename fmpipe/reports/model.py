@@ -58,10 +58,11 @@ def model_report(
 def split_grid(spec: DataSpec, rows: Rows, first_day: date, last_day: date) -> Grid:
     """Return each split's number of queries and, if it is by time, its span."""
     counts, split = rows.model_dump(), spec.split
-    if not (split.valid_from and split.test_from):
+    if not split.test_from:
         return grid(["split", "queries"], ([name, f"{count:,}"] for name, count in counts.items()))
-    starts = (time.astimezone(ZoneInfo(spec.events.timezone)) for time in (split.valid_from, split.test_from))
-    spans = pairwise([first_day, *(f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for time in starts), last_day])
+    starts = (time.astimezone(ZoneInfo(spec.events.timezone)) for time in (split.valid_from, split.test_from) if time)
+    spans = list(pairwise([first_day, *(f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for time in starts), last_day]))
+    spans = spans[:1] * bool(split.valid_entities) + spans
     lines = ([name, f"{count:,}", *span] for (name, count), span in zip(counts.items(), spans, strict=True))
     return grid(["split", "queries", "from", "until"], lines)
 

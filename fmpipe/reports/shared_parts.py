@@ -1,7 +1,17 @@
 """The grids and sentences that more than one view, report or log shows."""
 
 from fmpipe.reports.parts import Grid, Part, grid
-from fmpipe.results import BacktestResult, HeldDay, LeaderboardRow, OpenAlert, Rows, SplitMetrics, as_loss, best_of
+from fmpipe.results import (
+    BacktestResult,
+    HeldDay,
+    LeaderboardRow,
+    Learned,
+    OpenAlert,
+    Rows,
+    SplitMetrics,
+    as_loss,
+    best_of,
+)
 from fmpipe.runtime.terms import command
 
 _SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall"}
@@ -113,6 +123,17 @@ def open_alert_line(alert: OpenAlert) -> str:
     subject = f"{alert.measure} of '{alert.column}'" if alert.column else alert.measure
     side = "above" if alert.value > alert.limit else "below"
     return f"Open since {alert.first_day}: {subject} is {alert.value:.3g}, {side} its limit of {alert.limit:.3g}."
+
+
+def learned_line(learned: Learned) -> str:
+    """Say what the model that scores has learned from."""
+    if learned.refit:
+        text = f"The model that scores was then refitted on all {learned.rows:,} labels"
+    else:
+        text = "The model that scores has learned from the train split alone, without a refit"
+    text += f", up to {learned.until}." if learned.until else "."
+    text += f" A label's weight halves every {learned.half_life} days." if learned.half_life else ""
+    return text + " Its level is that of the newest labels." * learned.follows_level
 
 
 def unchecked_lines(features: list[str]) -> list[str]:

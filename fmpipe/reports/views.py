@@ -12,6 +12,7 @@ from fmpipe.reports.shared_parts import (
     fold_grid,
     held_parts,
     leaderboard,
+    learned_line,
     member_line,
     metric_grid,
     open_alert_parts,
@@ -64,6 +65,7 @@ def _(result: TrainResult) -> list[Part]:
         row_counts(result.rows),
         metric_grid(result.metrics, result.baseline),
         *rule_parts(result.rules),
+        learned_line(result.learned),
         "Most important: " + ", ".join(list(result.importance)[:5]) + ".",
         *unchecked_lines(result.unchecked),
         ReportPath(f"Report: {result.report}"),
@@ -73,7 +75,7 @@ def _(result: TrainResult) -> list[Part]:
 @render.register
 def _(result: PromoteResult) -> list[Part]:
     outcome = f"{result.champion} is now the champion" if result.promoted else f"{result.challenger} was not promoted"
-    return [f"Version {outcome}. {result.reason}"]
+    return [f"Version {outcome}. {result.reason}", *([learned_line(result.learned)] if result.learned else [])]
 
 
 @render.register
@@ -81,6 +83,12 @@ def _(result: ScoreResult) -> list[Part]:
     span = ", ".join(f"{first} to {last}" if first < last else str(first) for first, last in stretches(result.dates))
     scored = f"Version {result.version} scored {result.rows:,} rows{span and ' for '}{span} into {result.path}"
     return [scored, *_published(result.published)]
+
+
+def _split_lines(result: CheckResult) -> list[Part]:
+    if result.valid_from:
+        return [f"Valid begins at {result.valid_from} and test at {result.test_from}."]
+    return [f"Test begins at {result.test_from}. Valid has other entities than train."] if result.test_from else []
 
 
 def _published(place: str | None, verb: str = "Published to") -> list[Part]:
@@ -114,7 +122,7 @@ def _(result: CheckResult) -> list[Part]:
         *([grid(["table", "kind", "rows", "queries matched", "from", "to"], tables)] if result.related else []),
         grid(["field", "encoding", "size", "seen in"], fields),
         *([f"Each query also has {result.summaries} summaries of earlier events."] if result.summaries else []),
-        *([f"Valid begins at {result.valid_from} and test at {result.test_from}."] if result.valid_from else []),
+        *_split_lines(result),
         *unchecked_lines(result.unchecked),
         *([f"Each morning, this job is read whole: {result.read_whole}"] if result.read_whole else []),
         row_counts(result.rows),

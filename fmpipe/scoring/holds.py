@@ -85,6 +85,7 @@ class Decisions:
         learned = self.guards.memory
         stored.tables, stored.scores, stored.short_histories = learned.tables, learned.scores, learned.short_histories
         stored.released |= learned.released
+        stored.respelled |= learned.respelled
         stored.held = self._held_days(stored.held)
 
     def _held_days(self, before: list[HeldDay]) -> list[HeldDay]:

@@ -16,6 +16,7 @@ from fmpipe.targets.metrics import (
     group_auc,
     log_losses,
     ndcg,
+    total_ratio,
     weighted_auc,
     within_groups,
 )
@@ -39,6 +40,10 @@ class Binary(ValueObjective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.sigmoid()
 
+    def moved(self, predictions: Floats, level: Floats) -> Floats:
+        raised = predictions * np.exp(level)
+        return raised / (raised + 1 - predictions)
+
     def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
         return log_losses(np.hstack([1 - predictions, predictions]), truth.label)
 
@@ -52,6 +57,7 @@ class Binary(ValueObjective):
             log_loss=self.error(predictions, truth),
             accuracy=np.average((scores > 0.5) == truth.label, weights=truth.weight),
             calibration_error=calibration_error(scores, truth.label, truth.weight),
+            total_ratio=total_ratio(scores, truth.label, truth.weight),
             group_auc=within_groups(group_auc, scores, truth),
             ndcg=within_groups(ndcg, scores, truth),
         )

@@ -121,6 +121,11 @@ def _tie_means(values: Floats, tie: Indices) -> Floats:
     return (np.bincount(tie, values) / np.bincount(tie))[tie]
 
 
+def total_ratio(scores: Floats, labels: Floats, weights: Floats) -> float | None:
+    """Return the predicted total over the actual one."""
+    return float(scores @ weights / actual) if (actual := labels @ weights) else None
+
+
 def list_metrics(listed: Indices, label_items: Sets, choices: int) -> Metrics:
     """Return the means over the lists of recall, NDCG and MAP, and the share of the `choices` that are in some list."""
     means = {name: float(own.mean()) for name, own in metrics_by_list(listed, label_items).items()}

@@ -11,7 +11,7 @@ from torch.nn import functional
 from fmpipe.features.arrays import Floats, Truth
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError, suggest
-from fmpipe.targets.metrics import calibration_error, defined, log_losses
+from fmpipe.targets.metrics import calibration_error, defined, log_losses, total_ratio
 from fmpipe.targets.objective import Setup, ValueObjective
 
 if TYPE_CHECKING:
@@ -38,6 +38,10 @@ class Multiclass(ValueObjective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.softmax(dim=1)
 
+    def moved(self, predictions: Floats, level: Floats) -> Floats:
+        raised = predictions * np.exp(level)
+        return raised / raised.sum(axis=1, keepdims=True)
+
     def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
         return log_losses(np.pad(predictions, [(0, 0), (0, 1)]), truth.label)  # an unseen class has no probability
 
@@ -53,7 +57,14 @@ class Multiclass(ValueObjective):
             log_loss=self.error(predictions, truth),
             accuracy=np.average(right, weights=truth.weight),
             calibration_error=calibration_error(predictions.max(axis=1), right.astype(np.float64), truth.weight),
+            total_ratio=self._worst_ratio(predictions, truth),
         )
+
+    def _worst_ratio(self, predictions: Floats, truth: Truth) -> float | None:
+        """Return predicted over actual for the class whose total is furthest off."""
+        hits = self.as_predictions(truth.label)
+        worst = np.argmax(np.abs(truth.weight @ (predictions - hits)) * (truth.weight @ hits > 0))
+        return total_ratio(predictions[:, worst], hits[:, worst], truth.weight)
 
     def scores_and_hits(self, predictions: Floats, truth: Truth) -> tuple[Floats, Floats]:
         """Return the confidence of each prediction, and whether it was right."""

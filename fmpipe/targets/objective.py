@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     from fmpipe.reports.scores import ScoreView
 
+_LEVEL_STEPS = 20
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -200,6 +202,18 @@ class ValueObjective(Objective):
     @abstractmethod
     def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
         """Return LightGBM's parameters for this loss, and the labels for it. Trees learn `offset + scale * raw`."""
+
+    @abstractmethod
+    def moved(self, predictions: Floats, level: Floats) -> Floats:
+        """Return the predictions with `level` (outputs,) added on the scale of the link."""
+
+    def level_of(self, predictions: Floats, truth: Truth) -> Floats:
+        """Return the level at which the predictions have the labels' total."""
+        level, actual = np.zeros(self.outputs), truth.weight @ self.as_predictions(truth.label)
+        for _ in range(_LEVEL_STEPS):
+            predicted, prior = truth.weight @ self.moved(predictions, level), truth.weight.mean() * max(self.constant)
+            level += np.log((actual.clip(0) + prior) / (predicted + prior))
+        return level
 
     def as_predictions(self, labels: Floats) -> Floats:
         """Return the predictions (Q, outputs) that would be exactly right."""

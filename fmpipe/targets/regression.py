@@ -9,7 +9,7 @@ from torch.nn import functional
 from fmpipe.features.arrays import Floats, Truth
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError
-from fmpipe.targets.metrics import defined, mae_and_r2, ndcg, within_groups
+from fmpipe.targets.metrics import defined, mae_and_r2, ndcg, total_ratio, within_groups
 from fmpipe.targets.objective import Setup, ValueObjective
 
 _SKEWED, _FEW_NEGATIVE = 1.5, 0.1
@@ -68,6 +68,12 @@ class Regression(ValueObjective):
     def link(self, shifted: Tensor) -> Tensor:
         return shifted
 
+    def moved(self, predictions: Floats, level: Floats) -> Floats:
+        return predictions + level
+
+    def level_of(self, predictions: Floats, truth: Truth) -> Floats:
+        return np.average(truth.label[:, None] - predictions, axis=0, weights=truth.weight)
+
     def row_errors(self, predictions: Floats, truth: Truth) -> Floats:
         return (predictions[:, 0] - truth.label) ** 2
 
@@ -80,12 +86,11 @@ class Regression(ValueObjective):
     def metrics(self, predictions: Floats, truth: Truth) -> Metrics:
         scores = predictions[:, 0]
         mae, r2 = mae_and_r2(scores, truth)
-        actual = truth.label @ truth.weight
         return defined(
             rmse=self.error(predictions, truth),
             mae=mae,
             r2=r2,
-            total_ratio=scores @ truth.weight / actual if actual else None,
+            total_ratio=total_ratio(scores, truth.label, truth.weight),
             ndcg=within_groups(ndcg, scores, truth),
         )
 
@@ -117,3 +122,9 @@ class Tweedie(Regression):
 
     def link(self, shifted: Tensor) -> Tensor:
         return shifted.clamp(max=self.ceiling).exp()
+
+    def moved(self, predictions: Floats, level: Floats) -> Floats:
+        return predictions * np.exp(level)
+
+    def level_of(self, predictions: Floats, truth: Truth) -> Floats:
+        return ValueObjective.level_of(self, predictions, truth)

@@ -36,19 +36,20 @@ def weigh(predictions: dict[str, Floats], objective: Objective, arrays: Arrays, 
     tenths = product(range(_STEPS + 1), repeat=len(predictions))
     choices = np.array([each for each in tenths if sum(each) == _STEPS]) / _STEPS
     errors = [objective.row_errors(stacked @ weights, truth) * truth.weight for weights in choices]
-    best, groups = min(errors, key=np.sum), [_numbered(each) for each in (truth.entity, arrays.day[rows])]
+    best, groups = min(errors, key=np.sum), groups_of(arrays, rows)
     behind = np.array([(own - best).sum() for own in errors])
-    noise = np.array([max(_standard_error(own - best, each) for each in groups) for own in errors])
+    noise = np.array([standard_error(own - best, groups) for own in errors])
     close, as_good = behind <= noise, choices[behind <= 2 * noise].max(axis=0) == 1
     equal = as_good | [name != RULE for name in predictions]
     chosen = min(choices[close], key=lambda weights: ((weights - equal / equal.sum()) ** 2).sum())
     return {name: float(weight) for name, weight in zip(predictions, chosen, strict=True) if weight}
 
 
-def _numbered(values: np.ndarray) -> Indices:
-    return np.unique(values, return_inverse=True)[1]
+def groups_of(arrays: Arrays, rows: Indices) -> list[Indices]:
+    """Number the rows by entity and by day, since the errors of either's rows are alike."""
+    return [np.unique(each[rows], return_inverse=True)[1] for each in (arrays.entity, arrays.day)]
 
 
-def _standard_error(differences: Floats, group: Indices) -> float:
-    """Return that of the sum, where the rows of one group, such as an entity or a day, are alike."""
-    return float(np.linalg.norm(np.bincount(group, differences - differences.mean())))
+def standard_error(differences: Floats, groups: list[Indices]) -> float:
+    """Return that of the sum, under the grouping that makes it largest."""
+    return max(float(np.linalg.norm(np.bincount(group, differences - differences.mean()))) for group in groups)

@@ -32,14 +32,14 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
     inputs = manifest.tree_inputs
     width = inputs.table(arrays, np.zeros(0, np.int64)).shape[1]
     rows = [arrays.sample("train", _MOST_CELLS // (width + manifest.objective.outputs))]
-    rows += [] if manifest.refit_of else [arrays.sample("valid", MOST_VALIDATION_ROWS)]
+    rows += [] if manifest.learned.refit else [arrays.sample("valid", MOST_VALIDATION_ROWS)]
     tables, common = [inputs.table(arrays, own) for own in rows], _parameters(manifest, len(rows[0]))
     for name in names:
         tasks = [_task(manifest, name, arrays, own) for own in rows]
         train = lightgbm.Dataset(tables[0], categorical_feature=inputs.categorical, **tasks[0][1])
         valid = [train.create_valid(table, **task[1]) for table, task in zip(tables[1:], tasks[1:], strict=True)]
         stopping = [lightgbm.early_stopping(round(_PATIENCE / common["learning_rate"]), verbose=False)] * len(valid)
-        rounds = manifest.tree_rounds[name] if manifest.refit_of else manifest.tree_settings.trees
+        rounds = manifest.tree_rounds[name] if manifest.learned.refit else manifest.tree_settings.trees
         with progress.stage("Boosting trees" if name == TREES else f"Boosting {name}"):
             booster = lightgbm.train(common | tasks[0][0], train, rounds, valid, callbacks=[*stopping])
         yield name, booster.model_to_string(), booster.best_iteration or rounds

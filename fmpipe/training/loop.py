@@ -115,20 +115,12 @@ def fit(
     return points[-1].epoch, points[-1 - _points_since_best(points)].epoch
 
 
-def fit_for(model: Predictor, arrays: Arrays, settings: Train, epochs: float, checkpoints: Checkpoints) -> None:
-    """Train without validation, up to the checkpoint that is nearest to `epochs`."""
-    if part := model.network.first_stage():
-        fit_for(replace(model, network=part), arrays, settings, epochs, checkpoints.first_stage)
-    stepper = Stepper(model, arrays, settings, checkpoints.process_group)
-    saved = checkpoints.restore(stepper)
-    epoch, weights = saved.get("epoch", 0.0), saved.get("best", {})
-    intervals = _train_intervals(stepper, epoch)
-    while (not epoch or epoch + 0.5 / settings.checks_per_epoch <= epochs) and (interval := next(intervals, None)):
-        epoch, weights = interval[0], stepper.checkpoint().network.state_dict()
+def train_on(model: Predictor, arrays: Arrays, settings: Train) -> None:
+    """Go on from the network's weights for `settings.epochs`, without validation."""
+    stepper = Stepper(model, arrays, settings)
+    for interval in _train_intervals(stepper, 0.0):
         _refuse_divergence(*interval)
-        checkpoints.save(stepper, epoch=epoch, best=weights)
-    model.network.load_state_dict(weights)
-    progress.report("Training", 1, 1, f"{epochs:.1f} epochs")
+    model.network.load_state_dict(stepper.checkpoint().network.state_dict())
 
 
 def _points_since_best(points: list[ValidationPoint]) -> int:

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict
 from fmpipe.features.arrays import Arrays
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import explain_out_of_memory
-from fmpipe.training.loop import Checkpoints, ValidationPoint, fit, fit_for
+from fmpipe.training.fading import faded
+from fmpipe.training.loop import Checkpoints, ValidationPoint, fit
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
 
 
@@ -29,7 +30,8 @@ class TrainingSpec(BaseModel):
         process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> tuple[Bundle, float]:
         """Train, and return the bundle and the mean epochs per network. The caller's random state is left as it was."""
-        manifest, train, arrays, runs = self.manifest, self.manifest.train, Arrays.open(self.arrays), []
+        manifest, train, runs = self.manifest, self.manifest.train, []
+        arrays = faded(Arrays.open(self.arrays), manifest.learned.half_life)
         with explain_out_of_memory(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             torch.manual_seed(train.seed)
             predictor = manifest.untrained(device)
@@ -37,11 +39,6 @@ class TrainingSpec(BaseModel):
                 member = replace(predictor, network=network)
                 settings = train.model_copy(update={"seed": train.seed * manifest.members + n})
                 checkpoints = Checkpoints(f"curve_{n + 1}" if n else "curve", self.checkpoints, process_group)
-                if manifest.refit_of:
-                    fit_for(member, arrays, settings, manifest.best_epoch, checkpoints)
-                    network.chosen.copy_(torch.tensor(manifest.chosen[n] if manifest.chosen else []))
-                else:
-                    runs.append(fit(member, arrays, settings, on_validation, checkpoints))
-        ran, best = (mean(epochs) for epochs in zip(*runs or [(manifest.best_epoch,) * 2], strict=True))
-        chosen = [network.chosen.tolist() for network in predictor.network.members()]
-        return Bundle(manifest.model_copy(update={"best_epoch": best, "chosen": chosen}), predictor), ran
+                runs.append(fit(member, arrays, settings, on_validation, checkpoints))
+        ran, best = (mean(epochs) for epochs in zip(*runs, strict=True))
+        return Bundle(manifest.model_copy(update={"best_epoch": best}), predictor), ran

@@ -24,11 +24,12 @@ CREATE OR REPLACE MACRO has_labels(day) AS NOT touches_gap(midnight(day))
 CREATE OR REPLACE MACRO is_complete(cutoff) AS
     cutoff >= labels_from() AND label_settles(cutoff) <= labels_until() AND NOT touches_gap(cutoff);
 
--- A train or valid label must have been complete when the next split began.
+-- A train or valid label must have been complete when the next split began. Only a refit learns from the others.
 CREATE OR REPLACE MACRO split_of(cutoff, valid_from, test_from) AS
     CASE
         WHEN NOT is_complete(cutoff) THEN NULL
         WHEN cutoff >= test_from::TIMESTAMPTZ THEN 'test'
-        WHEN cutoff >= valid_from::TIMESTAMPTZ THEN if(label_settles(cutoff) <= test_from::TIMESTAMPTZ, 'valid', NULL)
+        WHEN cutoff >= valid_from::TIMESTAMPTZ THEN if(label_settles(cutoff) <= test_from::TIMESTAMPTZ, 'valid', 'refit')
         WHEN label_settles(cutoff) <= valid_from::TIMESTAMPTZ THEN 'train'
+        ELSE 'refit'
     END;

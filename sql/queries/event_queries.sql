@@ -20,5 +20,6 @@ SELECT
         WHEN $valid_from IS NULL THEN if(is_complete(time), given_split, NULL)
         WHEN time >= $test_from::TIMESTAMPTZ OR known < if(time < $valid_from::TIMESTAMPTZ, $valid_from, $test_from)::TIMESTAMPTZ
             THEN split_of(time, $valid_from, $test_from)
+        WHEN is_complete(time) THEN 'refit'
     END AS split
 FROM in_range;

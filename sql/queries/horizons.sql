@@ -1,4 +1,4 @@
--- One row per query of `sampled` whose label is complete within one split. `known_by` is when the next split begins.
+-- One row per query of `sampled` whose label is complete. `known_by` is when the next split begins.
 CREATE OR REPLACE TEMP TABLE horizons AS
 WITH placed AS (
     SELECT cutoff, label_ends(cutoff) AS ends, split_of(cutoff, $valid_from, $test_from) AS split

@@ -1,5 +1,5 @@
 -- One row: where the valid and test splits begin, counted back from the newest label of `label_span`.
--- A length that the job leaves out is a tenth of the labelled span, in whole days and at least $least of them.
+-- A length that the job leaves out is a tenth of the labelled span, in whole days, and from $least to $most of them.
 -- Under ten days of labels that need no wait are cut at any time of day.
 -- Days without complete labels do not count, so the valid split is longer by the wait, and either by any gap.
 WITH span AS (
@@ -13,8 +13,8 @@ lengths AS (
     SELECT
         *,
         days >= 10 OR waits OR coalesce($valid_days, $test_days) IS NOT NULL AS in_days,
-        coalesce($valid_days, greatest(round(days / 10), $least))::INTEGER AS valid_days,
-        coalesce($test_days, greatest(round(days / 10), 1))::INTEGER AS test_days,
+        coalesce($valid_days, greatest(least(round(days / 10), $most), $least))::INTEGER AS valid_days,
+        coalesce($test_days, greatest(least(round(days / 10), $most), 1))::INTEGER AS test_days,
         coalesce(usable[test_days], last_day + 1 - test_days) AS test_day,
         (test_day - label_wait())::DATE - (NOT waits)::INTEGER AS last_valid,
         coalesce(last_valid + 1 - list_filter(usable, lambda day: day <= last_valid)[valid_days], valid_days)::INTEGER AS valid_span,

@@ -1,6 +1,5 @@
 """The targets whose label is a set of items: those of a horizon, or those of the entity's next basket."""
 
-from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -141,7 +140,7 @@ class ItemsTarget(Target):
             cast_all(db, cells, casts, "candidates")
         listed = KeyColumn(self.item, raw.place, "SELECT DISTINCT name AS value FROM candidates")
         logged = KeyColumn(self.item, logs.log.place, "SELECT name AS value FROM items")
-        check_spellings(db, replace(logs.schema, cell_formats=None), "candidates.path", listed, logged)
+        check_spellings(db, logs.schema, "candidates.path", listed, logged)
         run(db, "ranking/offered")
         named, in_log, odd = only_row(run(db, "ranking/offered_counts"))
         if not named:

@@ -1,0 +1,141 @@
+"""Letting a validated model learn from every complete label.
+
+Networks go on from their validated weights. Trees and rules are fitted again, and the blend stays as it is.
+"""
+
+import math
+import os
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from fmpipe.evaluation.drift_baseline import DriftBaseline
+from fmpipe.evaluation.evaluate import baseline_of_refit
+from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices
+from fmpipe.features.encoding import RESERVED, UNSEEN, Categories, Encoding
+from fmpipe.inference.bundle import Bundle, Manifest
+from fmpipe.inference.devices import choose_device, explain_out_of_memory
+from fmpipe.inference.members import TREES
+from fmpipe.inference.predictor import Predictor
+from fmpipe.job import Job
+from fmpipe.job.values import DAY, seconds
+from fmpipe.layers.fm import FieldEmbedding
+from fmpipe.pipeline.fit import learned_from, set_half_life, with_trees
+from fmpipe.runtime import progress
+from fmpipe.session import Dataset
+from fmpipe.training.fading import choose_half_life, fading, reweighted
+from fmpipe.training.level import followed_level
+from fmpipe.training.loop import train_on
+
+_RECENT_DAYS, _RECENT_SHARE = 14, 0.04
+"""The newest labels, on which a refit's half-life is chosen: those of so many days, and at least this share."""
+_MOST_EPOCHS, _RATE_SHARE = 2, 0.3
+
+
+def refit(validated: Bundle, dataset: Dataset) -> Bundle:
+    """Return the model that scores. `dataset` must have been prepared for a refit."""
+    arrays, shares = _every_label(dataset)
+    rows, old = arrays.rows("train"), validated.manifest
+    spec = old.spec.model_copy(update={"split": dataset.refit_split})
+    manifest = old.model_copy(update={"spec": spec, "encoding": dataset.refit_encoding})
+    with progress.stage("Refitting"):
+        half_life, rounds = _half_life(manifest, reweighted(arrays, shares), dataset)
+        factors = shares * fading(arrays.day[rows].astype(np.int64), half_life)
+        weighted = reweighted(arrays, factors)
+        changes = {
+            "learned": learned_from(dataset, rows, refit=True, half_life=half_life),
+            "rules": old.rules | old.objective.fit_rules(manifest.encoding, weighted),
+            "tree_rounds": {name: max(own, rounds * (name == TREES)) for name, own in old.tree_rounds.items()},
+        }
+        manifest, network = manifest.model_copy(update=changes), None
+        if validated.network:
+            is_new = dataset.arrays.split[rows] != SPLITS.index("train")
+            network = _trained_on(validated, manifest, _with_few_old_rows(arrays, factors, is_new))
+        bundle = with_trees(Bundle(manifest, network), weighted, list(manifest.tree_rounds))
+        level = followed_level(validated, dataset.arrays, bundle, weighted, _wait_days(dataset))
+    learned = bundle.manifest.learned.model_copy(update={"follows_level": bool(level)})
+    return replace(
+        bundle, manifest=bundle.manifest.model_copy(update={"level": level, "learned": learned}), validated=validated
+    )
+
+
+def scoring_model(job: Job, validated: Bundle, dataset: Dataset, drift: DriftBaseline) -> tuple[Bundle, DriftBaseline]:
+    """Return the job's model that scores, with its drift baseline: the refit, or else the validated model."""
+    if not job.refits:
+        return validated, drift
+    bundle = refit(validated, dataset)
+    return bundle, baseline_of_refit(bundle, dataset.refit_arrays, drift)
+
+
+def _every_label(dataset: Dataset) -> tuple[Arrays, Floats]:
+    """Return the arrays with every usable label in the train split, and what share of its weight each of those keeps.
+
+    A forecast is judged on days that all entities share. Each of those stands for several of the entities' own, or the
+    model would take their weekday for a sign of recent times.
+    """
+    arrays, classes = dataset.refit_arrays, dataset.encoding.classes
+    usable = (arrays.weight > 0) & (arrays.label < len(classes) if classes else True)
+    judged = ["test"] if dataset.spec.split.valid_entities else ["valid", "test"]
+    is_judged = np.isin(arrays.split[usable], list(map(SPLITS.index, judged)))
+    split = np.where(usable, SPLITS.index("train"), -1).astype(np.int8)
+    return replace(arrays, split=split), np.where(is_judged, 1 / dataset.task.sampler.step_days, 1.0)
+
+
+def _wait_days(dataset: Dataset) -> int:
+    target = dataset.spec.target
+    return math.ceil((seconds(target.horizon or "0 days") + seconds(target.label_delay)) / DAY)
+
+
+def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[int | None, int]:
+    """Choose anew on the newest labels, since the world may have changed after the training period."""
+    if manifest.train.half_life != "auto" or not dataset.spec.split.test_from:
+        return set_half_life(manifest.train), 0
+    days = arrays.day[rows := arrays.rows("train")]
+    first = min(days.max() + 1 - _RECENT_DAYS, np.quantile(days, 1 - _RECENT_SHARE, method="lower"))
+    half_life, rounds = choose_half_life(
+        manifest, arrays, rows[days < first - _wait_days(dataset)], rows[days >= first]
+    )
+    return half_life, min(rounds, manifest.tree_settings.trees) if half_life else 0
+
+
+def _with_few_old_rows(arrays: Arrays, factors: Floats, is_new: Indices) -> Arrays:
+    """Keep the rows that the network has not seen, and as many of the others, so that it does not forget those."""
+    old = factors[~is_new].sum()
+    share = min(float(os.environ.get("OLD", 1)) * factors[is_new].sum() / old, 1.0) if old else 1.0
+    thinned = reweighted(arrays, factors)
+    dropped = ~is_new & (np.random.default_rng(1).random(len(factors)) >= share)
+    thinned.split[arrays.rows("train")[dropped]] = -1
+    return thinned
+
+
+def _trained_on(validated: Bundle, manifest: Manifest, arrays: Arrays) -> Predictor:
+    assert validated.network is not None
+    train, device = manifest.train, choose_device(manifest.train.device)
+    has_changed = manifest.learned.half_life != validated.manifest.learned.half_life and manifest.learned.half_life
+    epochs = min(math.ceil(manifest.best_epoch), int(os.environ.get("EP", _MOST_EPOCHS)))
+    changes = {
+        "epochs": min(2 * _MOST_EPOCHS, train.epochs) if has_changed else epochs,
+        "learning_rate": train.learning_rate * (1 if has_changed else float(os.environ.get("LR", _RATE_SHARE))),
+    }
+    with explain_out_of_memory(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(train.seed)
+        predictor = manifest.untrained(device)
+        predictor.network.load_state_dict(validated.network.network.state_dict())
+        _start_as_unseen(predictor, validated.manifest.encoding)
+        for n, network in enumerate(predictor.network.members()):
+            settings = train.model_copy(update=changes | {"seed": train.seed * manifest.members + n})
+            train_on(replace(predictor, network=network), arrays, settings)
+    return predictor
+
+
+@torch.no_grad()
+def _start_as_unseen(predictor: Predictor, validated: Encoding) -> None:
+    """Give each spare row what its field has learned of unseen values."""
+    tables = [module.weight for module in predictor.network.modules() if isinstance(module, FieldEmbedding)]
+    for encoding in filter(None, (validated, validated.items)):
+        starts = encoding.starts
+        for table in (table for table in tables if len(table) == starts[-1]):
+            for field, start, stop in zip(encoding.fields, starts, starts[1:], strict=False):
+                if isinstance(field, Categories):
+                    table[start + RESERVED + field.size : stop] = table[start + UNSEEN]

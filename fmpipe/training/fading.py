@@ -1,0 +1,122 @@
+"""Letting old labels count for less, and choosing how fast they fade.
+
+The choice is made by small boosted models, since a training of the job's own model for each would take too long.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from fmpipe.features.arrays import Arrays, Floats, Indices
+from fmpipe.inference.bundle import Manifest
+from fmpipe.inference.trees import load_lightgbm, starting_point, tree_threads
+from fmpipe.targets.objective import ValueObjective
+from fmpipe.training.blending import groups_of, standard_error
+
+_SLOW, _FASTER = 180, (45, 15, 5)
+"""The half-lives that are tried, in days."""
+_THINNED_BELOW = 0.25
+_MOST_CELLS, _MOST_ROWS, _LEAST_ROWS, _MOST_OUTPUTS = 4_000_000, 40_000, 100, 20
+_CLEAR_GAIN, _LEAST_GAIN = 2.0, 0.002
+"""Fading must gain this many standard errors, and this share of the error."""
+
+
+def reweighted(arrays: Arrays, factors: Floats) -> Arrays:
+    """Return the arrays with each training weight times its factor. Light rows are sampled, to save time."""
+    rows = arrays.rows("train")
+    chance = (factors / _THINNED_BELOW).clip(max=1.0)
+    kept = np.random.default_rng(0).random(len(rows)) < chance
+    split, weight = arrays.split.copy(), arrays.weight.copy()
+    split[rows[~kept]] = -1
+    weight[rows[kept]] *= factors[kept] / chance[kept]
+    return replace(arrays, split=split, weight=weight)
+
+
+def fading(days: Indices, half_life: int | None) -> Floats:
+    return 0.5 ** ((days.max() - days) / half_life) if half_life else np.ones(len(days))
+
+
+def faded(arrays: Arrays, half_life: int | None) -> Arrays:
+    return (
+        reweighted(arrays, fading(arrays.day[arrays.rows("train")].astype(np.int64), half_life))
+        if half_life
+        else arrays
+    )
+
+
+def choose_half_life(manifest: Manifest, arrays: Arrays, earlier: Indices, later: Indices) -> tuple[int | None, int]:
+    """Return the half-life under which the `earlier` rows predict the `later` ones best, or None for no fading.
+
+    Also return how many rounds of boosting that took, in the steps of a model's own trees.
+    """
+    objective, days = manifest.objective, np.ptp(arrays.day[earlier]) if len(earlier) else 0
+    can_choose = min(len(earlier) // 5, len(later)) >= _LEAST_ROWS and days > _FASTER[0]
+    if not (can_choose and isinstance(objective, ValueObjective) and objective.outputs <= _MOST_OUTPUTS):
+        return None, 0
+    trial = _Trial(manifest, arrays, earlier, later)
+    plain, best = trial.errors(None), None
+    least = plain
+    for half_life in _FASTER:
+        if (errors := trial.errors(half_life)).sum() >= least.sum() or not trial.is_clear_gain(plain - errors, plain):
+            break
+        least, best = errors, half_life
+    if not best and days > 3 * _SLOW and trial.is_clear_gain(plain - trial.errors(_SLOW), plain):
+        best = _SLOW
+    return best, trial.rounds[best]
+
+
+class _Trial:
+    """Boosting on one sample of rows, under several weights."""
+
+    _SHRINKAGE, _OWN_SHRINKAGE = 0.2, 0.05
+
+    def __init__(self, manifest: Manifest, arrays: Arrays, earlier: Indices, later: Indices) -> None:
+        self.objective, self.arrays, self.rounds = manifest.value_objective, arrays, dict[int | None, int]()
+        inputs, random = manifest.tree_inputs, np.random.default_rng(0)
+        width = inputs.table(arrays, earlier[:0]).shape[1] + self.objective.outputs
+        most = min(_MOST_ROWS, _MOST_CELLS // width)
+        self.earlier, self.later = (
+            np.sort(random.choice(rows, min(len(rows), size), replace=False))
+            for rows, size in ((earlier, most), (later, most // 3))
+        )
+        self.table = inputs.table(arrays, self.later)
+        self.parameters: dict[str, Any] = self.objective.boosting(arrays.label[:0])[0] | {
+            "num_leaves": 15,
+            "learning_rate": self._SHRINKAGE,
+            "feature_fraction": 0.5,
+            "lambda_l2": 10.0,
+            "max_bin": 31,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": tree_threads(),
+            "verbosity": -1,
+        }
+        columns = {"categorical_feature": inputs.categorical, "params": self.parameters}
+        self.train = load_lightgbm().Dataset(inputs.table(arrays, self.earlier), **columns, **self._task(self.earlier))
+        self.valid = self.train.create_valid(self.table, **self._task(self.later))
+
+    def errors(self, half_life: int | None) -> Floats:
+        """Return the weighted error of each later row."""
+        arrays, lightgbm = self.arrays, load_lightgbm()
+        weight = arrays.weight[self.earlier] * fading(arrays.day[self.earlier].astype(np.int64), half_life)
+        self.train.set_weight(weight * weight.sum() / (weight**2).sum())  # so that they sum to the effective rows
+        stopping = [lightgbm.early_stopping(8, verbose=False)]
+        booster = lightgbm.train(self.parameters, self.train, 80, [self.valid], callbacks=stopping)
+        self.rounds[half_life] = round(booster.best_iteration * self._SHRINKAGE / self._OWN_SHRINKAGE)
+        raw = np.reshape(booster.predict(self.table, raw_score=True, num_threads=tree_threads()), (len(self.later), -1))
+        predictions = self.objective.link(torch.from_numpy(starting_point(self.objective, arrays, self.later) + raw))
+        truth = arrays.truth(self.later)
+        return self.objective.row_errors(predictions.numpy(), truth) * truth.weight
+
+    def is_clear_gain(self, gains: Floats, errors: Floats) -> bool:
+        noise = standard_error(gains, groups_of(self.arrays, self.later))
+        return bool(gains.sum() > max(_CLEAR_GAIN * noise, _LEAST_GAIN * errors.sum()))
+
+    def _task(self, rows: Indices) -> dict[str, Any]:
+        start, label = (
+            starting_point(self.objective, self.arrays, rows),
+            self.objective.boosting(self.arrays.label[rows])[1],
+        )
+        return {"label": label, "weight": self.arrays.weight[rows], "init_score": start.ravel("F")}
