@@ -49,6 +49,9 @@ class Learned(BaseModel):
     """In days, or None if old labels count as much as new ones."""
     follows_level: bool = False
 
+    def fades_faster_than(self, other: "Learned") -> bool:
+        return self.half_life is not None and (other.half_life is None or self.half_life < other.half_life)
+
 
 class TrainResult(Result):
     version: int

@@ -72,10 +72,17 @@ def test_ninety_days_after_a_change_the_champion_knows_it(tmp_path):
     assert excess_loss(live(fmpipe.load_model("models:/visits@champion", workspace=space.root), log)) < 0.12
 
 
-def test_a_change_after_the_training_period_is_learned_by_the_refit_alone():
-    log = changed(40)
-    assert excess_loss(live(fit(log, QUICK), log)) < 0.12
-    assert excess_loss(live(fit(log, QUICK | {"train.half_life": "never", "promotion.refit": False}), log)) > 0.5
+def test_a_change_after_the_training_period_reaches_the_champion_through_the_refit(tmp_path):
+    job, space = saved(tmp_path, log := changed(40), {"features.summaries": False}), Workspace(tmp_path / "workspace")
+
+    def champion_after_retraining(as_of):
+        train(job, space, as_of)
+        verdict = promote(job, space, as_of)
+        return verdict, excess_loss(live(fmpipe.load_model("models:/visits@champion", workspace=space.root), log))
+
+    assert champion_after_retraining(TODAY - timedelta(42))[1] > 0.5
+    verdict, excess = champion_after_retraining(TODAY)
+    assert (verdict.promoted, verdict.metrics["challenger"]["log_loss"] > 0.75, excess < 0.2) == (True, True, True)
 
 
 def test_without_a_change_nothing_fades_and_the_metrics_are_those_of_the_validated_model():

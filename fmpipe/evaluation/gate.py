@@ -94,10 +94,12 @@ def judge(
     rules: Promotion,
     published: Published | None = None,
     is_refresh: bool = False,
+    has_adapted: bool = False,
 ) -> Verdict:
     """Compare the models row by row. Without a champion the rival is the constant.
 
     A refresh is the champion's own job on newer labels. Unless the job asks for a margin, it only has to be no worse.
+    If its refit `has_adapted` to a change that came after training, neither validated model can be expected to do well.
     """
     rows = challenger.rows
     if len(rows) < rules.min_rows:
@@ -122,10 +124,11 @@ def judge(
     evidence |= {"gain": lead, "rules": rules.model_dump()}
     evidence["rule_errors"] = {name: own.error() for name, own in by_rule.items()}
     objections = [*_leaning_on_undated(challenger, ours), *_below_floors(metrics["challenger"], rules)]
-    objections += _behind_rules(ours, by_rule, rules.beat_rules)
-    if champion and _is_clearly_worse(ours, constant := _constant(challenger, ours)):
-        objections.append(f"It is clearly worse than a constant prediction, which has {constant.error():.5g}.")
     refreshes = is_refresh and margin <= 0
+    if rules.beat_rules or not (refreshes and has_adapted):
+        objections += _behind_rules(ours, by_rule, rules.beat_rules)
+        if champion and _is_clearly_worse(ours, constant := _constant(challenger, ours)):
+            objections.append(f"It is clearly worse than a constant prediction, which has {constant.error():.5g}.")
     if champion:
         evidence["refresh"] = refreshes
         gains = _resampled_gains(ours, theirs)

@@ -107,9 +107,9 @@ def judge(
     """
     ours = Bundle.load(validated_in(challenger), job.train.scoring_device)
     theirs = champion and Bundle.load(validated_in(champion), job.train.scoring_device)
-    is_refresh = bool(
-        champion and job.promotion.refresh and refreshes(read_manifest(challenger), read_manifest(champion), job)
-    )
+    scoring = read_manifest(challenger)
+    is_refresh = bool(champion and job.promotion.refresh and refreshes(scoring, read_manifest(champion), job))
+    has_adapted = scoring.learned.fades_faster_than(ours.manifest.learned)
     if theirs and (changes := differences(theirs.manifest.spec, ours.manifest.spec)):
         return gate.incomparable(f"[target] has changed since the champion was trained ({changes} now)")
     split = theirs and gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
@@ -131,7 +131,7 @@ def judge(
         first: gate.ComparedModel, second: gate.ComparedModel | None = None, published: gate.Published | None = None
     ) -> gate.Verdict:
         with progress.stage("Comparing"):
-            return runner.step("compare", gate.judge, first, second, job.promotion, published, is_refresh)
+            return runner.step("compare", gate.judge, first, second, job.promotion, published, is_refresh, has_adapted)
 
     with ExitStack() as stack:
         our_tests, undated = encode_tests(ours)

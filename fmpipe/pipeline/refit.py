@@ -4,7 +4,7 @@ Networks go on from their validated weights. Trees and rules are fitted again, a
 """
 
 import math
-import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -26,11 +26,13 @@ from fmpipe.runtime import progress
 from fmpipe.session import Dataset
 from fmpipe.training.fading import choose_half_life, fading, reweighted
 from fmpipe.training.level import followed_level
-from fmpipe.training.loop import train_on
+from fmpipe.training.loop import Checkpoints, fit, train_on
 
-_RECENT_DAYS, _RECENT_SHARE = 14, 0.04
-"""The newest labels, on which a refit's half-life is chosen: those of so many days, and at least this share."""
-_MOST_EPOCHS, _RATE_SHARE = 2, 0.3
+_RECENT_DAYS, _RECENT_ROWS = 14, 400
+"""The newest labels, on which a refit's half-life is chosen: those of so many days, and at least so many."""
+_RATE_SHARE = 0.3
+_COMMON_VALUE, _HELD_BACK = 0.02, 7
+"""A new category counts as a change if this share of the new rows has it. One in so many entities then validates."""
 
 
 def refit(validated: Bundle, dataset: Dataset) -> Bundle:
@@ -51,7 +53,9 @@ def refit(validated: Bundle, dataset: Dataset) -> Bundle:
         manifest, network = manifest.model_copy(update=changes), None
         if validated.network:
             is_new = dataset.arrays.split[rows] != SPLITS.index("train")
-            network = _trained_on(validated, manifest, _with_few_old_rows(arrays, factors, is_new))
+            fades_faster = manifest.learned.fades_faster_than(old.learned)
+            has_changed = fades_faster or _has_common_new_value(old.encoding, arrays, rows[is_new])
+            network = _trained_on(validated, manifest, _with_few_old_rows(arrays, factors, is_new), has_changed)
         bundle = with_trees(Bundle(manifest, network), weighted, list(manifest.tree_rounds))
         level = followed_level(validated, dataset.arrays, bundle, weighted, _wait_days(dataset))
     learned = bundle.manifest.learned.model_copy(update={"follows_level": bool(level)})
@@ -92,7 +96,7 @@ def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[in
     if manifest.train.half_life != "auto" or not dataset.spec.split.test_from:
         return set_half_life(manifest.train), 0
     days = arrays.day[rows := arrays.rows("train")]
-    first = min(days.max() + 1 - _RECENT_DAYS, np.quantile(days, 1 - _RECENT_SHARE, method="lower"))
+    first = min(days.max() + 1 - _RECENT_DAYS, np.sort(days)[-_RECENT_ROWS:][0])
     half_life, rounds = choose_half_life(
         manifest, arrays, rows[days < first - _wait_days(dataset)], rows[days >= first]
     )
@@ -102,31 +106,47 @@ def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[in
 def _with_few_old_rows(arrays: Arrays, factors: Floats, is_new: Indices) -> Arrays:
     """Keep the rows that the network has not seen, and as many of the others, so that it does not forget those."""
     old = factors[~is_new].sum()
-    share = min(float(os.environ.get("OLD", 1)) * factors[is_new].sum() / old, 1.0) if old else 1.0
+    share = min(factors[is_new].sum() / old, 1.0) if old else 1.0
     thinned = reweighted(arrays, factors)
     dropped = ~is_new & (np.random.default_rng(1).random(len(factors)) >= share)
     thinned.split[arrays.rows("train")[dropped]] = -1
     return thinned
 
 
-def _trained_on(validated: Bundle, manifest: Manifest, arrays: Arrays) -> Predictor:
+def _has_common_new_value(validated: Encoding, arrays: Arrays, rows: Indices) -> bool:
+    counts = arrays.row_counts(rows, validated.starts[-1])
+    return any(counts[spare].max() >= _COMMON_VALUE * len(rows) for _, spare in _spare_rows(validated))
+
+
+def _trained_on(validated: Bundle, manifest: Manifest, arrays: Arrays, has_changed: bool) -> Predictor:
+    """One gentle epoch brings a network up to date. After a change it needs longer, and held-back rows say how long."""
     assert validated.network is not None
     train, device = manifest.train, choose_device(manifest.train.device)
-    has_changed = manifest.learned.half_life != validated.manifest.learned.half_life and manifest.learned.half_life
-    epochs = min(math.ceil(manifest.best_epoch), int(os.environ.get("EP", _MOST_EPOCHS)))
-    changes = {
-        "epochs": min(2 * _MOST_EPOCHS, train.epochs) if has_changed else epochs,
-        "learning_rate": train.learning_rate * (1 if has_changed else float(os.environ.get("LR", _RATE_SHARE))),
-    }
+    held_back = (arrays.split == SPLITS.index("train")) & (arrays.entity % _HELD_BACK == 0)
+    if validates := has_changed and 0 < 3 * held_back.sum() < len(arrays.rows("train")):
+        arrays = replace(arrays, split=np.where(held_back, SPLITS.index("valid"), arrays.split).astype(np.int8))
+    else:
+        train = train.model_copy(update={"epochs": 1, "learning_rate": train.learning_rate * _RATE_SHARE})
     with explain_out_of_memory(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(train.seed)
         predictor = manifest.untrained(device)
         predictor.network.load_state_dict(validated.network.network.state_dict())
         _start_as_unseen(predictor, validated.manifest.encoding)
         for n, network in enumerate(predictor.network.members()):
-            settings = train.model_copy(update=changes | {"seed": train.seed * manifest.members + n})
-            train_on(replace(predictor, network=network), arrays, settings)
+            member = replace(predictor, network=network)
+            settings = train.model_copy(update={"seed": train.seed * manifest.members + n})
+            if validates:
+                fit(member, arrays, settings, lambda point: None, Checkpoints())
+            else:
+                train_on(member, arrays, settings)
     return predictor
+
+
+def _spare_rows(encoding: Encoding) -> Iterator[tuple[int, slice]]:
+    """Yield the row for unseen values and the spare rows of each field that has any."""
+    for field, start in zip(encoding.fields, encoding.starts, strict=False):
+        if isinstance(field, Categories) and field.spare:
+            yield start + UNSEEN, slice(first := start + RESERVED + field.size, first + field.spare)
 
 
 @torch.no_grad()
@@ -134,8 +154,6 @@ def _start_as_unseen(predictor: Predictor, validated: Encoding) -> None:
     """Give each spare row what its field has learned of unseen values."""
     tables = [module.weight for module in predictor.network.modules() if isinstance(module, FieldEmbedding)]
     for encoding in filter(None, (validated, validated.items)):
-        starts = encoding.starts
-        for table in (table for table in tables if len(table) == starts[-1]):
-            for field, start, stop in zip(encoding.fields, starts, starts[1:], strict=False):
-                if isinstance(field, Categories):
-                    table[start + RESERVED + field.size : stop] = table[start + UNSEEN]
+        for table in (table for table in tables if len(table) == encoding.starts[-1]):
+            for unseen, spare in _spare_rows(encoding):
+                table[spare] = table[unseen]

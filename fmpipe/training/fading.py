@@ -15,11 +15,11 @@ from fmpipe.inference.trees import load_lightgbm, starting_point, tree_threads
 from fmpipe.targets.objective import ValueObjective
 from fmpipe.training.blending import groups_of, standard_error
 
-_SLOW, _FASTER = 180, (45, 15, 5)
-"""The half-lives that are tried, in days."""
+_FASTEST, _FIRST, _SLOWEST = 5, (15, 60), 180
+"""The half-lives that are tried, in days: two first, and then one beyond the better."""
 _THINNED_BELOW = 0.25
 _MOST_CELLS, _MOST_ROWS, _LEAST_ROWS, _MOST_OUTPUTS = 4_000_000, 40_000, 100, 20
-_CLEAR_GAIN, _LEAST_GAIN = 2.0, 0.002
+_CLEAR_GAIN, _LEAST_GAIN = 2.5, 0.005
 """Fading must gain this many standard errors, and this share of the error."""
 
 
@@ -52,18 +52,21 @@ def choose_half_life(manifest: Manifest, arrays: Arrays, earlier: Indices, later
     Also return how many rounds of boosting that took, in the steps of a model's own trees.
     """
     objective, days = manifest.objective, np.ptp(arrays.day[earlier]) if len(earlier) else 0
-    can_choose = min(len(earlier) // 5, len(later)) >= _LEAST_ROWS and days > _FASTER[0]
+    can_choose = min(len(earlier) // 5, len(later)) >= _LEAST_ROWS and days > 2 * _FIRST[0]
     if not (can_choose and isinstance(objective, ValueObjective) and objective.outputs <= _MOST_OUTPUTS):
         return None, 0
     trial = _Trial(manifest, arrays, earlier, later)
-    plain, best = trial.errors(None), None
-    least = plain
-    for half_life in _FASTER:
-        if (errors := trial.errors(half_life)).sum() >= least.sum() or not trial.is_clear_gain(plain - errors, plain):
-            break
-        least, best = errors, half_life
-    if not best and days > 3 * _SLOW and trial.is_clear_gain(plain - trial.errors(_SLOW), plain):
-        best = _SLOW
+    plain = trial.errors(None)
+    errors = {half_life: trial.errors(half_life) for half_life in _FIRST}
+    fast, slow = (errors[half_life].sum() for half_life in _FIRST)
+    if (
+        further := _FASTEST
+        if fast < min(slow, plain.sum())
+        else _SLOWEST * (slow < plain.sum() and days > 3 * _SLOWEST)
+    ):
+        errors[further] = trial.errors(further)
+    clear = [half_life for half_life in errors if trial.is_clear_gain(plain - errors[half_life], plain)]
+    best = min(clear, key=lambda half_life: errors[half_life].sum(), default=None)
     return best, trial.rounds[best]
 
 
