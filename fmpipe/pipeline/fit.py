@@ -87,8 +87,8 @@ def _half_life(manifest: Manifest, dataset: Dataset) -> int | None:
     """Only a valid split that lies after training can show whether old labels mislead."""
     if manifest.train.half_life != "auto" or not dataset.spec.split.valid_from:
         return set_half_life(manifest.train)
-    rows = (dataset.arrays.sample(split, sys.maxsize) for split in ("train", "valid"))
-    return choose_half_life(manifest, dataset.arrays, *rows)[0]
+    train, valid = (dataset.arrays.sample(split, sys.maxsize) for split in ("train", "valid"))
+    return choose_half_life(manifest, dataset.arrays, train, valid)[0]
 
 
 def _with_other_members(

@@ -24,7 +24,7 @@ from fmpipe.layers.fm import FieldEmbedding
 from fmpipe.pipeline.fit import learned_from, set_half_life, with_trees
 from fmpipe.runtime import progress
 from fmpipe.session import Dataset
-from fmpipe.training.fading import choose_half_life, fading, reweighted
+from fmpipe.training.fading import choose_half_life, fading, next_slower, reweighted
 from fmpipe.training.level import followed_level
 from fmpipe.training.loop import Checkpoints, fit, train_on
 
@@ -92,13 +92,20 @@ def _wait_days(dataset: Dataset) -> int:
 
 
 def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[int | None, int]:
-    """Choose anew on the newest labels, since the world may have changed after the training period."""
+    """Choose anew on the newest labels, since the world may have changed after the training period.
+
+    If it changed before, the refit has more labels from after the change, and can let them fade more slowly.
+    """
     if manifest.train.half_life != "auto" or not dataset.spec.split.test_from:
         return set_half_life(manifest.train), 0
     days = arrays.day[rows := arrays.rows("train")]
     first = min(days.max() + 1 - _RECENT_DAYS, np.sort(days)[-_RECENT_ROWS:][0])
     half_life, rounds = choose_half_life(
-        manifest, arrays, rows[days < first - _wait_days(dataset)], rows[days >= first]
+        manifest,
+        arrays,
+        rows[days < first - _wait_days(dataset)],
+        rows[days >= first],
+        next_slower(manifest.learned.half_life),
     )
     return half_life, min(rounds, manifest.tree_settings.trees) if half_life else 0
 

@@ -46,28 +46,30 @@ def faded(arrays: Arrays, half_life: int | None) -> Arrays:
     )
 
 
-def choose_half_life(manifest: Manifest, arrays: Arrays, earlier: Indices, later: Indices) -> tuple[int | None, int]:
-    """Return the half-life under which the `earlier` rows predict the `later` ones best, or None for no fading.
+def choose_half_life(
+    manifest: Manifest, arrays: Arrays, earlier: Indices, later: Indices, usual: int | None = None
+) -> tuple[int | None, int]:
+    """Return the `usual` half-life, unless under another the `earlier` rows predict the `later` ones clearly better.
 
-    Also return how many rounds of boosting that took, in the steps of a model's own trees.
+    None is no fading. Also return how many rounds of boosting that took, in the steps of a model's own trees.
     """
-    objective, days = manifest.objective, np.ptp(arrays.day[earlier]) if len(earlier) else 0
+    objective, days = manifest.objective, int(np.ptp(arrays.day[earlier])) if len(earlier) else 0
     can_choose = min(len(earlier) // 5, len(later)) >= _LEAST_ROWS and days > 2 * _FIRST[0]
     if not (can_choose and isinstance(objective, ValueObjective) and objective.outputs <= _MOST_OUTPUTS):
-        return None, 0
+        return usual, 0
     trial = _Trial(manifest, arrays, earlier, later)
-    plain = trial.errors(None)
-    errors = {half_life: trial.errors(half_life) for half_life in _FIRST}
-    fast, slow = (errors[half_life].sum() for half_life in _FIRST)
-    if (
-        further := _FASTEST
-        if fast < min(slow, plain.sum())
-        else _SLOWEST * (slow < plain.sum() and days > 3 * _SLOWEST)
-    ):
+    errors = {half_life: trial.errors(half_life) for half_life in dict.fromkeys([None, usual, *_FIRST])}
+    plain, fast, slow = (errors[half_life].sum() for half_life in (None, *_FIRST))
+    further = _FASTEST if fast < min(slow, plain) else _SLOWEST if slow < plain and days > 3 * _SLOWEST else None
+    if further not in errors:
         errors[further] = trial.errors(further)
-    clear = [half_life for half_life in errors if trial.is_clear_gain(plain - errors[half_life], plain)]
-    best = min(clear, key=lambda half_life: errors[half_life].sum(), default=None)
+    clear = [each for each in errors if trial.is_clear_gain(errors[usual] - errors[each], errors[usual])]
+    best = min(clear, key=lambda half_life: errors[half_life].sum(), default=usual)
     return best, trial.rounds[best]
+
+
+def next_slower(half_life: int | None) -> int | None:
+    return next((each for each in (*_FIRST, _SLOWEST) if half_life and each > half_life), None)
 
 
 class _Trial:
