@@ -229,6 +229,8 @@ def test_a_table_of_another_time_than_the_queries_is_refused(tmp_path, keys, shi
     rows = periods().assign(since=lambda own: own["since"] + shift * ONE_DAY, end=lambda own: own["since"] + ONE_DAY)
     with pytest.raises(UserError, match=cause):
         prepare(job_with(tmp_path, rows, keys))
+    with pytest.raises(UserError, match="there are no rows"):
+        prepare(job_with(tmp_path, rows[:0], keys))
 
 
 def state_at(rows, moment):

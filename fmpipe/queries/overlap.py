@@ -21,7 +21,9 @@ def check_overlap(db: Connection, task: Task, log: EventLog) -> list[str]:
         raise UserError(f"events.path: {_begins(db, log)} Add older events, or move the split later.")
     warnings = []
     for table in related_tables(task.spec):
-        if not (table.has_days and (own := log.related[table.name]).events):
+        if not (own := log.related[table.name]).events:
+            raise UserError(f"{table.section}: there are no rows in {own.place}. Fill it, or leave the table out.")
+        if not table.has_days:
             continue
         if (share := _share_after(db, own.first_day)) < _LEAST_SHARE:
             advice = "Add its older rows, move the split later, or leave the table out."

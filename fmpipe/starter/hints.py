@@ -103,7 +103,8 @@ def may_be_of_the_event(column: ColumnStats) -> bool:
 
 
 def is_amount(column: ColumnStats) -> bool:
-    return column.numbers == 1 and not (column.whole and (column.codes or named_as_key(column)))
+    names_things = column.codes or named_as_key(column) or named_as_subject(column) or named_as_item(column)
+    return column.numbers == 1 and not (column.whole and names_things)
 
 
 def may_name_things(column: ColumnStats) -> bool:
