@@ -43,7 +43,7 @@ def prices(seed=0):
 def ranking_job(folder, log, target, changes=None, price_rows=None):
     folder.mkdir(parents=True, exist_ok=True)
     PRODUCTS[["product", "aisle"]].to_csv(folder / "products.csv", index=False)
-    related = {"products": {"path": folder / "products.csv", "on": "product", "categorical": ["aisle"]}}
+    related = {"products": {"path": folder / "products.csv", "on": "product", "categorical": ["aisle"], "fixed": True}}
     if price_rows is not None:
         price_rows.to_parquet(folder / "prices.parquet")
         related["prices"] = {"path": folder / "prices.parquet", "on": "product", "since": "since", "numeric": ["price"]}

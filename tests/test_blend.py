@@ -12,7 +12,7 @@ from fmpipe.inference.bundle import Bundle
 from fmpipe.inference.bundle_format import seal, verify
 from fmpipe.job import Train
 from fmpipe.models.catalog import with_model
-from fmpipe.pipeline.fit import refit
+from fmpipe.pipeline.refit import refit
 from fmpipe.runtime.errors import Damaged
 from fmpipe.training.blending import weigh
 from tests.logs import DAY, FORECAST, START, job_over, shop
@@ -80,7 +80,7 @@ def test_a_blend_is_stored_as_text_and_tensors_with_checksums_and_can_be_refitte
     with pytest.raises(Damaged, match=r"p90\.lightgbm\.txt is not as it was registered"):
         verify(folder, "It")
     everything = session_for(prepared.job).dataset(prepared.dataset.spec, refit=True)
-    again = refit(bundle.manifest, 1, everything, "cpu")
+    again = refit(bundle, everything)
     assert (again.manifest.weights, again.manifest.tree_rounds) == (
         bundle.manifest.weights,
         bundle.manifest.tree_rounds,

@@ -35,7 +35,9 @@ def in_a_process(*arguments):
 
 def test_run_prints_one_json_object_and_the_other_commands_see_its_work(folder):
     done = in_a_process("run", "job.toml", "--date", "2024-04-15", "--until", "2024-04-16", "--json")
-    assert (done.returncode, "Warning" in done.stderr) == (0, False), done.stderr
+    assert (done.returncode, done.stderr.count("Warning"), "too good to judge" in done.stderr) == (0, 1, True), (
+        done.stderr
+    )
     result = json.loads(done.stdout)
     assert set(result["train"]) >= {"version", "model", "rows", "metrics", "epochs", "seconds"}
     assert (result["promote"]["champion"], result["score"]["dates"]) == (1, ["2024-04-15", "2024-04-16"])

@@ -15,8 +15,10 @@ def forecast(tmp_path, changes=None, log=LOG):
     return prepare(job_over(tmp_path, log, FORECAST | {"features.summaries": False} | (changes or {})))
 
 
-def labels(prepared):
-    return prepared.table("SELECT keys.key_0 AS user, cutoff::TIMESTAMP AS cutoff, label, split FROM queries")
+def labels(prepared, where="split <> 'refit'"):
+    return prepared.table(
+        f"SELECT keys.key_0 AS user, cutoff::TIMESTAMP AS cutoff, label, split FROM queries WHERE {where}"
+    )
 
 
 def horizon(query):
@@ -45,9 +47,10 @@ def test_labels_that_cross_a_split_or_are_unfinished_are_dropped(tmp_path, delay
 
 
 def test_training_covers_every_weekday_and_evaluation_one(tmp_path):
-    found = labels(forecast(tmp_path, {"target.every": "1 week"}))
+    found = labels(forecast(tmp_path, {"target.every": "1 week"}), "true")
     assert found["cutoff"].dt.day_of_week.groupby(found["split"]).nunique().to_dict() == {
         "train": 7,
+        "refit": 6,
         "valid": 1,
         "test": 1,
     }
@@ -58,7 +61,7 @@ def test_a_null_aggregate_is_filled_with_a_warning_or_skipped(tmp_path):
     filled, skipped = forecast(tmp_path, spend), forecast(tmp_path, spend | {"target.when_null": "skip"})
     found = labels(filled)
     assert found["label"].tolist() == pytest.approx([horizon(query)["price"].sum() for query in found.itertuples()])
-    assert f"null for {(found['label'] == 0).sum()} horizons" in filled.dataset.warnings[0]
+    assert f"null for {(labels(filled, 'true')['label'] == 0).sum()} horizons" in filled.dataset.warnings[0]
     assert (len(labels(skipped)), skipped.dataset.warnings) == ((found["label"] > 0).sum(), filled.dataset.warnings[1:])
 
 

@@ -56,7 +56,7 @@ def test_summaries_count_and_average_the_visible_events_of_their_span(prepared):
             hits = (like["clicked"] == (signal.equals == "true")).sum()
             rate = (hits + pull * signal.prior) / (len(like) + pull)
             raw = np.array([np.log1p(len(like) / covered), np.log((rate + 0.001) / (1.001 - rate))])
-            expected = np.clip((raw - summary.centres[:2]) / summary.scales[:2], -5, 5)
+            expected = (raw - summary.centres[:2]) / summary.scales[:2]
             assert prepared.arrays.summary[query.query, place][:2] == pytest.approx(expected, abs=1e-3)
 
 

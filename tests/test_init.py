@@ -184,7 +184,7 @@ def test_a_billing_export_gets_its_end_and_loses_what_only_hindsight_knows(folde
     rows = periods().drop_duplicates("user", keep="last").rename(columns={"since": "started_at", "until": "ended_at"})
     rows["status"] = np.where(rows["ended_at"].isna(), "active", "cancelled")
     rows["started_at"] -= pd.Timedelta(days=40)
-    crm = pd.DataFrame({"user": range(40), "updated_at": rows["started_at"].to_numpy(), "age": np.arange(40) % 9})
+    crm = pd.DataFrame({"user": rows["user"], "updated_at": rows["started_at"], "age": rows["user"] % 9})
     related, text = drafted_beside_a_log(folder, billing=rows[rows.columns[::-1]], crm=crm)
     assert related["billing"] | {"path": ""} == {
         "path": "",

@@ -111,6 +111,8 @@ def test_postgresql_numeric_ids_keep_all_their_digits(tmp_path, postgres):
     in_database = {"events.path": postgres.url(), "events.table": "long_ids"}
     assert_alike(read(tmp_path, "", in_database), read(tmp_path, csv(log)))
     postgres.sql("CREATE EXTENSION IF NOT EXISTS citext")
-    postgres.sql("""ALTER TABLE long_ids ALTER "user" TYPE citext USING CASE WHEN id < 9 THEN 'A' ELSE 'a' END""")
-    with pytest.raises(UserError, match="'A' and 'a'"):
+    postgres.sql(
+        """ALTER TABLE long_ids ALTER "user" TYPE citext USING CASE WHEN id < 9 THEN 'A' ELSE 'a' END || id % 2"""
+    )
+    with pytest.raises(UserError, match="'A0' and 'a0'"):
         read(tmp_path, "", in_database)

@@ -44,6 +44,7 @@ def test_binary_and_ranking_metrics_with_ties_and_weights(random):
             "auc": metrics.roc_auc_score(labels, scores),
             "log_loss": metrics.log_loss(labels, scores, sample_weight=weight),
             "accuracy": metrics.accuracy_score(labels, scores > 0.5, sample_weight=weight),
+            "total_ratio": (scores * weight).sum() / (labels * weight).sum(),
             "group_auc": np.average(aucs, weights=np.sum(mixed, axis=1)),
             "ndcg": np.mean([metrics.ndcg_score([labels[rows]], [scores[rows]], k=10) for rows in groups]),
         }

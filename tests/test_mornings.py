@@ -91,6 +91,7 @@ def test_a_password_is_stored_nowhere_and_a_delta_version_is_recorded(space, tmp
     (tmp_path / "a.sql").write_text("FROM source JOIN prices USING (id)")
     keys = in_postgresql(postgres, LOG.drop(columns="price"), "unpriced") | {
         "name": "planted",
+        "events.fixed": True,
         "events.sql": tmp_path / "a.sql",
     }
     keys |= {"events.tables": {"prices": in_delta(tmp_path, LOG[["id", "price"]])["events.path"]}}

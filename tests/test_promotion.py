@@ -30,7 +30,7 @@ def judged(tmp_path_factory):
 
     bundles = {
         "good": bundle(GOOD),
-        "twin": bundle(GOOD | {"train.seed": 1}),
+        "twin": bundle(GOOD | {"train.seed": 3}),
         "poor": bundle(POOR),
         "lopsided": bundle(GOOD, LOG.assign(clicked=LOG["clicked"] | (LOG["item"] == "c"))),
     }
@@ -100,7 +100,7 @@ def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_
     assert [key for key in sorted(registry.tags(2)) if "decision" in key] == ["decision.1", "decision.2", "decision.3"]
 
 
-def test_manual_mode_waits_and_a_refit_is_later_judged_through_its_original(space, tmp_path):
+def test_manual_mode_waits_and_a_refit_is_later_judged_by_its_validated_model(space, tmp_path):
     changes = (
         FORECAST
         | GOOD
@@ -110,12 +110,9 @@ def test_manual_mode_waits_and_a_refit_is_later_judged_through_its_original(spac
     job, registry = job_over(tmp_path, log, changes), Registry(space, "refit")
     trained = train(job, space)
     waiting, approved = (promote(job, space, approved=approve) for approve in (False, True))
-    assert (waiting.champion, "--approve" in waiting.reason, approved.champion) == (None, True, 2)
-    refit = read_manifest(registry.download(2, tmp_path / "refit"))
-    assert (refit.refit_of, refit.spec.split.test_from.date() > DAY) == (1, True)
-    assert registry.client.get_run(registry.run_of(2)).data.metrics["rows.train"] > sum(
-        trained.rows.model_dump().values()
-    )
+    assert (waiting.champion, "--approve" in waiting.reason, approved.champion) == (None, True, 1)
+    assert read_manifest(registry.download(1, tmp_path / "refit")).learned == approved.learned == trained.learned
+    assert trained.learned.rows > sum(trained.rows.model_dump().values())
     assert "trained or validated on 2024-04-15" in score(job, space, DAY).warnings[0]
     assert "already the champion" in promote(job, space).reason
 

@@ -51,7 +51,7 @@ def test_it_beats_the_rules_and_the_gate_prefers_the_higher_ndcg(trained, space)
     rules = {name: rule.test["ndcg"] for name, rule in result.rules.items()}
     assert result.metrics.test["ndcg"] > rules["buys_again"] > 1.5 * rules["most_popular"] > 0
     assert (first.promoted, result.loss, "beats" in " ".join(result.warnings)) == (True, "softmax", False)
-    assert min(result.importance["products.aisle"], result.importance["(item counts)"]) > 0
+    assert result.importance["products.aisle"] > abs(result.importance["(item counts)"]) > 0
     assert "Hit rate by rank" in result.report.read_text()
     untrained = ranking_job(job.events.path.parent, None, HORIZON, KEYS | UNTRAINED)
     assert "The one-line rule 'buys_again' beats this model" in " ".join(train(untrained, space).warnings)

@@ -46,6 +46,8 @@ def label_of(target, user, cutoff, known_by):
 def test_a_label_has_the_items_that_were_known_before_the_next_split(case):
     for row in some_rows(case):
         user, cutoff, split = case.queries.iloc[row]
+        if split == "refit":
+            continue
         labels = case.arrays.truth(np.array([row])).labels
         assert set(case.keys[labels["items"].members]) == label_of(case.job.target, user, cutoff, ENDS[split]) != set()
         assert labels["choices"][0] == LOG["product"][LOG["known"] < cutoff].nunique()

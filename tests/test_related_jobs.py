@@ -154,6 +154,7 @@ def test_labels_are_split_by_when_they_are_known_and_a_days_rows_are_scored_labe
     spans = prepared.table("SELECT min(day)::VARCHAR, max(day)::VARCHAR FROM queries GROUP BY split ORDER BY 1")
     assert spans.to_numpy().tolist() == [
         ["2024-03-03", "2024-03-30"],
+        ["2024-03-31", "2024-04-09"],  # between the splits, for a refit alone
         ["2024-04-01", "2024-04-08"],
         ["2024-04-10", "2024-04-14"],
     ]

@@ -35,7 +35,7 @@ _KEYS_IN_FORMAT_1 = {
     "cell_formats": "signs gained",
 }
 _LEFT_OUT_IN_FORMAT_1 = {"loss", "negatives", "warmup_steps", "max_gradient_norm", "start_at_base_rate"}
-_LEFT_OUT_IN_FORMAT_1 |= {"summary_dropout", "basket_dropout"}
+_LEFT_OUT_IN_FORMAT_1 |= {"summary_dropout", "basket_dropout", "half_life"}
 
 
 def tune(
@@ -117,7 +117,7 @@ def _name_in_format_1(job: Job, dataset: Dataset) -> str:
         return f"{type(settings).__name__}({', '.join(keys)})"
 
     sections = {"events", "sql", "features", "target", "split", "window", "candidates", "cell_formats", "scoring"}
-    whole = dataset.spec.model_dump(include=sections, exclude={"candidates": {"table"}})
+    whole = dataset.spec.model_dump(include=sections, exclude={"candidates": {"table"}, "split": {"valid_entities"}})
     whole |= {name: {key: whole[name][key] for key in keys.split()} for name, keys in _KEYS_IN_FORMAT_1.items()}
     whole["events"] |= {"outages": job.events.outages} if job.events.outages else {}
     later = [

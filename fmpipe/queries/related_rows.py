@@ -7,6 +7,7 @@ import numpy as np
 
 from fmpipe.events.entities import readable_key
 from fmpipe.events.related import LabelTable, RelatedEvents, RelatedTable
+from fmpipe.features.arrays import REFIT_ONLY
 from fmpipe.queries.task import Task
 from fmpipe.queries.visibility import append, blocks
 from fmpipe.tables.shards import gather_by_key
@@ -87,7 +88,9 @@ def measure_matches(db: Connection, task: Task) -> dict[str, Match]:
 def _match(db: Connection, table: RelatedTable) -> Match:
     is_labels = isinstance(table, LabelTable)
     key, rows = ("entity", "revisions") if is_labels else (table.key_sql, table.revisions)
-    db.execute(f"CREATE OR REPLACE TEMP VIEW our_keys AS SELECT {key} AS key FROM queries")
+    db.execute(
+        f"CREATE OR REPLACE TEMP VIEW our_keys AS SELECT {key} AS key FROM queries WHERE split <> '{REFIT_ONLY}'"
+    )
     db.execute(f"CREATE OR REPLACE TEMP VIEW their_keys AS SELECT entity AS key FROM {rows}")
     rate, used, ours, theirs = only_row(run(db, "queries/matches"))
     # Few customers may have a ticket. Its key is right all the same if most tickets have a customer.
