@@ -9,8 +9,10 @@ import pyarrow as pa
 import pytest
 
 from fmpipe.events import profiling
+from fmpipe.events.profile import Day, Profile
 from fmpipe.guards.guards import Guards
 from fmpipe.guards.memory import Memory
+from fmpipe.guards.new_days import History
 from fmpipe.job.days import every_day
 from tests.jobs import untrained
 from tests.logs import job_over
@@ -292,3 +294,12 @@ def test_scores_that_change_far_more_than_on_healthy_mornings_are_doubted(sites,
         assert not found
         guards.learn(BAD + timedelta(n), [])
     assert words in doubts(5, change(scores(5)))[1]
+
+
+def test_a_table_that_has_rows_once_a_month_is_judged_by_those_days_also_after_a_pause():
+    first = date(2024, 1, 1)
+    profile = Profile(table="labels", view="queries", columns=[], form="", first=first, days={})
+    healthy = {first + timedelta(n): Day(0 if n % 30 or n > 270 else 240) for n in range(390)}
+    history, day = History(profile, healthy, first + timedelta(390)), first + timedelta(390)
+    assert history.doubts(day, Day(230), ()) == []
+    assert "far fewer events" in history.doubts(day, Day(90), ())[0].text

@@ -30,7 +30,7 @@ def judged(tmp_path_factory):
 
     bundles = {
         "good": bundle(GOOD),
-        "twin": bundle(GOOD | {"train.seed": 3}),
+        "twin": bundle(GOOD | {"train.field_dropout": 0.06}),
         "poor": bundle(POOR),
         "lopsided": bundle(GOOD, LOG.assign(clicked=LOG["clicked"] | (LOG["item"] == "c"))),
     }

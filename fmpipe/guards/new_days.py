@@ -5,6 +5,7 @@ from datetime import date
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fmpipe.events.profile import Day, Profile
 from fmpipe.guards.doubts import Doubt, Sign
@@ -63,11 +64,18 @@ class History:
         # Most measures are near the last week's median, and need no closer look.
         week = np.vstack([self.values[max(place - 7, 0) : place], np.full_like(values, np.nan)])
         is_near = np.abs(values - medians(week.T)) < np.maximum(3 * noise, 0.05)
-        found = []
+        found, is_idle = [], self._idle_days(place) & bool(today.rows)
         for n in sorted({0, *np.flatnonzero(np.isfinite(values) & ~is_near)}):
-            own = np.append(self.values[:place, n], values[n]), np.append(self.noise[:place, n], noise[n])
+            earlier = np.where(is_idle, np.nan, self.values[:place, n])
+            own = np.append(earlier, values[n]), np.append(self.noise[:place, n], noise[n])
             found.append(self._finding(self.measures[n], Series(*own, is_released), day))
         return list(filter(None, found))
+
+    def _idle_days(self, place: int) -> NDArray[np.bool_]:
+        """Mark the empty days of a table that is empty on most, since a day with rows compares only with its like."""
+        counts = self.values[:place, 0]
+        is_empty = counts <= measured(self.profile, [Day()])[0, 0, 0]
+        return is_empty & (2 * is_empty.sum() > np.isfinite(counts).sum())
 
     def _finding(self, measure: Measure, series: Series, day: date) -> _Finding | None:
         for span in _SPANS if measure.is_count else (1,):
