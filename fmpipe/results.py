@@ -49,8 +49,9 @@ class Learned(BaseModel):
     """In days, or None if old labels count as much as new ones."""
     follows_level: bool = False
 
-    def fades_faster_than(self, other: "Learned") -> bool:
-        return self.half_life is not None and (other.half_life is None or self.half_life < other.half_life)
+    def shows_a_change_since(self, validated: "Learned") -> bool:
+        """Whether its labels fade within a month, and faster than the validated model's."""
+        return self.half_life is not None and self.half_life < min(validated.half_life or 30, 30)
 
 
 class TrainResult(Result):

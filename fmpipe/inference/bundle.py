@@ -70,6 +70,8 @@ class Manifest(BaseModel):
     tree_settings: TreeSettings = TreeSettings()
     tree_rounds: dict[str, int] = {}
     """How many rounds of boosting each file of trees has, by its name: `trees`, or a quantile's column."""
+    tree_rows: int = 0
+    """How many queries the validated trees had. It decides their size, which a refit must keep."""
     quantile_shifts: dict[str, float] = {}
     """Added to each quantile's trees, so that it holds its share of the valid split."""
     reasons_in_words: bool = True

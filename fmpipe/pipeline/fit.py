@@ -99,7 +99,11 @@ def _with_other_members(
     objective, quantiles = manifest.objective, manifest.spec.target.quantile_columns
     rule = best_rule(manifest.rules, manifest.encoding, objective, arrays, rows)
     has_trees = not bundle.network or (blends and objective.outputs <= MOST_BLENDED_CLASSES)
-    bundle = with_trees(_changed(bundle, best_rule=rule), arrays, ([TREES] if has_trees else []) + quantiles)
+    bundle = with_trees(
+        _changed(bundle, best_rule=rule, tree_rows=len(arrays.sample("train", sys.maxsize))),
+        arrays,
+        ([TREES] if has_trees else []) + quantiles,
+    )
     bundle = _changed(bundle, quantile_shifts=quantile_shifts(bundle, arrays, rows))
     names = (
         ([NETWORK] if bundle.network else [])

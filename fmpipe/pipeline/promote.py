@@ -109,7 +109,7 @@ def judge(
     theirs = champion and Bundle.load(validated_in(champion), job.train.scoring_device)
     scoring = read_manifest(challenger)
     is_refresh = bool(champion and job.promotion.refresh and refreshes(scoring, read_manifest(champion), job))
-    has_adapted = scoring.learned.fades_faster_than(ours.manifest.learned)
+    has_adapted = scoring.learned.shows_a_change_since(ours.manifest.learned)
     if theirs and (changes := differences(theirs.manifest.spec, ours.manifest.spec)):
         return gate.incomparable(f"[target] has changed since the champion was trained ({changes} now)")
     split = theirs and gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)

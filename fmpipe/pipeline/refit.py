@@ -53,8 +53,8 @@ def refit(validated: Bundle, dataset: Dataset) -> Bundle:
         manifest, network = manifest.model_copy(update=changes), None
         if validated.network:
             is_new = dataset.arrays.split[rows] != SPLITS.index("train")
-            fades_faster = manifest.learned.fades_faster_than(old.learned)
-            has_changed = fades_faster or _has_common_new_value(old.encoding, arrays, rows[is_new])
+            is_shown = manifest.learned.shows_a_change_since(old.learned)
+            has_changed = is_shown or _has_common_new_value(old.encoding, arrays, rows[is_new])
             network = _trained_on(validated, manifest, _with_few_old_rows(arrays, factors, is_new), has_changed)
         bundle = with_trees(Bundle(manifest, network), weighted, list(manifest.tree_rounds))
         level = followed_level(validated, dataset.arrays, bundle, weighted, _wait_days(dataset))

@@ -31,9 +31,9 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
     limit_threads()
     inputs = manifest.tree_inputs
     width = inputs.table(arrays, np.zeros(0, np.int64)).shape[1]
-    rows = [arrays.sample("train", _MOST_CELLS // (width + manifest.objective.outputs))]
+    rows = [arrays.sample("train", most := _MOST_CELLS // (width + manifest.objective.outputs))]
     rows += [] if manifest.learned.refit else [arrays.sample("valid", MOST_VALIDATION_ROWS)]
-    tables, common = [inputs.table(arrays, own) for own in rows], _parameters(manifest, len(rows[0]))
+    tables, common = [inputs.table(arrays, own) for own in rows], _parameters(manifest, min(manifest.tree_rows, most))
     for name in names:
         tasks = [_task(manifest, name, arrays, own) for own in rows]
         train = lightgbm.Dataset(tables[0], categorical_feature=inputs.categorical, **tasks[0][1])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices
+from fmpipe.features.arrays import SPLITS, Arrays, Indices
 from fmpipe.inference.bundle import Bundle
 from fmpipe.targets.objective import ValueObjective
 from fmpipe.training.blending import groups_of, standard_error
@@ -24,17 +24,22 @@ def followed_level(validated: Bundle, held_out: Arrays, refitted: Bundle, arrays
 
 
 def _would_have_helped(model: Bundle, arrays: Arrays, wait: int) -> bool:
-    """Replay the weeks after training, each at the level of the labels that were complete when it began."""
+    """Replay the weeks after training, each at the level of the newest labels that were complete when it began.
+
+    The rival has the level of all labels since training, since a refit learns that much in any case.
+    """
     objective, is_trained = model.manifest.value_objective, arrays.split == SPLITS.index("train")
     rows = _sample(np.flatnonzero((arrays.day > arrays.day[is_trained].max()) & (arrays.weight > 0)))
     days, predictions, truth = arrays.day[rows], model.predict(arrays, rows), arrays.truth(rows)
-    moved: Floats = predictions.copy()
+    usual, newest = predictions.copy(), predictions.copy()
     for first in range(days.max() + 1 - _WEEK, days.min(), -_WEEK):
-        known = np.flatnonzero((days < first - wait) & (days >= first - wait - _WINDOW_DAYS))
-        if len(known) >= _LEAST_ROWS:
-            week = (days >= first) & (days < first + _WEEK)
-            moved[week] = objective.moved(predictions[week], objective.level_of(predictions[known], truth.part(known)))
-    gains = (objective.row_errors(predictions, truth) - objective.row_errors(moved, truth)) * truth.weight
+        week, known = (days >= first) & (days < first + _WEEK), days < first - wait
+        if (lately := known & (days >= first - wait - _WINDOW_DAYS)).sum() >= _LEAST_ROWS:
+            for moved, seen in ((usual, np.flatnonzero(known)), (newest, np.flatnonzero(lately))):
+                moved[week] = objective.moved(
+                    predictions[week], objective.level_of(predictions[seen], truth.part(seen))
+                )
+    gains = (objective.row_errors(usual, truth) - objective.row_errors(newest, truth)) * truth.weight
     return bool(gains.sum() > 2 * standard_error(gains, groups_of(arrays, rows)))
 
 
