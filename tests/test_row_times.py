@@ -13,6 +13,7 @@ from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.forget import forget
 from fmpipe.pipeline.record import record
 from fmpipe.runtime.errors import UserError
+from fmpipe.scoring.score_table import scored_days
 from fmpipe.storage.workspace import Workspace
 from tests.exports import LOG as EXPORT
 from tests.exports import TYPED, csv, read, with_times
@@ -273,3 +274,7 @@ def test_daily_records_a_table_that_its_champion_does_not_read(operated):
     related = {"crm": {"path": file, "on": "user", "record": operated.folder / "record"}}
     assert daily(operated.job({"related": related}), operated.space, NEXT).dates == [NEXT]
     assert len(pd.read_parquet(operated.folder / "record")) == len(pd.read_parquet(file))
+    file.unlink()
+    with pytest.raises(UserError, match=r"related\.crm\.path"):
+        daily(operated.job({"related": related}), operated.space, NEXT + ONE_DAY)
+    assert NEXT + ONE_DAY in scored_days(operated.table)

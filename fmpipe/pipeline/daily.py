@@ -56,9 +56,7 @@ def daily(
 ) -> DailyResult:
     """Score every missing day up to `day`, by default that of the run's scheduled time. Then monitor and clean."""
     last = day or due_day(job, runner.scheduled_time)
-    if any(table.record for table in job.related.values()):
-        with_retries(job, runner, "recording", lambda: logged(runner, record(job, workspace, runner)))
-    with EventStore.of_morning(job, workspace, full_read) as store:
+    with _recording(job, workspace, runner), EventStore.of_morning(job, workspace, full_read) as store:
         after_scoring = partial(_after_scoring, job, workspace, store, as_of, runner, take_over)
         try:
             scoring = partial(_score_missing_days, job, workspace, store, last, as_of, runner, take_over)
@@ -73,6 +71,21 @@ def daily(
     warnings = scored.warnings + (monitored.warnings if monitored else [])
     changes = {"published": published, "monitor": monitored, "clean": cleaned, "warnings": warnings}
     return scored.model_copy(update=changes)
+
+
+@contextmanager
+def _recording(job: Job, workspace: Workspace, runner: Runner) -> Iterator[None]:
+    """Record today's tables first. A failure is raised after the block, since the day's scores read earlier records."""
+    try:
+        if any(table.record for table in job.related.values()):
+            with_retries(job, runner, "recording", lambda: logged(runner, record(job, workspace, runner)))
+    except (UserError, OSError) as error:
+        failure: Exception | None = error
+    else:
+        failure = None
+    yield
+    if failure:
+        raise failure
 
 
 def _score_missing_days(
