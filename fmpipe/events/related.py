@@ -12,7 +12,7 @@ from fmpipe.job import Events, Target
 from fmpipe.job.data import TableKeys
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.question import LABEL_FILE_KEYS
-from fmpipe.job.related import LABELS, TableKind, in_hop_order, links_of
+from fmpipe.job.related import LABELS, RECORDED_AT, TableKind, in_hop_order, links_of
 from fmpipe.job.values import fold
 from fmpipe.tables.warehouse import joined_key, literal
 
@@ -183,6 +183,7 @@ def related_tables(spec: DataSpec) -> list[RelatedTable]:
         if not (keys.time or keys.watermark):  # attributes are edited in place, which no time of theirs shows
             events["incremental"] = bool(keys.incremental)
         spellings = {"entity": f"{section}.on", "time": f"{section}.{'since' if keys.since else 'time'}"}
+        spellings |= {"path": f"{section}.record"} if keys.since == RECORDED_AT else {}
         gives_labels = name == spec.target.of and not (spec.scoring and spec.rules is None)
         found[name] = _CLASSES[keys.kind](
             **_common(spec, name, events, section, spellings),
