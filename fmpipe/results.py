@@ -54,6 +54,18 @@ class Learned(BaseModel):
         return self.half_life is not None and self.half_life < min(validated.half_life or 30, 30)
 
 
+Direction = Literal["raises", "lowers", "mixed"]
+
+
+class InputEffect(Result):
+    name: str
+    column: str
+    effect: float
+    """By how much it moves a prediction, on average."""
+    direction: Direction | None
+    """What a larger value does to the prediction. None for categories, histories and several classes."""
+
+
 class TrainResult(Result):
     version: int
     model: str
@@ -70,6 +82,8 @@ class TrainResult(Result):
     """What training minimised: `log_loss`, `squared`, `tweedie` or `softmax`."""
     importance: dict[str, float]
     """Per column, how much worse the validation criterion is without it."""
+    inputs: list[InputEffect] = []
+    """The single inputs, the one with the largest effect first."""
     epochs: float
     learned: Learned
     seconds: Seconds

@@ -23,7 +23,8 @@ from fmpipe.events.stored_rows import Reach
 from fmpipe.features.arrays import Arrays
 from fmpipe.features.encoder import write_refit_arrays, write_training_arrays
 from fmpipe.features.encoding import Encoding
-from fmpipe.features.vocabulary import fit_encoding, with_later_values
+from fmpipe.features.fitting import fit_encoding
+from fmpipe.features.vocabulary import with_later_values
 from fmpipe.job import Job, Resources, Split
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import NO_PATH

@@ -12,8 +12,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from fmpipe.events.profile import Profile
 from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.features.encoding import NULL, RESERVED, UNSEEN, Encoding, Level
-from fmpipe.results import SplitMetrics, as_loss
+from fmpipe.features.encoding import NULL, RESERVED, SCALED, UNSEEN, Encoding
+from fmpipe.results import InputEffect, SplitMetrics, as_loss
 
 LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""
@@ -83,6 +83,7 @@ class DriftBaseline(BaseModel):
     error_limit: float
     """`error` is the criterion over the valid and test splits. This is that of their worst day, plus a margin."""
     importance: dict[str, float]
+    effects: list[InputEffect] = []
     """Per column, how much worse the validation criterion is without it."""
     metrics: SplitMetrics | None = None
     baseline: SplitMetrics | None = None
@@ -128,7 +129,7 @@ def input_baselines(encoding: Encoding, arrays: Arrays) -> list[InputBaseline]:
             days,
         )
         for field, start, place in zip(encoding.fields, encoding.starts, encoding.places, strict=False)
-        if field.from_user and not isinstance(field, Level)
+        if field.from_user and not isinstance(field, SCALED)
     ]
 
 

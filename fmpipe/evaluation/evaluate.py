@@ -10,7 +10,7 @@ from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.events.profile import Profile
 from fmpipe.features.arrays import Arrays, Indices, Predictions
 from fmpipe.inference.bundle import Bundle, Manifest
-from fmpipe.inference.explain import importance
+from fmpipe.inference.explain import importance, input_effects
 from fmpipe.results import Metrics, SplitMetrics, as_loss, gain
 from fmpipe.runtime import progress
 from fmpipe.targets.metrics import range_metrics
@@ -104,5 +104,6 @@ def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Predictions) ->
         scores=drift_baseline.score_distribution(objective.scores_and_hits(predictions, arrays.truth(rows))[0], days),
         error=error,
         error_limit=drift_baseline.error_limit(objective.criterion, [error, *daily]),
-        importance=importance(bundle, arrays),
+        importance=(rises := importance(bundle, arrays)),
+        effects=input_effects(bundle, arrays, list(rises)),
     )

@@ -37,6 +37,9 @@ def leaking_features(encoding: Encoding, arrays: Arrays) -> dict[str, float]:
             ]
             strength = float(np.average(found, weights=[target.mean() for target in targets]))
             strengths[field.name] = max(strength, strengths.get(field.name, 0.0))
+    for position, derived in encoding.derived.items() if targets else ():
+        guess = np.nan_to_num(arrays.summary[later, position].astype(np.float64))
+        strengths[derived.owners[0]] = min(_strength(has_classes, guess, target[len(train) :]) for target in targets)
     return {name: strength for name, strength in strengths.items() if strength > NEARLY_PERFECT}
 
 

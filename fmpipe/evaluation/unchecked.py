@@ -1,10 +1,12 @@
 """The features that fmpipe cannot check for leaks, because it does not know when their values became known."""
 
 from fmpipe.events.conventions import is_last_change
+from fmpipe.events.formula_columns import named_columns
 from fmpipe.events.log import EventLog
 from fmpipe.events.related import RelatedTable, related_tables
 from fmpipe.job.data import Events
 from fmpipe.job.related import undated_remedies
+from fmpipe.job.values import fold
 from fmpipe.queries.task import Task
 
 _MOST_IMPORTANT = 3
@@ -17,11 +19,17 @@ def undated_features(task: Task, log: EventLog) -> dict[str, str]:
     """
     found = {name: _setting(task.spec.events, name) for name in _undated_columns(task.spec.events, log, [])}
     doubted_links = {link.column: found[link.name] for link in task.schema.links if link.name in found}
+    doubted: dict[tuple[str | None, str], str] = {(None, fold(name)): setting for name, setting in found.items()}
     found = {feature.name: found[feature.name] for feature in task.schema.features if feature.name in found}
     for table in related_tables(task.spec):
         own = _of_table(table, log.related[table.name], doubted_links)
+        doubted |= {(table.name, fold(name)): setting for name, setting in own.items()}
         doubted_links |= {link.column: own[link.name] for link in table.links if link.name in own}
         found |= {table.named(each.name): own[each.name] for each in (*table.features, *table.ages) if each.name in own}
+    for name, formula in task.spec.derived.items():
+        read = ((each.table, fold(each.column)) for each in named_columns(task.spec, f"derived.{name}", formula))
+        if setting := next((doubted[column] for column in read if column in doubted), None):
+            found[name] = setting
     return found
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
+from fmpipe.events.formula_columns import is_formulas
 from fmpipe.events.raw_rows import RawRows
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.job import Events
@@ -93,8 +94,15 @@ class RawColumns:
         return Cast(joined_key(part.sql for part in parts), parts=parts)
 
     def feature(self, feature: Feature) -> Cast:
-        cast = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}.get(feature.role)
-        return cast(feature.name, self.events.key(feature.role)) if cast else self.text(feature.name, feature.role)
+        casts = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}
+        if cast := (casts | {"text": self.prose, "time": self.time}).get(feature.role):
+            return cast(feature.name, self.events.key(feature.role))
+        return (self.prose if is_formulas(feature) else self.text)(feature.name, feature.role)
+
+    def prose(self, name: str, key: str) -> Cast:
+        """The cell as it is written, or null if it is blank."""
+        cell = self.find(name, key).sql
+        return Cast(f"CASE WHEN NOT is_blank({cell}::VARCHAR) THEN {cell}::VARCHAR END")
 
     def text(self, name: str, key: str) -> Cast:
         cell, kind = self._typed(name, key)

@@ -53,11 +53,13 @@ class Profiler:
         own = {Column(", ".join(events.entity), "key"): "entity"} if events.entity else {}
         own |= {Column(events.time, "time"): "time"} if events.time and view != "whole" else {}
         outcomes, seen = dict[Column, str](), set[str]()
-        for each in schema.columns:
+        for each in (each for each in schema.columns if each.role != "time"):
             is_outcome = each.name in schema.roles.outcomes
             column = Column(each.name, _role(each.role), is_outcome and not events.known_at)
             if fold(each.name) not in seen:
-                (outcomes if is_outcome else own)[column] = each.column
+                (outcomes if is_outcome else own)[column] = (
+                    f"length({each.column})" if each.role == "text" else each.column
+                )
             seen.add(fold(each.name))
         if label and schema.has_history:
             outcomes[Column(label, _role(LABEL_KINDS[schema.target.kind].role), not events.known_at)] = "label"
@@ -196,4 +198,5 @@ class Profiler:
 
 
 def _role(role: str) -> Literal["number", "text"]:
-    return "number" if role == "numeric" else "text"
+    """Free text is watched by its length, so that no profile holds any of it."""
+    return "number" if role in ("numeric", "text") else "text"

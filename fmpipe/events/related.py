@@ -6,6 +6,7 @@ Each is loaded into a DuckDB file of its own, which the run's warehouse attaches
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from fmpipe.events.formula_columns import formula_links
 from fmpipe.events.profile import View
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.job import Events, Target
@@ -15,6 +16,9 @@ from fmpipe.job.question import LABEL_FILE_KEYS
 from fmpipe.job.related import LABELS, RECORDED_AT, TableKind, in_hop_order, links_of
 from fmpipe.job.values import fold
 from fmpipe.tables.warehouse import joined_key, literal
+
+PLANNED_TIME = "field_planned"
+"""The column that holds the time of a planned row."""
 
 _EARLIEST = "TIMESTAMPTZ '1900-01-02 00:00:00+00'"
 
@@ -38,6 +42,10 @@ class RelatedTable(Schema):
     """Whether its key is the same for all events and queries of one entity."""
 
     kind: ClassVar[TableKind]
+    has_attributes: ClassVar[bool] = False
+    """Whether one row holds for a key at any time."""
+    has_latest_row: ClassVar[bool] = True
+    """Whether a query has the cells of one of its rows."""
     is_log = has_strays = False
 
     @property
@@ -93,6 +101,7 @@ class RelatedEvents(RelatedTable):
 
 class FixedAttributes(RelatedTable):
     kind = "fixed attributes"
+    has_attributes = True
 
     @property
     def views(self) -> list[View]:
@@ -105,6 +114,7 @@ class FixedAttributes(RelatedTable):
 
 class ChangingAttributes(RelatedTable):
     kind = "changing attributes"
+    has_attributes = True
 
     @property
     def views(self) -> list[View]:
@@ -118,6 +128,21 @@ class ChangingAttributes(RelatedTable):
         """A year such as 0001 means 'from the start'. A change that is announced early counts once it holds."""
         since, holds = (f"if({each} < {_EARLIEST}, {_EARLIEST}, {each})" for each in (time, dated))
         return since, f"if({known} < {holds}, {holds}, {known})"
+
+
+class PlannedRows(RelatedTable):
+    """Rows that are known before their time. They are loaded by when they were announced."""
+
+    kind = "planned"
+    has_latest_row = False
+
+    @property
+    def views(self) -> list[View]:
+        return ["whole"]
+
+    @property
+    def ages(self) -> list[Feature]:
+        return []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,13 +184,13 @@ class EarlierLabels(RelatedEvents):
 
 
 _CLASSES: dict[str, type[RelatedTable]] = {
-    each.kind: each for each in (RelatedEvents, ChangingAttributes, FixedAttributes)
+    each.kind: each for each in (RelatedEvents, ChangingAttributes, FixedAttributes, PlannedRows)
 }
 
 
 def links_in(spec: DataSpec, table: str | None) -> list[Feature]:
-    """Return the columns of a related table, or with None of the events, that the keys of other tables name."""
-    return [link for (owner, _), link in _all_links(spec).items() if owner == table]
+    """Return the columns of a related table, or with None of the events, that other tables' keys or formulas name."""
+    return [link for (owner, _), link in _all_links(spec).items() if owner == table] + formula_links(spec, table)
 
 
 def related_tables(spec: DataSpec) -> list[RelatedTable]:
@@ -180,18 +205,18 @@ def related_tables(spec: DataSpec) -> list[RelatedTable]:
         )
         events = {field: getattr(keys, field) for field in TableKeys.model_fields}
         events |= {"entity": [link.own for link in key], "time": keys.time or keys.since}
-        if not (keys.time or keys.watermark):  # attributes are edited in place, which no time of theirs shows
+        events |= {"time": keys.known_at, "known_at": None} if keys.planned else {}
+        if not (keys.kind == "events" or keys.watermark):  # they are edited in place, which no time of theirs shows
             events["incremental"] = bool(keys.incremental)
         spellings = {"entity": f"{section}.on", "time": f"{section}.{'since' if keys.since else 'time'}"}
         spellings |= {"path": f"{section}.record"} if keys.since == RECORDED_AT else {}
-        gives_labels = name == spec.target.of and not (spec.scoring and spec.rules is None)
         found[name] = _CLASSES[keys.kind](
             **_common(spec, name, events, section, spellings),
             number=len(found),
             roles=keys.features(spec.features),
             target=Target.model_construct(kind=spec.target.kind),
-            aggregated=str(spec.target.aggregate) if gives_labels else "",
-            links=links_in(spec, name),
+            aggregated=spec.aggregated(name),
+            links=links_in(spec, name) + [Feature(str(keys.time), PLANNED_TIME, "time")] * keys.planned,
             until=keys.until,
             deleted=keys.deleted,
             key=tuple(links[link.table, fold(link.column)] for link in key),

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from fmpipe.events.profile import View
 from fmpipe.job import Events, Features, Split, Target
+from fmpipe.job.data import ROLES
 from fmpipe.job.data_spec import CellFormats
 from fmpipe.job.values import fold
 
@@ -16,7 +17,7 @@ class Feature:
     column: str
     """Its name in the warehouse, such as `field_0`."""
     role: str
-    """The key of `[features]` that lists it or, for a link, the job key that names it."""
+    """The key of `[features]` that lists it. For a link it is `time`, or else the job key that names it."""
     outcome: bool = False
     """Whether it is hidden from its own event's query."""
 
@@ -73,7 +74,7 @@ class Schema:
     def features(self) -> list[Feature]:
         """The features that the model reads. The label is not among them, since histories hold it in any case."""
         listed = self.roles
-        roles = {name: role for role in ("categorical", "numeric", "multi_valued") for name in getattr(listed, role)}
+        roles = {name: role for role in ROLES for name in getattr(listed, role)}
         # Outcomes are seen only in histories.
         unused = {fold(self.target.column or ""), *([] if self.has_history else map(fold, listed.outcomes))}
         return [

@@ -2,7 +2,7 @@
 
 The user's names end here. Later SQL sees `entity`, `time`, `id`, `known`, `label`, `weight`, `rank_group`,
 `given_split`, `field_0`, `field_1`, ..., `content` (a hash of what a model can see of the row), `keys` (the key cells
-as they came, for the scores) and `cells` (the columns that a forecast's aggregate or a rule names, or a row's end).
+as they came, for the scores) and `cells` (the columns that a forecast's aggregate or a formula names, or a row's end).
 """
 
 from dataclasses import replace
@@ -88,12 +88,14 @@ def _aggregated(cells: RawColumns, aggregate: str) -> Cast:
     Times, numbers and lists are cast; others stay as read.
     """
     events, features = cells.events, cells.schema.roles
+    times = [link.name for link in cells.schema.links if link.role == "time"]
     casts = {fold(name): cells.number for name in features.numeric}
     casts |= {fold(name): cells.time for name in (events.time, events.known_at) if name}
+    casts |= {fold(name): cells.time for name in times}
     casts |= {fold(name): cells.items for name in features.multi_valued}
     members = [
         f"{identifier(name.strip())} := {casts.get(fold(name), cells.find)(name, 'target.aggregate').sql}"
         for name in cells.types
-        if mentions(f"{aggregate} {events.time}", name)
+        if mentions(f"{aggregate} {events.time}", name) or fold(name) in map(fold, times)
     ]
     return Cast(f"struct_pack({', '.join(members)})")

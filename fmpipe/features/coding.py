@@ -6,13 +6,28 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmpipe.features.arrays import EncodedFields, Floats, Indices
-from fmpipe.features.encoding import NULL, PADDING, RESERVED, UNSEEN, Bins, Categories, Encoding, Field, Level
+from fmpipe.features.encoding import (
+    NULL,
+    PADDING,
+    RESERVED,
+    UNSEEN,
+    Bins,
+    Categories,
+    Encoding,
+    Field,
+    Level,
+    LevelByType,
+)
 
 
 def selected(encoding: Encoding, shown: list[int]) -> list[str]:
     """Return the SQL of the columns that `encoded` reads."""
     fields = [encoding.fields[n] for n in shown]
-    return [*dict.fromkeys(field.column for field in fields), *(_buckets(field) for field in fields if _hashes(field))]
+    types = [field.type_column for field in fields if isinstance(field, LevelByType)]
+    return [
+        *dict.fromkeys([*(field.column for field in fields), *types]),
+        *(_buckets(field) for field in fields if _hashes(field)),
+    ]
 
 
 def _hashes(field: Field) -> bool:
@@ -31,34 +46,39 @@ def encoded(
 ) -> EncodedFields:
     """Return the embedding rows (N, F), and the factors of the slots `scaled`. Fields not `shown` stay padding."""
     starts, places = encoding.starts, encoding.places
-    index, value = (np.zeros((places[-1].stop, len(cells)), dtype) for dtype in (np.int32, np.float32))
+    index = np.zeros((sum(field.slots for field in encoding.fields), len(cells)), np.int32)
+    value = np.zeros(index.shape, np.float32)
     columns = dict(zip(cells.column_names, cells.columns, strict=True))
     for n in shown:
         field = encoding.fields[n]
-        position, factor = encode(
-            field, columns[field.column], columns[f"{field.column}_bucket"] if _hashes(field) else None
-        )
+        second = field.type_column if isinstance(field, LevelByType) else f"{field.column}_bucket" * _hashes(field)
+        position, factor = encode(field, columns[field.column], columns.get(second))
         index[places[n]], value[places[n]] = np.where(position < 0, PADDING, starts[n] + position).T, factor.T
     return index.T, value[scaled].T
 
 
-def encode(field: Field, cells: pa.Array, buckets: pa.Array | None = None) -> tuple[Indices, Floats]:
+def encode(field: Field, cells: pa.Array, second: pa.Array | None = None) -> tuple[Indices, Floats]:
     """Return the positions and values (N, slots) of N cells. An empty slot has position -1.
 
-    `buckets` holds the cells' hashes, if the field has hash buckets.
+    `second` holds the cells' hashes if the field has hash buckets, or their types if it is scaled by type.
     """
     if isinstance(field, Categories) and field.kind == "multi_valued":
-        return _items(field, cells, buckets)
+        return _items(field, cells, second)
     null = cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     value = np.ones(len(cells))
     match field:
         case Categories():
-            position = _categories(field, cells, buckets)
+            position = _categories(field, cells, second)
         case Bins():
             position = RESERVED + np.searchsorted(field.edges, cells.to_numpy(zero_copy_only=False))
         case Level():
             inside = np.clip(cells.to_numpy(zero_copy_only=False), field.knots[0], field.knots[-1])
             position, value = np.full(len(cells), RESERVED), np.interp(inside, field.knots, field.scores)
+        case LevelByType():
+            place = positions(second, field.values, -1)
+            centre, spread = np.append(field.centres, np.nan)[place], np.append(field.spreads, 1)[place]
+            value = np.arcsinh((cells.to_numpy(zero_copy_only=False) - centre) / spread).clip(-3, 3)
+            position, null = np.full(len(cells), RESERVED), np.isnan(value)
     return np.where(null, NULL, position)[:, None], np.where(null, 1.0, value)[:, None]
 
 

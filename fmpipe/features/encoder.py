@@ -13,8 +13,9 @@ from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices
 from fmpipe.features.coding import encoded, label_numbers, positions, selected
 from fmpipe.features.encoding import Encoding
 from fmpipe.features.engine import Engine
-from fmpipe.features.rules import write_rules
+from fmpipe.features.rules import write_derived, write_rules
 from fmpipe.features.summaries import standardise, training_moments, windows_of, with_scales, write_summaries
+from fmpipe.features.text_plan import write_out_of_fold
 from fmpipe.queries.building import Queries
 from fmpipe.tables.shards import Shard, run_shards
 from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, only_row
@@ -63,13 +64,14 @@ def _write(built: Queries, encoding: Encoding, folder: Path, fits_scales: bool) 
             events=events,
             histories=histories,
             queries=queries,
-            slots=encoding.places[-1].stop,
+            slots=sum(field.slots for field in encoding.fields),
             summaries=sum(summary.width for summary in encoding.summaries),
             scaled=encoding.scaled,
             table_rows=encoding.starts[-1],
             rules=[rule.summary for rule in encoding.rules],
             own_groups=own_groups,
         ).unseen[:] = encoding.unseen
+        write_derived(db, built, encoding, Arrays.open(folder, writable=True))
         work = partial(_write_shard, folder, encoding, engine, fits_scales)
         lengths, moments = zip(*run_shards(db, warehouse, "encoding", max(queries, events), work).values(), strict=True)
         encoding = with_scales(encoding, np.sum(moments, axis=0)) if fits_scales else encoding
@@ -92,6 +94,8 @@ def _write_shard(
     _write_queries(db, encoding, arrays, part := shard.part_of(len(arrays.label)))
     if part.stop > part.start:
         write_summaries(db, engine, encoding, arrays, part)
+    if fits_scales:
+        write_out_of_fold(db, encoding, arrays, part)
     return lengths, training_moments(arrays, part) if fits_scales else None
 
 

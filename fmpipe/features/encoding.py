@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic import Field as Tagged
 
 from fmpipe.features.windows import Function
+from fmpipe.features.words import Words
 
 PADDING = 0
 NULL, UNSEEN, RESERVED = 0, 1, 2
@@ -99,7 +100,24 @@ class Level(_Field):
         return 1
 
 
-Field = Annotated[Categories | Bins | Level, Tagged(discriminator="kind")]
+class LevelByType(_Field):
+    """One row, scaled by how unusual a number is for its event's type. A pulse of 80 is usual, a temperature is not."""
+
+    kind: Literal["level_by_type"] = "level_by_type"
+    type_column: str
+    values: list[str]
+    centres: list[float]
+    spreads: list[float]
+    """Of the number among the events of each of the `values`."""
+
+    @property
+    def size(self) -> int:
+        return 1
+
+
+SCALED = (Level, LevelByType)
+
+Field = Annotated[Categories | Bins | Level | LevelByType, Tagged(discriminator="kind")]
 
 
 class Signal(_Frozen):
@@ -125,6 +143,8 @@ class _Summary(_Frozen):
     """When its table began in training, in microseconds."""
     table: str | None = None
     """The related table, or None for the main log."""
+    ahead: bool = False
+    """Whether its span lies after the cutoff, as it may in a planned table."""
     centres: list[float] = []
     scales: list[float] = []
 
@@ -148,6 +168,14 @@ class Averages(_Summary):
         return [self.name, *(signal.name if self.by == ["entity"] else self.name for signal in self.signals)]
 
 
+class Type(_Frozen):
+    """The rows that have one value of a category."""
+
+    name: str
+    column: str
+    value: str
+
+
 class Statistic(_Frozen):
     name: str
     """The feature that it is about."""
@@ -155,29 +183,14 @@ class Statistic(_Frozen):
     column: str = ""
     equals: str | None = None
     """The category of a share."""
+    where: Type | None = None
+    output: int = 0
+    """Of the summary's `words`."""
     centre: float = 0.0
     spread: float = 1.0
     """A network reads asinh((x - centre) / spread), which is linear for usual values and logarithmic beyond."""
     magnitude: float = 1.0
     """The size of the column's largest usual values, from which the precision of its sums follows."""
-
-
-class Statistics(_Summary):
-    statistics: list[Statistic]
-
-    across_entities: ClassVar[bool] = False
-    """Even under a key that many share, such as an airport, a network does better when it reads them in full."""
-
-    @property
-    def width(self) -> int:
-        return len(self.statistics)
-
-    @property
-    def owners(self) -> list[str]:
-        return [statistic.name for statistic in self.statistics]
-
-
-Summary = Averages | Statistics
 
 
 class Term(Statistic):
@@ -199,14 +212,40 @@ class Rule(_Frozen):
     """The aggregates that `value` names as "(term 0)", "(term 1)", ..., over the last `seconds` of `table`."""
     seconds: int = 0
     table: str | None = None
+    by: list[str] = ["entity"]
+    ahead: bool = False
     rates_of: list[int] = []
     """The rules whose sums, each brought to the length `seconds`, it averages."""
     since: int = 1
     """The first day of its table in training, as `date.toordinal` counts."""
+    repeats: str | None = None
+    """The field whose value it is, if it is no more than that."""
     is_own: bool = False
     """Whether the user wrote it."""
     from_features: bool = True
     """Whether it reads only columns that scoring is sure to have, so that a prediction may depend on it."""
+
+
+class Statistics(_Summary):
+    statistics: list[Statistic]
+    words: Words | None = None
+    """If they are about text: the model that makes numbers of it."""
+    formula: Rule | None = None
+    """If it is a derived feature: what computes its one number, in place of a window."""
+
+    across_entities: ClassVar[bool] = False
+    """Even under a key that many share, such as an airport, a network does better when it reads them in full."""
+
+    @property
+    def width(self) -> int:
+        return len(self.statistics)
+
+    @property
+    def owners(self) -> list[str]:
+        return [statistic.name for statistic in self.statistics]
+
+
+Summary = Averages | Statistics
 
 
 class Encoding(_Frozen):
@@ -257,7 +296,7 @@ class Encoding(_Frozen):
         """The row that stands in for each slot when its value is withheld."""
         starts = self.starts[:-1]
         rows = (
-            PADDING if isinstance(field, Level) else at + UNSEEN for field, at in zip(self.fields, starts, strict=True)
+            PADDING if isinstance(field, SCALED) else at + UNSEEN for field, at in zip(self.fields, starts, strict=True)
         )
         return [row for row, field in zip(rows, self.fields, strict=True) for _ in range(field.slots)]
 
@@ -269,8 +308,18 @@ class Encoding(_Frozen):
     @property
     def scaled(self) -> list[int]:
         """The slots whose factors can be other than 1."""
-        scaled = (p for f, p in zip(self.fields, self.places, strict=True) if f.kind in ("level", "multi_valued"))
+        scaled = (
+            p
+            for f, p in zip(self.fields, self.places, strict=True)
+            if isinstance(f, SCALED) or f.kind == "multi_valued"
+        )
         return [slot for place in scaled for slot in range(place.start, place.stop)]
+
+    @property
+    def derived(self) -> dict[int, Statistics]:
+        """The user's own features, by their position among the numbers of all summaries."""
+        places = zip(self.summaries, self.summary_places, strict=True)
+        return {place.start: each for each, place in places if isinstance(each, Statistics) and each.formula}
 
     @property
     def summary_places(self) -> list[slice]:
@@ -278,8 +327,9 @@ class Encoding(_Frozen):
 
 
 def by_subject(summaries: Sequence[Summary]) -> list[list[Summary]]:
-    """Group the summaries into subjects, whose members differ only in span."""
-    return [list(run) for _, run in groupby(summaries, key=lambda summary: (type(summary), summary.table, summary.by))]
+    """Group the summaries into subjects, whose members differ only in span. Each span ahead is one of its own."""
+    runs = groupby(summaries, lambda each: (type(each), each.name, each.table, each.by, each.ahead and each.seconds))
+    return [list(run) for _, run in runs]
 
 
 def _consecutive(widths: Sequence[int]) -> list[slice]:

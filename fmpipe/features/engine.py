@@ -4,29 +4,27 @@ A key's rows are sorted with its queries, a block of keys at a time, and all win
 pass. Across entities one key may have the whole log, so those windows are looked up in running sums.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from fmpipe.events.related import PLANNED_TIME, PlannedRows, RelatedTable
+from fmpipe.features.aggregates import NEEDS_TIMES, Cells, window_values
 from fmpipe.features.arrays import Floats, Indices
 from fmpipe.features.running_sums import RunningSums, Ticks, key_of
-from fmpipe.features.windows import Window
+from fmpipe.features.windows import OWN_ROW, Window
 from fmpipe.queries.building import Queries
 from fmpipe.queries.related_rows import with_attributes
 from fmpipe.queries.task import Task
 from fmpipe.queries.visibility import Block, Visible, blocks
 from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection
 
-_STEPS, _LARGEST = 2**24, 2**14
-"""Numbers are summed as whole multiples of their magnitude / _STEPS, and capped at _LARGEST times that magnitude."""
-
 Group = Sequence[Window]
-"""Windows of one table and key."""
+"""Windows of one table and key. Those of a planned table also have one span."""
 
 
 class Numbers(NamedTuple):
@@ -53,9 +51,11 @@ class Engine:
     def prepare(cls, db: Connection, queries: Queries, groups: Sequence[Group]) -> Self:
         """Do the work that needs all queries."""
         by_key: dict[object, dict[int, Group]] = {}
-        across = {n: group for n, group in enumerate(groups) if group[0].across_entities}
-        for n, group in ((n, group) for n, group in enumerate(groups) if n not in across):
-            by_key.setdefault((group[0].table, group[0].by[:1], group[0].of_cells), {})[n] = group
+        across = {n: group for n, group in enumerate(groups) if group and group[0].across_entities}
+        for n, group in ((n, group) for n, group in enumerate(groups) if group and n not in across):
+            first = group[0]
+            planned = (first.ahead, first.seconds) if first.table in queries.task.planned_tables else None
+            by_key.setdefault((first.table, first.by[:1], first.of_cells, planned), {})[n] = group
         ticks = Ticks.of(db) if across else Ticks(0, 0, 1)
         sums = {n: RunningSums.write(db, queries.warehouse, group, ticks, f"sums_{n}") for n, group in across.items()}
         return cls(groups, [_Pass.of(db, queries.task, own) for own in by_key.values()], sums)
@@ -80,9 +80,27 @@ class Engine:
                 yield Numbers(n, query, point_of_query, at, sums.columns(key, at))
 
 
+def visible_cells(db: Connection, task: Task, window: Window, chosen: str) -> Iterator[tuple[Block, Visible, pa.Array]]:
+    """Yield each block of the chosen queries, with the rows in their window and the values of those rows."""
+    own = _Pass.of(db, task, {0: [window]})
+    for block in own.blocks(db, chosen):
+        visible = block.visible(window.seconds if own.has_span else None)
+        yield block, visible, block.rows[own.columns[window.value]].take(visible.rows).combine_chunks()
+
+
+def table_rows(task: Task, table: RelatedTable | None, sql: Iterable[str], events: str = "revisions_of_queried") -> str:
+    """Return the revisions of a related table, or else `events` with any attributes that the SQL names."""
+    if table:
+        return table.revisions
+    names = set(re.findall(r"field_\w+", " ".join(sql)))
+    if names.isdisjoint(each.column for other in task.attribute_tables for each in other.columns):
+        return events
+    return f"({with_attributes(f'FROM {events}', task.attribute_tables, 'time')})"
+
+
 def user_rows(revisions: str) -> str:
     """Return a SELECT of these revisions with the user's columns, beside names that no user's column hides."""
-    return f'SELECT entity AS "(key)", known AS "(known)", replaced AS "(replaced)", cells.* FROM {revisions}'
+    return f"""SELECT COLUMNS('^(entity|known|replaced|field_.*)$') AS "(\\0)", cells.* FROM {revisions}"""
 
 
 @dataclass(frozen=True)
@@ -91,90 +109,50 @@ class _Pass:
     queries: str
     rows: str
     columns: Mapping[str, str]
-    """The column of `rows` that has each window's value."""
+    """The column of `rows` that has each window's value, and each one's type."""
+    has_span: bool
+    """Whether a row leaves a window by its age, and not only when it is replaced."""
 
     @classmethod
     def of(cls, db: Connection, task: Task, groups: Mapping[int, Group]) -> Self:
         first, *_ = windows = [window for group in groups.values() for window in group]
         table = next((each for each in task.related if each.name == first.table), None)
-        columns = {sql: f"value_{n}" for n, sql in enumerate(dict.fromkeys(w.value for w in windows if w.value))}
-        values = "".join(f", {sql} AS {name}" for sql, name in columns.items())
+        read = [*(w.value for w in windows if w.value), *(w.where[0] for w in windows if w.where)]
+        columns = {sql: f"value_{n}" for n, sql in enumerate(dict.fromkeys(read))}
         within = "".join(dict.fromkeys(f", {column}" for each in windows if not table for column in each.by[1:]))
-        revisions = table.revisions if table else "revisions_of_queried"
-        if first.of_cells:
-            common = '"(key)" AS key, "(known)" AS known, "(replaced)" AS replaced'
-            rows = f"SELECT {common}{values} FROM ({user_rows(revisions)})"
-        else:
-            if any(each.column in columns for other in task.attribute_tables for each in other.features):
-                revisions = f"({with_attributes(f'FROM {revisions}', task.attribute_tables, 'time')})"
-            rows = f"SELECT entity AS key, known, replaced{within}{values} FROM {revisions}"
-        db.execute(f"DESCRIBE {rows}")  # so that a missing column fails here, and not on a worker
+        source, name = table_rows(task, table, columns), '"({})"'.format if first.of_cells else str
+        source = f"({user_rows(source)})" if first.of_cells else source
         key = table.key_sql if table and first.by != ("entity",) else "entity"
-        return cls(groups, f"SELECT query, {key} AS key, cutoff{within} FROM queries", rows, columns)
+        row_key, time, known, replaced = map(name, ("entity", "time", "known", "replaced"))
+        if first.by == OWN_ROW:
+            source, key, row_key = "queries", "query::VARCHAR", "query::VARCHAR"
+            known, replaced = "cutoff - INTERVAL 1 MICROSECOND", "cutoff"
+        elif is_planned := isinstance(table, PlannedRows):
+            time, span = name(PLANNED_TIME), f"to_microseconds({first.seconds * 10**6})"
+            opens, closes = (f"{time} - {span}", time) if first.ahead else (time, f"{time} + {span}")
+            known, replaced = f"greatest({known}, {opens})", f"least({replaced}, {closes})"
+            source += f" WHERE {time} IS NOT NULL AND {name('known')} IS NOT NULL"
+        values = "".join(f", {sql} AS {column}" for sql, column in columns.items())
+        values += f", epoch_us({time}) AS time" * any(window.function in NEEDS_TIMES for window in windows)
+        rows = f"SELECT {row_key} AS key, {known} AS known, {replaced} AS replaced{within}{values} FROM {source}"
+        db.execute(f"DESCRIBE {rows}")  # so that a missing column fails here, and not on a worker
+        queries = f"SELECT query, {key} AS key, cutoff{within} FROM queries"
+        return cls(groups, queries, rows, columns, has_span=first.by != OWN_ROW and not is_planned)
 
-    def compute(self, db: Connection, chosen: str) -> Iterator[Numbers]:
+    @property
+    def windows(self) -> list[Window]:
+        return [window for group in self.groups.values() for window in group]
+
+    def blocks(self, db: Connection, chosen: str) -> Iterator[Block]:
         db.execute(f"CREATE OR REPLACE TEMP VIEW input_queries AS {self.queries} WHERE {chosen}")
         db.execute(f"CREATE OR REPLACE TEMP VIEW input_rows AS {self.rows}")
-        for block in blocks(db, max(window.seconds for group in self.groups.values() for window in group)):
-            cells, queries = _Cells(block.rows, self.columns), block.queries["query"].to_numpy()
+        return blocks(db, max(window.seconds for window in self.windows) if self.has_span else None)
+
+    def compute(self, db: Connection, chosen: str) -> Iterator[Numbers]:
+        for block in self.blocks(db, chosen):
+            cells, queries = Cells(block.rows, self.columns, self.windows), block.queries["query"].to_numpy()
             for n, group in self.groups.items():
                 own = block.within(group[0].by[1]) if group[0].by[1:] and not group[0].table else block
-                yield Numbers(n, queries, own.point_of_query, own.cutoff, _columns(own, cells, group))
-
-
-class _Cells:
-    """The values of a block's rows as NumPy arrays. Categories are coded once for all spans."""
-
-    def __init__(self, rows: pa.Table, columns: Mapping[str, str]) -> None:
-        self.rows, self._columns = rows, columns
-        self.items = cache(lambda value: _items(rows, columns[value]))
-
-    def numbers(self, window: Window) -> np.ndarray:
-        found = self.rows[self._columns[window.value]].to_numpy()
-        return found if window.magnitude is None else found.clip(-(cap := window.magnitude * _LARGEST), cap)
-
-
-def _columns(block: Block, cells: _Cells, windows: Group) -> Iterator[Floats | Indices]:
-    visible = lru_cache(maxsize=1)(block.visible)
-    return (_aggregate(visible(window.seconds), cells, window) for window in windows)
-
-
-def _items(rows: pa.Table, column: str) -> tuple[Indices, Indices, pa.Array]:
-    """Return the row and the code of each category in a column of categories or of sets, and the codes' values."""
-    cells = rows[column].combine_chunks()
-    if pa.types.is_list(cells.type):
-        row, cells = pc.list_parent_indices(cells).to_numpy(), cells.flatten()
-    else:
-        row, cells = np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False)), cells.drop_null()
-    coded = cells.dictionary_encode()
-    return row, coded.indices.to_numpy().astype(np.int64), coded.dictionary
-
-
-def _aggregate(visible: Visible, cells: _Cells, window: Window) -> Floats | Indices:
-    match window.function:
-        case "count":
-            return visible.count()
-        case "max":
-            return visible.maximum(cells.numbers(window))
-        case "min":
-            return -visible.maximum(-cells.numbers(window))
-        case "sum" if window.magnitude is None:
-            return visible.sum(cells.numbers(window))
-        case "sum" | "mean":
-            numbers, step = cells.numbers(window), (window.magnitude or _STEPS) / _STEPS
-            total = visible.sum(np.rint(np.nan_to_num(numbers) / step).astype(np.int64)).astype(np.float64) * step
-            return total if window.function == "sum" else _ratio(total, visible.sum(~np.isnan(numbers) * 1))
-        case "share":
-            row, codes, values = cells.items(window.value)
-            has_it = np.bincount(row[codes == pc.index(values, window.equals).as_py()], minlength=len(cells.rows))
-            return _ratio(visible.sum(has_it), visible.count())
-        case "distinct":
-            row, codes, _ = cells.items(window.value)
-            run = np.full(len(cells.rows), -1)
-            run[visible.rows] = np.arange(len(visible.rows))
-            seen = run[row] >= 0
-            return visible.of(run[row][seen]).distinct(codes[seen])
-
-
-def _ratio(part: Floats | Indices, whole: Indices) -> Floats:
-    return np.divide(part, whole, out=np.full(len(whole), np.nan), where=whole > 0)
+                yield Numbers(
+                    n, queries, own.point_of_query, own.cutoff, window_values(own, cells, group, self.has_span)
+                )

@@ -1,107 +1,47 @@
-"""Choosing the one-line rules that a model is compared with, and taking their SQL apart into windows."""
+"""Choosing the one-line rules that a model is compared with, and the features that the user derives."""
 
-import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import islice
-from typing import Any
+
+import numpy as np
 
 from fmpipe.events.related import RelatedTable
-from fmpipe.features.encoding import Averages, Categories, Encoding, Rule, Term
-from fmpipe.features.engine import user_rows
-from fmpipe.features.rules import DAYS_SINCE_LAST, create_rule_inputs
-from fmpipe.job.question import OwnRule
+from fmpipe.features.encoding import Averages, Categories, Encoding, Field, Rule, Statistic, Statistics
+from fmpipe.features.formula_plan import ParsedFormula, checked, own_formula, take_apart
+from fmpipe.features.inputs import inputs_of
+from fmpipe.features.rules import values_of
+from fmpipe.features.sample import Sample
+from fmpipe.job.formulas import DAYS_SINCE_LAST
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold, seconds, spelled
 from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import UserError
-from fmpipe.tables.sql_tree import Node, column_of, nodes, parse, parsed_expression
-from fmpipe.tables.warehouse import Connection, as_user_error, identifier, literal, only_row
-
-AGGREGATES = {
-    "count_star": ("sum", "1"),
-    "count": ("sum", "({} IS NOT NULL)::INTEGER"),
-    "count_if": ("sum", "{}::BOOLEAN::INTEGER"),
-    "countif": ("sum", "{}::BOOLEAN::INTEGER"),
-    "bool_or": ("max", "{}::BOOLEAN::INTEGER"),
-    "bool_and": ("min", "{}::BOOLEAN::INTEGER"),
-    "sum": ("sum", "{}"),
-    "avg": ("mean", "{}"),
-    "mean": ("mean", "{}"),
-    "min": ("min", "{}"),
-    "max": ("max", "{}"),
-}
-"""By SQL function: the statistic, and its argument for one event."""
-
-
-class ParsedRule:
-    def __init__(self, db: Connection, expression: str) -> None:
-        """`expression` must be exactly one, as `parsed_expression` returns it."""
-        self._db, self._tree = db, parse(db, f"SELECT {expression}")
-        (self._select,) = nodes(self._tree, type="SELECT_NODE")
-        (top,) = self._select["select_list"]
-        self.columns = {name for name in map(column_of, nodes(top)) if name}
-        """The folded names of the columns that it reads."""
-        self.has_window = any(nodes(top, **{"class": "WINDOW"}))
-        self.terms: list[Term] = []
-        self.value = self._printed(self._without_aggregates(top))
-        """The expression, with "(term 0)", "(term 1)", ... in place of its aggregates."""
-
-    @property
-    def adds_up(self) -> bool:
-        """Whether it is one sum or count, so that twice the time gives about twice as much."""
-        bare = fold(self.value).replace(" ", "") in ('"(term0)"', 'coalesce("(term0)",0)', 'coalesce("(term0)",0.0)')
-        return bare and self.terms[0].function == "sum"
-
-    def _without_aggregates(self, node: Any) -> Any:
-        if isinstance(node, list):
-            return list(map(self._without_aggregates, node))
-        if not isinstance(node, dict):
-            return node
-        if not (term := self._term(node)):
-            return {key: self._without_aggregates(child) for key, child in node.items()}
-        self.terms.append(term)
-        return next(nodes(parse(self._db, f'SELECT "(term {len(self.terms) - 1})"'), type="COLUMN_REF"))
-
-    def _term(self, node: Node) -> Term | None:
-        name = node.get("function_name", "").lower() if node.get("type") == "FUNCTION" else ""
-        arguments = [each.get("expression", each) for each in node.get("arguments") or node.get("children") or []]
-        if name not in AGGREGATES or arguments[1:] or (node.get("distinct") and name != "count"):
-            return None
-        if not arguments or arguments[0].get("type") == "STAR":
-            name, arguments = "count_star", []
-        function, form = ("distinct", "{}::VARCHAR") if node.get("distinct") else AGGREGATES[name]
-        sql = form.format(*(f"({self._printed(each)})" for each in arguments))
-        sql = sql if function == "distinct" else f"({sql})::DOUBLE"
-        sql = f"CASE WHEN {self._printed(node['filter'])} THEN {sql} END" if node.get("filter") else sql
-        return Term.model_validate({"name": name, "function": function, "sql": sql})
-
-    def _printed(self, node: Node) -> str:
-        self._select["select_list"] = [node]
-        (text,) = only_row(self._db.execute("SELECT json_deserialize_sql(?)", [json.dumps(self._tree)]))
-        return str(text).removeprefix("SELECT ")
-
+from fmpipe.tables.sql_tree import parsed_expression
+from fmpipe.tables.warehouse import Connection, identifier, literal
 
 _HORIZONS = (1, 3, 6, 12)
 _MOST_MEANS, _MOST_CLASSES = 4, 50
-_ADVICE = (
-    f"A rule is a number made of the features that a query sees and {DAYS_SINCE_LAST}. With `over`, it may also "
-    "have count, sum, avg, min and max of the entity's events."
-)
+_RULES_PER_TABLE = 2
 
 
-def plan_rules(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
+def plan_rules(sample: Sample, encoding: Encoding) -> list[Rule]:
     """Return the built-in rules that fit the job, then the user's."""
+    db, task = sample.db, sample.queries.task
     if task.spec.rules is None or not task.target.has_rules:
         return []
-    db.execute("SET enable_external_access = false")
-    own = [_own_rule(db, task, encoding, name, rule) for name, rule in task.spec.rules.items()]
+    own = [own_formula(db, task, f"rules.{name}", rule) for name, rule in task.spec.rules.items()]
     built_in = [*_past_labels(db, task, encoding), *_from_summaries(encoding)]  # the run rate names positions
     if task.sampler.has_history:
-        built_in.append(Rule(name="recency", owner="(since last)", value=DAYS_SINCE_LAST))
+        built_in.append(Rule(name="recency", owner="(since last)", repeats="(since last)", value=DAYS_SINCE_LAST))
     if taken := next((rule.name for rule in built_in if rule.name in task.spec.rules), None):
         raise UserError(f"rules.{taken}: a built-in rule has that name. Choose another.")
-    return built_in + own
+    tables = (table for table in task.related if table.name != LABELS and sample.has_labels)
+    related = {rule.name: rule for table in tables for rule in _of_related(sample, encoding, table)}
+    named = {rule.name for rule in built_in + own}
+    return built_in + [rule for name, rule in related.items() if name not in named] + own
 
 
 def _from_summaries(encoding: Encoding) -> Iterator[Rule]:
@@ -114,7 +54,7 @@ def _from_summaries(encoding: Encoding) -> Iterator[Rule]:
         span = spelled(summary.seconds).replace(" ", "_")
         if not isinstance(summary, Averages):
             means = [n for n, each in enumerate(summary.statistics) if each.function in ("mean", "share")]
-            for n in means[:1] if summary.table == LABELS else ():
+            for n in means[:1] if summary.name == LABELS else ():
                 yield Rule(name=f"mean_label_{span}", owner=summary.owners[n], summary=place.start + n)
             continue
         signals = list(enumerate(summary.signals, place.start + 1))
@@ -139,11 +79,12 @@ def _past_labels(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
     target, table = task.spec.target, task.target.source
     if not (target.aggregate and target.horizon):
         return []
-    parsed, horizon = ParsedRule(db, parsed_expression(db, target.aggregate, target.place)), seconds(target.horizon)
-    if encoding.classes and parsed.terms:
-        parsed.value, parsed.terms = '"(term 0)"', parsed.terms[:1]
+    parsed, horizon = ParsedFormula(db, parsed_expression(db, target.aggregate, target.place)), seconds(target.horizon)
     with suppress(UserError):  # such as first(...), which no sum can give
-        rule = _checked(db, task, encoding, parsed, table, target.place)
+        take_apart(db, task, parsed, table, target.place)
+        if encoding.classes and parsed.terms:
+            parsed.value, parsed.terms = '"(term 0)"', parsed.terms[:1]
+        rule = checked(db, task, parsed, table, target.place, {(target.of, name) for name in parsed.columns})
         names = {n * horizon: f"past_{spelled(n * horizon).replace(' ', '_')}" for n in _HORIZONS}
         rules = [Rule(name=name, seconds=span, **rule) for span, name in names.items()]
         if parsed.adds_up and rule["from_features"] and not encoding.classes:
@@ -157,49 +98,65 @@ def _past_labels(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
 def _last_category(field: Categories) -> Rule:
     values = ", ".join(map(literal, field.values[:_MOST_CLASSES]))
     return Rule(
-        name=f"last_{field.name}", owner=field.name, value=f"list_position([{values}], {identifier(field.name)})"
+        name=f"last_{field.name}",
+        owner=field.name,
+        repeats=field.name,
+        value=f"list_position([{values}], {identifier(field.name)})",
     )
 
 
-def _own_rule(db: Connection, task: Task, encoding: Encoding, name: str, rule: OwnRule) -> Rule:
-    place = f"rules.{name}"
-    parsed = ParsedRule(db, parsed_expression(db, rule.value, place))
-    if parsed.has_window or bool(parsed.terms) != bool(rule.over):
-        raise UserError(f"{place}: an aggregate and `over`, such as over = '90 days', go together. {_ADVICE}")
-    checked = _checked(db, task, encoding, parsed, None, place)
-    return Rule(name=name, seconds=seconds(rule.over or "0 days"), is_own=True, **checked)
-
-
-def _checked(
-    db: Connection, task: Task, encoding: Encoding, parsed: ParsedRule, table: RelatedTable | None, place: str
-) -> dict[str, Any]:
-    """Return the fields of a rule, after trying its SQL on the training period."""
-    rows = user_rows(table.revisions if table else "revisions")
-    rows = f"""(FROM ({rows}) WHERE "(known)" < (SELECT max(cutoff) FROM training_queries))"""
-    with as_user_error(place, _ADVICE):
-        terms = [_with_magnitude(db, term, rows) for term in parsed.terms]
-        create_rule_inputs(db, encoding)
-        blanks = "".join(f', 0::DOUBLE AS "(term {n})"' for n in range(len(terms)))
-        db.execute(f'SELECT "(query)", ({parsed.value})::DOUBLE FROM (SELECT *{blanks} FROM rule_inputs LIMIT 1000)')
-        (since,) = only_row(db.execute(f'SELECT min("(known)")::DATE FROM {rows}')) if terms else (None,)
-    source = table or task.schema
-    features = {fold(f.name): table.named(f.name) if table else f.name for f in source.features}
-    features |= {fold(field.name): field.name for field in encoding.own_fields if not table}
-    read = sorted(parsed.columns - {DAYS_SINCE_LAST, fold(source.events.time or "")})
-    counted = table.named("(count)") if table else "(frequency)" if terms else "(since last)"
-    # Of several columns, a number is the likeliest to be what is summed.
-    numbers = {fold(feature.name) for feature in source.features if feature.role == "numeric"}
-    owner = max((name for name in read if name in features), key=numbers.__contains__, default=None)
-    return {
-        "owner": features[owner] if owner else counted,
-        "value": parsed.value,
-        "terms": terms,
-        "table": table and table.name,
-        "since": since.toordinal() if since else 1,
-        "from_features": set(read) <= features.keys(),
+def _of_related(sample: Sample, encoding: Encoding, table: RelatedTable) -> Iterator[Rule]:
+    """Yield those single inputs from a related table that tell the training labels apart best."""
+    columns = {each.column for each in (*table.features, *table.ages)}
+    fields = [
+        field for field in encoding.own_fields if field.column in columns and field.kind in ("level", "categorical")
+    ]
+    rules = [_of_field(field) for field in fields]
+    places = zip(encoding.summaries, encoding.summary_places, strict=True)
+    own = {
+        place.start: each
+        for each, place in places
+        if each.table == table.name and isinstance(each, Statistics) and not (each.words or each.formula)
     }
+    inputs = {each.summary: each for each in inputs_of(encoding) if each.summary is not None}
+    for position in (start + n for start, summary in own.items() for n in range(summary.width)):
+        each = inputs[position]
+        rules.append(
+            Rule(
+                name=_plain(f"{table.name} {position}" if each.private else each.name),
+                owner=each.owner,
+                summary=position,
+            )
+        )
+    values = np.hstack([sample.of_fields(fields), sample.of_summaries(list(own.values()))])
+    best: dict[str, Rule] = {}
+    for n in np.argsort(-sample.explained_by_each(values), kind="stable"):
+        best.setdefault(rules[n].owner, rules[n])
+    yield from islice(best.values(), _RULES_PER_TABLE)
 
 
-def _with_magnitude(db: Connection, term: Term, rows: str) -> Term:
-    size = f"count({term.sql})" if term.function == "distinct" else f"max(abs(finite({term.sql})))"
-    return term.model_copy(update={"magnitude": only_row(db.execute(f"SELECT {size} FROM {rows}"))[0] or 1.0})
+def _of_field(field: Field) -> Rule:
+    if isinstance(field, Categories):
+        return _last_category(field).model_copy(update={"name": _plain(field.name)})
+    return Rule(name=_plain(field.name), owner=field.name, repeats=field.name, value=identifier(field.name))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W+", "_", name.replace(" in the", "")).strip("_")
+
+
+def plan_derived(sample: Sample) -> Iterator[Statistics]:
+    """Yield the user's own features, each as a summary with one number."""
+    db, task = sample.db, sample.queries.task
+    for name, formula in task.spec.derived.items():
+        rule = own_formula(db, task, f"derived.{name}", formula).model_copy(
+            update={"owner": name, "from_features": True}
+        )
+        values = values_of(db, sample.queries, [rule], sample.rows, sample.chosen)[:, 0]
+        known = values[np.isfinite(values)]
+        low, centre, high = np.quantile(known, [0.16, 0.5, 0.84]) if len(known) else (0, 0, 0)
+        spread = (high - low) / 2 or np.abs(known - centre).max(initial=0) or 1.0
+        number = Statistic(name=name, function="last", centre=centre, spread=spread)
+        since = datetime.fromordinal(max(rule.since, 2)).replace(tzinfo=UTC).timestamp() * 10**6
+        about = {"name": "(derived)", "by": [], "seconds": rule.seconds, "table": rule.table, "since": since}
+        yield Statistics.model_validate(about | {"statistics": [number], "formula": rule})

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices, open_mapped
-from fmpipe.features.encoding import Averages, Encoding, Signal, Statistics, Summary
+from fmpipe.features.encoding import Averages, Encoding, Signal, Statistics, Summary, by_subject
 from fmpipe.features.engine import Engine
 from fmpipe.features.windows import Window
 from fmpipe.tables.shards import Shard, run_shards
@@ -38,11 +38,22 @@ def windows_of(subject: Sequence[Summary]) -> list[Window]:
     """Return a window for each number of these summaries. A signal counts from its prior, so a null says nothing."""
     found = []
     for summary in subject:
-        window = partial(Window, table=summary.table, by=tuple(summary.by), seconds=summary.seconds)
+        window = partial(
+            Window, table=summary.table, by=tuple(summary.by), seconds=summary.seconds, ahead=summary.ahead
+        )
         if isinstance(summary, Statistics):
             found += [
-                window(function=each.function, value=each.column, equals=each.equals, magnitude=each.magnitude)
+                window(
+                    function=each.function,
+                    value=each.column,
+                    equals=each.equals,
+                    where=(each.where.column, each.where.value) if each.where else None,
+                    words=summary.words,
+                    output=each.output,
+                    magnitude=each.magnitude,
+                )
                 for each in summary.statistics
+                if not summary.formula
             ]
         else:
             whole = (
@@ -60,6 +71,26 @@ def plain_values(summary: Summary, columns: Iterator[Floats | Indices]) -> Itera
     yield (count := next(columns))
     events = (count + _PRIOR_EVENTS[summary.across_entities]) * float(_WHOLE)
     yield from (next(columns) / events + signal.prior for signal in summary.signals)
+
+
+def plain_numbers(db: Connection, engine: Engine, summaries: Sequence[Summary], rows: Indices, chosen: str) -> Floats:
+    """Return the unscaled numbers (len(rows), M) of the ascending queries `rows`, which meet the SQL `chosen`.
+
+    Those of derived features are NaN, since no window gives them.
+    """
+    subjects = by_subject(summaries)
+    starts = _starts(subjects)
+    plain = np.full((len(rows), starts[-1]), np.nan, order="F")
+    for found in engine.compute(db, chosen):
+        values = (value for summary in subjects[found.group] for value in plain_values(summary, found.columns))
+        own = np.searchsorted(rows, found.queries)
+        for position, value in enumerate(values, starts[found.group]):
+            plain[own, position] = value[found.point_of_query]
+    return plain
+
+
+def _starts(subjects: Sequence[Sequence[Summary]]) -> Indices:
+    return np.cumsum([0, *(sum(summary.width for summary in subject) for subject in subjects)])
 
 
 def compressed(summary: Summary, n: int, value: Floats | Indices, cutoff: Indices) -> Floats:
@@ -83,7 +114,7 @@ def _covered(summary: Averages, cutoff: Indices) -> Floats:
 
 def write_summaries(db: Connection, engine: Engine, encoding: Encoding, arrays: Arrays, part: slice) -> None:
     """Write the summaries of the queries in `part`, before standardising."""
-    subjects, starts = encoding.subjects, np.cumsum([0, *map(len, engine.groups)])
+    starts = _starts(subjects := encoding.subjects)
     for found in engine.compute(db, f"query >= {part.start} AND query < {part.stop}"):
         values = [
             compressed(summary, n, value, found.cutoff).astype(np.float32)

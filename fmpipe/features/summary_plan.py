@@ -1,10 +1,11 @@
 """Choosing a model's summaries from the training period: of which tables and columns, and over which spans."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from fmpipe.events.raw_rows import mentions
 from fmpipe.events.related import RelatedEvents, RelatedTable
 from fmpipe.features.distributions import typical_gap
 from fmpipe.features.encoding import Averages, Categories, Field, Level, Signal, Statistic, Statistics, Summary
@@ -18,6 +19,7 @@ MOST_STATISTICS = 480
 """Over all tables and spans. Each table has an equal part, which its first columns fill."""
 MOST_SHARES = 4
 _SPAN_FACTORS = (1, 4, 16)
+_MOST_PEER_KEYS, _MOST_PEER_SIGNALS = 4, 8
 
 
 def plan_summaries(db: Connection, task: Task, fields: list[Field]) -> list[Summary]:
@@ -33,27 +35,90 @@ def plan_summaries(db: Connection, task: Task, fields: list[Field]) -> list[Summ
     return sorted(planned, key=lambda summary: summary.across_entities)
 
 
-def _plan_table(
-    db: Connection, task: Task, table: RelatedTable | None, fields: list[Field], most: int
-) -> list[Statistics]:
-    """Plan the statistics of related events, or with None those of the entity's own events and their attributes."""
+def summary_frames(db: Connection, task: Task, table: RelatedTable | None) -> list[Statistics]:
+    """Return a summary without statistics for each span of related events, or with None of the entity's own."""
     rows, before = table.revisions if table else "revisions", "(SELECT max(cutoff) FROM training_queries)"
     keyed = f"SELECT entity AS key, known FROM {rows} WHERE known < {before}"
     since, until = only_row(db.execute(f"SELECT epoch_us(min(known)), epoch_us(max(known)) FROM ({keyed})"))
     if since is None:
         return []
-    spans = _spans(task, typical_gap(db, keyed, since, until) or 0, (until - since) / 1e6)
-    described = [task.schema, *(each for each in task.related if each.describes_events)]
-    columns = {feature.column for each in ([table] if table else described) for feature in each.features}
-    statistics = [Statistic(name=table.named("(count)"), function="count")] if table else []
-    for field in (field for field in fields if field.column in columns):
-        own = [each for each in _statistics(field) if table or each.function != "mean"]
-        statistics += own if (len(statistics) + len(own)) * len(spans) <= most else []
-    common = {"since": since, "statistics": statistics, "name": "(frequency)", "by": ["entity"]}
-    if table:
-        key = [link.column for link in table.key]
-        common |= {"name": table.name, "table": table.name, "by": key}
-    return [Statistics.model_validate(common | {"seconds": span}) for span in spans if statistics]
+    return [
+        _frame(table, span, since)
+        for span in _spans(task, typical_gap(db, keyed, since, until) or 0, (until - since) / 1e6)
+    ]
+
+
+def _frame(table: RelatedTable | None, span: int, since: int) -> Statistics:
+    name, by = (table.name, [link.column for link in table.key]) if table else ("(frequency)", ["entity"])
+    return Statistics(name=name, table=table.name if table else None, by=by, seconds=span, since=since, statistics=[])
+
+
+def _filled(
+    frames: list[Statistics], statistics: list[Statistic], more: Iterable[list[Statistic]], most: int
+) -> list[Statistics]:
+    """Give the frames `statistics`, and those of each further column that still fit."""
+    for own in more:
+        statistics = statistics + own if (len(statistics) + len(own)) * len(frames) <= most else statistics
+    return [frame.model_copy(update={"statistics": statistics}) for frame in frames if statistics]
+
+
+def _plan_table(
+    db: Connection, task: Task, table: RelatedTable | None, fields: list[Field], most: int
+) -> list[Statistics]:
+    """Plan the statistics of related events, or with None those of the entity's own events and their attributes.
+
+    The sum of an attribute over events, such as of a contract's length, means nothing.
+    """
+    left_out = {each.column: ("",) if table else ("mean",) for each in (table or task.schema).features}
+    described = [each for each in task.related if each.describes_events and not table]
+    left_out |= {feature.column: ("sum",) for each in described for feature in each.features}
+    more = (
+        [each for each in _statistics(field) if each.function not in left_out[field.column]]
+        for field in fields
+        if field.column in left_out
+    )
+    count = [Statistic(name=table.named("(count)"), function="count")] if table else []
+    return _filled(summary_frames(db, task, table), count, more, most)
+
+
+def plan_ahead(task: Task, table: RelatedTable, fields: list[Field]) -> list[Statistics]:
+    """Plan a planned table's statistics: over the horizon before the cutoff, and over one and four after it."""
+    span, count = seconds(task.spec.target.horizon or "1 day"), Statistic(name=table.named("(count)"), function="count")
+    past = _frame(table, span, 0)
+    ahead = [past.model_copy(update={"seconds": span * factor, "ahead": True}) for factor in _SPAN_FACTORS]
+    until_next = count.model_copy(update={"function": "age", "spread": span / DAY})
+    found = _filled([past, *ahead[:-1]], [count], (list(_statistics(field)) for field in fields), MOST_STATISTICS // 4)
+    return [*found, ahead[-1].model_copy(update={"statistics": [until_next]})]
+
+
+def peer_candidates(db: Connection, task: Task, fields: list[Field]) -> list[Averages]:
+    """Return what recently happened to the entities that share a category with the query's last event.
+
+    It has the signals of the columns in a forecast's aggregate first. Labelled events have such averages in any case.
+    """
+    columns = {feature.column for feature in task.schema.features}
+    own = [field for field in fields if field.column in columns and not task.sampler.has_own_values]
+    keys = [
+        field for field in own if isinstance(field, Categories) and field.kind == "categorical" and field.values[1:]
+    ]
+    keys = [field for field in keys if fold(field.name) not in map(fold, task.spec.events.entity)][:_MOST_PEER_KEYS]
+    if not keys:
+        return []
+    outcomes = [
+        field
+        for field in own
+        if field.kind != "multi_valued" and mentions(task.spec.own_target.aggregate or "", field.name)
+    ]
+    numbers = [field for field in own if isinstance(field, Level) and field not in outcomes]
+    signals = _with_priors(
+        db, [signal for field in outcomes + numbers for signal in _signals(field)][:_MOST_PEER_SIGNALS]
+    )
+    frames = summary_frames(db, task, None)[:2]
+    return [
+        Averages(name=key.name, by=[key.column], seconds=frame.seconds, since=frame.since, signals=signals)
+        for key in keys
+        for frame in frames
+    ]
 
 
 def _spans(task: Task, gap: float, covered: float) -> list[int]:

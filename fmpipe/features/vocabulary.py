@@ -1,4 +1,4 @@
-"""Fitting the encoding: vocabularies and scalers, from the training period alone."""
+"""Fitting the fields of an encoding: their vocabularies and scalers, from the training period alone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,8 +13,6 @@ from fmpipe.features.arrays import Floats
 from fmpipe.features.distributions import frequent_values, quantiles, sorted_numbers
 from fmpipe.features.encoding import Bins, Categories, Encoding, Field, Level
 from fmpipe.features.privacy import with_privacy
-from fmpipe.features.rule_plan import plan_rules
-from fmpipe.features.summary_plan import plan_summaries
 from fmpipe.job import Features
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
@@ -32,32 +30,25 @@ _KNOT_SHARES = [0.0, *(_NORMAL.cdf(score / 8) for score in range(-24, 25)), 1.0]
 _EVERY_VALUE = Features(min_count=1)
 
 
-def fit_encoding(queries: Queries) -> Encoding:
-    """Return the encoding. Its summaries get their scales when the arrays are written."""
-    task, spec = queries.task, queries.task.spec
-    with queries.warehouse.connect() as db:
-        fields, label_kind = _fields(db, task), LABEL_KINDS[spec.target.kind]
-        learned, labels = "(FROM training_queries WHERE weight > 0)", (["label"] if label_kind.has_classes else [])
-        classes = sorted(_vocabularies(db, learned, labels, _EVERY_VALUE).get("label", []))
-        encoding = Encoding(fields=fields, summaries=plan_summaries(db, task, fields), classes=classes)
-        encoding = task.target.fit_encoding(db, task, encoding)
-        return with_layout(encoding.model_copy(update={"rules": plan_rules(db, task, encoding)}), spec)
+def classes_of(db: Connection, task: Task) -> list[str]:
+    labels = ["label"] if LABEL_KINDS[task.spec.target.kind].has_classes else []
+    return sorted(_vocabularies(db, "(FROM training_queries WHERE weight > 0)", labels, _EVERY_VALUE).get("label", []))
 
 
 def with_later_values(queries: Queries, encoding: Encoding) -> Encoding:
     """Return the encoding of a refit, which also has the categories that came after the training period."""
     with queries.warehouse.connect() as db:
         run(db, "queries/whole_period")
-        later = Encoding(fields=_fields(db, queries.task), classes=[])
+        later = Encoding(fields=fit_all_fields(db, queries.task), classes=[])
         return encoding.with_values_of(queries.task.target.fit_encoding(db, queries.task, later))
 
 
-def _fields(db: Connection, task: Task) -> list[Field]:
+def fit_all_fields(db: Connection, task: Task) -> list[Field]:
     spec, features, has_history = task.spec, task.schema.features, task.sampler.has_history
     if (label := spec.own_target.column) and has_history:
         features.append(Feature(label, "label", LABEL_KINDS[spec.target.kind].role, outcome=True))
     fields = _time_fields(db, task) + fit_fields(db, "training_events", features, spec.features, has_history)
-    for table in task.related:
+    for table in (table for table in task.related if table.has_latest_row):
         fields += _related_fields(db, table, has_history and table.describes_events)
     return with_privacy(db, task, sorted(fields, key=lambda field: field.kind == "multi_valued"))
 
@@ -116,7 +107,7 @@ def fit_fields(
         values = _vocabularies(db, f"(SELECT unnest({column}) AS {column} FROM {table})", [column], settings)[column]
         slots = min(longest or 1, settings.max_items)
         fitted[column] = [_categories(values, settings, kind="multi_valued", slots=slots, **about[column])]
-    return [field for each in features for field in fitted[each.column]]
+    return [field for each in features for field in fitted.get(each.column, [])]
 
 
 def _vocabularies(db: Connection, table: str, columns: list[str], settings: Features) -> dict[str, list[str]]:

@@ -24,7 +24,8 @@ _BUSY = 7
 def lost_history(manifest: Manifest, task: Task, log: EventLog, day: date, accepted: Mapping[str, int]) -> list[Doubt]:
     """Doubt each table with far fewer days than the model reads, than training had, and than a person `accepted`."""
     reads: dict[str, tuple[float, date]] = {}
-    for each in sorted(manifest.encoding.summaries, key=lambda each: each.seconds):
+    past = (each for each in manifest.encoding.summaries if each.seconds and each.table not in task.planned_tables)
+    for each in sorted(past, key=lambda each: each.seconds):
         reads[each.table or "events"] = each.seconds / DAY, datetime.fromtimestamp(each.since / 1e6, UTC).date()
     # A model of format 1 does not say where its log began, but it did begin before its validation.
     valid_from = manifest.spec.split.valid_from

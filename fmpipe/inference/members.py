@@ -21,6 +21,7 @@ class Withheld:
     """The arrays' own."""
     names: frozenset[str] = frozenset()
     slots: list[int] = field(default_factory=list)
+    history_slots: list[int] = field(default_factory=list)
     summaries: list[int] = field(default_factory=list)
     rules: dict[int, float] = field(default_factory=dict)
     """With their typical values."""
@@ -29,14 +30,23 @@ class Withheld:
     def __or__(self, other: "Withheld") -> "Withheld":
         """Return the inputs of both."""
         rate = other.run_rate if self.run_rate is None else self.run_rate
-        slots, summaries = sorted({*self.slots, *other.slots}), sorted({*self.summaries, *other.summaries})
-        return Withheld(self.unseen, self.names | other.names, slots, summaries, self.rules | other.rules, rate)
+        places = (
+            sorted({*getattr(self, name), *getattr(other, name)}) for name in ("slots", "history_slots", "summaries")
+        )
+        slots, history_slots, summaries = places
+        return Withheld(
+            self.unseen, self.names | other.names, slots, history_slots, summaries, self.rules | other.rules, rate
+        )
+
+    def slots_of(self, in_query: bool) -> list[int]:
+        return self.slots if in_query else self.history_slots
 
     def from_batch(self, batch: Batch) -> Batch:
         device = batch.index.device
-        slots = torch.zeros(len(self.unseen), dtype=torch.bool)
+        slots = torch.zeros(batch.index.shape, dtype=torch.bool)
         kept = torch.ones(batch.summary.shape[1])
-        slots[self.slots], kept[self.summaries] = True, 0
+        slots[: batch.queries, self.slots] = slots[batch.queries :, self.history_slots] = True
+        kept[self.summaries] = 0
         rate = batch.run_rate if self.run_rate is None else torch.full_like(batch.run_rate, self.run_rate)
         batch = batch.withholding(slots.to(device), torch.tensor(self.unseen, device=device))
         return replace(batch, summary=batch.summary * kept.to(device), run_rate=rate)

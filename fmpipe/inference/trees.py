@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from fmpipe.features.arrays import Arrays, Floats, Indices
-from fmpipe.features.encoding import NULL, RESERVED, UNSEEN, Bins, Categories, Encoding, Field, Level
+from fmpipe.features.encoding import NULL, RESERVED, SCALED, UNSEEN, Bins, Categories, Encoding, Field, Level
 from fmpipe.inference.members import Withheld
 from fmpipe.targets.objective import ValueObjective
 from fmpipe.targets.regression import Regression
@@ -86,7 +86,7 @@ class TreeInputs:
         slots = self._slots(in_query)
         cells = np.empty((len(index), len(slots)), np.float32)
         for n, (field, slot, start) in enumerate(slots):
-            if isinstance(field, Level):
+            if isinstance(field, SCALED):
                 own, usual = value[:, slot], 0.0
             elif isinstance(field, Categories) and field.column in ("hour", "weekday"):  # which have an order
                 order = np.array([np.nan] * RESERVED + field.values, np.float32)
@@ -98,7 +98,9 @@ class TreeInputs:
                 rarest = RESERVED + field.size
                 own = np.where(index[:, slot] == start + UNSEEN, rarest, index[:, slot] - start)
                 usual = RESERVED + field.size // 2 if isinstance(field, Bins) else rarest
-            cells[:, n] = usual if slot in withheld.slots else np.where(index[:, slot] <= start + NULL, np.nan, own)
+            cells[:, n] = (
+                usual if slot in withheld.slots_of(in_query) else np.where(index[:, slot] <= start + NULL, np.nan, own)
+            )
         return cells
 
 

@@ -88,10 +88,15 @@ class Events(TableKeys):
         return self
 
 
+ROLES = ("categorical", "numeric", "multi_valued", "text")
+"""The keys that list a table's features."""
+
+
 class Features(Section):
     categorical: Columns = []
     numeric: Columns = []
     multi_valued: Columns = []
+    text: Columns = []
     outcomes: Columns = []
     separator: str | None = Field(default=None, min_length=1)
     max_items: int = Field(default=16, ge=1, le=256)
@@ -104,7 +109,7 @@ class Features(Section):
 
     @property
     def names(self) -> list[str]:
-        return self.categorical + self.numeric + self.multi_valued
+        return [name for role in ROLES for name in getattr(self, role)]
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
@@ -118,6 +123,8 @@ class Features(Section):
             for name in mentioned:
                 if name not in names:
                     raise ValueError(f"'{name}' in {key} must also be listed as a feature. {suggest(name, names)}")
+        if text := next((name for name in chain(grouped, *self.crosses) if name in self.text), None):
+            raise ValueError(f"'{text}' is text, which cannot be grouped or crossed")
         if twice := next((name for name in grouped if grouped.count(name) > 1), None):
             raise ValueError(f"'{twice}' is in two groups; keep it in one")
         return self

@@ -3,7 +3,8 @@
 from typing import Self, TypeVar
 
 from fmpipe.job.data import Events, Features, TableKeys
-from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, OwnRule, Split, Target
+from fmpipe.job.formulas import Formula, by_key
+from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, Split, Target
 from fmpipe.job.reading import read_text
 from fmpipe.job.related import RECORDED_AT, Related, links_of, tables_read
 from fmpipe.job.sections import Job
@@ -39,7 +40,8 @@ class DataSpec(Section):
     related: dict[str, Related] = {}
     related_sql: dict[str, str | None] = {}
     target: Target
-    rules: dict[str, OwnRule] | None = None
+    derived: dict[str, Formula] = {}
+    rules: dict[str, Formula] | None = None
     """None in models before format 3, which have no rules at all."""
     split: Split
     window: int
@@ -56,7 +58,7 @@ class DataSpec(Section):
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        split, related = job.split, tables_read(job.related)
+        split, related = job.split, tables_read(job.related, job.formula_text)
         if split.at_random or not (job.events.time or split.column):
             split = Split(valid_share=split.valid_share or 0.1, test_share=split.test_share or 0.1)
         return cls(
@@ -66,6 +68,7 @@ class DataSpec(Section):
             related=related,
             related_sql={name: sql_of(table, f"related.{name}") for name, table in related.items()},
             target=job.target,
+            derived=job.derived,
             rules=job.rules,
             split=split,
             window=job.model.window,
@@ -98,12 +101,17 @@ class DataSpec(Section):
         return Target.model_construct(kind=self.target.kind) if self.target.path or self.target.of else self.target
 
     @property
-    def aggregated(self) -> str:
-        """The user's SQL that runs over these rows' cells. Scoring runs it only for the sake of rules."""
-        rules = [rule.value for rule in (self.rules or {}).values() if rule.over]
-        return (
-            "" if self.scoring and self.rules is None else " ".join([self.own_target.aggregate or "", *rules]).strip()
-        )
+    def formulas(self) -> dict[str, Formula]:
+        return by_key(self.derived, self.rules or {})
+
+    def aggregated(self, table: str | None = None) -> str:
+        """Return the user's SQL that runs over the cells of a related table, or with None of the events.
+
+        Scoring runs a forecast's aggregate only for the sake of rules.
+        """
+        runs_target = self.target.of == table and not (self.scoring and self.rules is None)
+        own = (each.value for each in self.formulas.values() if each.span and each.of == table)
+        return " ".join([self.target.aggregate or "" if runs_target else "", *own]).strip()
 
     @property
     def link_columns(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The sections that say what is asked: `[target]`, `[rules]`, `[split]`, `[candidates]` and `[output]`."""
+"""The sections that say what is asked: `[target]`, `[split]`, `[candidates]` and `[output]`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -102,18 +102,6 @@ class Target(Dialect):
         """`every`, or by default the horizon in whole days, up to a week."""
         assert self.horizon is not None
         return self.every or f"{min(-(-seconds(self.horizon) // DAY), 7)} days"
-
-
-class OwnRule(Section):
-    """A user's one-line rule, which the model is compared with."""
-
-    value: str
-    over: Duration | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, keys: Any) -> Any:
-        return {"value": keys} if isinstance(keys, str) else keys
 
 
 class Split(Section):

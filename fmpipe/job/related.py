@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fmpipe.job.data import Features, TableKeys
+from fmpipe.job.data import ROLES, Features, TableKeys
 from fmpipe.job.values import Columns, Delay, fold
 from fmpipe.storage.locations import Location
 
@@ -17,12 +17,13 @@ LABELS = "labels"
 RECORDED_AT, RECORDED_DELETION = "fmpipe_recorded_at", "fmpipe_deleted"
 """The columns that the record of a table has besides the table's own."""
 
-TableKind = Literal["events", "changing attributes", "fixed attributes", "labels"]
+TableKind = Literal["events", "changing attributes", "fixed attributes", "planned", "labels"]
 
 
 class Related(TableKeys):
-    on: dict[str, str] = Field(min_length=1)
+    on: dict[str, str] = {}
     """This table's key columns, by the columns that they equal."""
+    planned: bool = False
     since: str | None = None
     until: str | None = None
     deleted: str | None = None
@@ -31,26 +32,29 @@ class Related(TableKeys):
     categorical: Columns = []
     numeric: Columns = []
     multi_valued: Columns = []
+    text: Columns = []
     separator: str | None = Field(default=None, min_length=1)
 
     @property
     def kind(self) -> TableKind:
+        if self.planned:
+            return "planned"
         return "events" if self.time else "changing attributes" if self.since else "fixed attributes"
 
     @property
     def names(self) -> list[str]:
-        return self.categorical + self.numeric + self.multi_valued
+        return [name for role in ROLES for name in getattr(self, role)]
 
     def as_read(self) -> "Related":
         """Return the table that a model reads: this one, or else its record."""
         if not self.record:
             return self
-        kept = {"on", "categorical", "numeric", "multi_valued", "separator", "decimal", "allowed_lag"}
+        kept = {"on", *ROLES, "separator", "decimal", "allowed_lag"}
         return Related(**self.model_dump(include=kept), path=self.record, since=RECORDED_AT, deleted=RECORDED_DELETION)
 
     def features(self, main: Features) -> Features:
         """Return this table's roles, with the vocabulary settings of `[features]`."""
-        roles = self.model_dump(include={"categorical", "numeric", "multi_valued", "separator"})
+        roles = self.model_dump(include={*ROLES, "separator"})
         return main.model_copy(update=roles | {"outcomes": [], "groups": {}, "crosses": []})
 
     @field_validator("on", mode="before", json_schema_input_type=str | list[str] | dict[str, str | dict[str, str]])
@@ -67,6 +71,12 @@ class Related(TableKeys):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
+        if not (self.on or self.planned):
+            raise ValueError("on is missing. Name the column by which a query finds its rows in this table")
+        if self.planned and not self.time:
+            raise ValueError("planned rows are known before their time. Name that time's column as time")
+        if self.planned and (self.text or self.allowed_lag):
+            raise ValueError("a planned table takes neither text nor allowed_lag")
         if self.time and self.since:
             raise ValueError("give time for events, or since for attributes that change, and not both")
         if (self.until or self.deleted) and not self.since:
@@ -118,10 +128,19 @@ def in_hop_order(tables: Mapping[str, Related]) -> list[str]:
         raise ValueError(f"the keys of {' and '.join(error.args[1][1:])} depend on each other") from None
 
 
-def tables_read(tables: Mapping[str, Related]) -> dict[str, Related]:
+def is_named_in(sql: str, table: str) -> bool:
+    """Whether SQL names a column of a related table, as `table.column`."""
+    return fold(f"{table}.") in fold(sql.replace('"', ""))
+
+
+def tables_read(tables: Mapping[str, Related], formulas: str) -> dict[str, Related]:
     """Return the tables as a model reads them. One that is recorded, and of which nothing is used yet, is left out."""
     hops = {link.table for name in tables for link in links_of(name, tables)}
-    return {name: own.as_read() for name, own in tables.items() if not own.record or own.names or name in hops}
+    return {
+        name: own.as_read()
+        for name, own in tables.items()
+        if not own.record or own.names or name in hops or is_named_in(formulas, name)
+    }
 
 
 def undated_remedies(undated: Mapping[str, str]) -> str:

@@ -15,10 +15,11 @@ from pydantic import (
 )
 
 from fmpipe.job.data import Events, Features
+from fmpipe.job.formulas import Formula, by_key, formula_faults
 from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
-from fmpipe.job.question import Candidates, Output, OwnRule, Split, Target
+from fmpipe.job.question import Candidates, Output, Split, Target
 from fmpipe.job.ranking import RANKING_DEFAULTS, ranking_faults
-from fmpipe.job.related import Related, check_related, links_of
+from fmpipe.job.related import Related, check_related, is_named_in, links_of
 from fmpipe.job.values import Duration, Section, fold
 from fmpipe.runtime.errors import suggest
 
@@ -112,7 +113,8 @@ class Job(Section):
     features: Features = Features()
     related: dict[str, Related] = {}
     target: Target
-    rules: dict[str, OwnRule] = {}
+    derived: dict[str, Formula] = {}
+    rules: dict[str, Formula] = {}
     split: Split = Split()
     model: Model = Field(default=Model(), validate_default=True)
     train: Train = Field(default=Train(), validate_default=True)
@@ -161,18 +163,15 @@ class Job(Section):
             "CUDA_VISIBLE_DEVICES": ":" in self.train.device and self.train.processes * self.train.hosts > 1,
             "train.loss chooses how a number is learned, so it needs kind = 'regression'": self.train.loss != "auto"
             and target.kind != "regression",
-            "a rule with `over` looks at an entity's events, so it needs events.entity": not events.entity
-            and any(rule.over for rule in self.rules.values()),
-            "name each of [rules] with up to 64 letters, digits, '_' and '-'": not all(
-                re.fullmatch(r"[\w-]{1,64}", name) for name in self.rules
-            ),
             "a key column is named as a quantile's column is. Rename it": set(target.quantile_columns)
             & {fold(name or "") for name in (*events.entity, events.id, events.time, target.time)},
             "split.valid_entities needs events.entity": split.valid_entities and not events.entity,
             "train.half_life needs events.time": self.train.half_life not in ("auto", "never") and not events.time,
             "a split by dates or days needs events.time": split.by_time and not events.time,
             "a random split would leak an entity's future. Split by dates or days": split.at_random and events.entity,
-            "a plain table needs features: list some that are not outcomes": not (events.entity or self.related)
+            "a plain table needs features: list some that are not outcomes": not (
+                events.entity or self.related or self.derived
+            )
             and not set(self.features.names) - {*self.features.outcomes, target.column},
             "[candidates] needs events.entity and target.column, and no target.path": self.candidates
             and not (target.item or (events.entity and target.column and not target.path)),
@@ -185,6 +184,11 @@ class Job(Section):
         faults = (ranking_faults(self) if target.item else {}) | faults
         hidden = [] if target.horizon or target.item else [*self.features.outcomes, target.column]
         faults |= self._related_faults([*hidden, events.known_at] if hidden else [])
+        faults |= formula_faults(by_key(self.derived, self.rules), self.related, bool(events.entity))
+        for name in self.derived:
+            faults[f"derived.{name}: a feature has that name. Choose another"] = fold(name) in map(
+                fold, self.features.names
+            )
         for name in (name for cross in self.features.crosses for name in cross if name in hidden):
             faults[f"features.crosses: a query cannot see '{name}', so it cannot be crossed"] = True
         for name in self.promotion.segments:
@@ -201,6 +205,10 @@ class Job(Section):
         """Whether the model that scores learns from every label. Rows that a column holds out stay so by default."""
         return not self.split.column if self.promotion.refit is None else self.promotion.refit
 
+    @property
+    def formula_text(self) -> str:
+        return " ".join(each.value for each in by_key(self.derived, self.rules).values())
+
     def _features(self, role: str) -> list[str]:
         """Return the features of a role in all tables, those of related tables as `table.column`."""
         related = (f"{name}.{column}" for name, table in self.related.items() for column in getattr(table, role))
@@ -214,8 +222,15 @@ class Job(Section):
             faults[f"related.{name} has times, so it needs events.time"] = (
                 table.time or table.since or table.record
             ) and not self.events.time
-            faults[f"related.{name} has attributes, and lists none. Add categorical, numeric or multi_valued"] = not (
-                table.time or table.since or table.record or table.names or name in hops
+            faults[
+                f"related.{name} has attributes, and lists none. Add categorical, numeric, multi_valued or text"
+            ] = not (
+                table.time
+                or table.since
+                or table.record
+                or table.names
+                or name in hops
+                or is_named_in(self.formula_text, name)
             )
             for link in links_of(name, self.related):
                 text = f"related.{name}.on: '{link.column}' is an outcome, which a query cannot know. Use another key"
@@ -226,6 +241,6 @@ class Job(Section):
         elif of:
             by_entity = set(map(fold, self.related[of].on)) == set(map(fold, self.events.entity))
             faults[f"target.of: '{of}' must hold events, with time, and its on must be events.entity"] = not (
-                self.related[of].time and by_entity
+                self.related[of].kind == "events" and by_entity
             )
         return faults

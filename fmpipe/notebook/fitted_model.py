@@ -27,7 +27,7 @@ from fmpipe.reports.shared_parts import (
     metric_grid,
     rule_parts,
 )
-from fmpipe.results import Learned, Rows, SplitMetrics
+from fmpipe.results import InputEffect, Learned, Rows, SplitMetrics
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, newest_day, stale_warnings
 from fmpipe.scoring.scorer import EncodedDays, Scorer
@@ -75,6 +75,10 @@ class FittedModel:
     @property
     def importance(self) -> dict[str, float]:
         return self._profile.importance
+
+    @property
+    def inputs(self) -> list[InputEffect]:
+        return self._profile.effects
 
     @property
     def blend(self) -> dict[str, float]:
@@ -189,9 +193,9 @@ def _by_number(encoded: EncodedDays, day: date | None) -> Iterator[tuple[Indices
 
 def _features(encoded: EncodedDays, day: date | None) -> Iterator[pa.Table]:
     for rows, position, table in _by_number(encoded, day):
-        for seen in readable_inputs(encoded.encoded, rows):
+        for seen, values in readable_inputs(encoded.encoded, rows, {}).items():
             if seen.name not in table.column_names:  # a feature may be part of the key
-                table = table.append_column(seen.name, seen.values.take(position))
+                table = table.append_column(seen.name, values.own.take(position))
         yield table
 
 

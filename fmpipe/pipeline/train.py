@@ -70,6 +70,7 @@ def train(
         blend=fitted.manifest.weights,
         loss=fitted.manifest.objective.loss_name,
         importance=evaluation.drift.importance,
+        inputs=evaluation.drift.effects,
         epochs=round(fitted.epochs, 2),
         learned=learned,
         seconds=Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began),

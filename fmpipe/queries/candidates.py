@@ -49,7 +49,9 @@ class _WithCandidates(Sampler):
     def create_actual_items(self, db: Connection, schema: Schema, first: date, last: date) -> list[str]:
         """They are those of each day's positive events, if the events have the candidates' id among their features."""
         known = {
-            fold(each.name): each.column for each in schema.columns if each.role not in ("numeric", "multi_valued")
+            fold(each.name): each.column
+            for each in schema.columns
+            if each.role not in ("numeric", "multi_valued", "text", "time")
         }
         if not (
             LABEL_KINDS[schema.target.kind].has_classes and all(fold(name) in known for name in self.candidates.id)
@@ -167,7 +169,9 @@ def _check_spellings(db: Connection, logs: Logs, candidates: Candidates, casts: 
     values = {
         each.name: f"SELECT DISTINCT {each.column} AS value FROM {{}}"
         for each in schema.columns
-        if each.column in casts and fold(each.name) in ids and each.role not in ("numeric", "multi_valued")
+        if each.column in casts
+        and fold(each.name) in ids
+        and each.role not in ("numeric", "multi_valued", "text", "time")
     }
     if "entity" in casts:
         parts = key_parts("SELECT DISTINCT entity AS rest FROM {}", len(schema.events.entity))

@@ -23,7 +23,7 @@ def check_overlap(db: Connection, task: Task, log: EventLog) -> list[str]:
     for table in related_tables(task.spec):
         if not (own := log.related[table.name]).events:
             raise UserError(f"{table.section}: there are no rows in {own.place}. Fill it, or leave the table out.")
-        if not table.has_days:
+        if not (table.has_days and table.has_latest_row):  # a plan is announced when it is made
             continue
         if (share := _share_after(db, own.first_day)) < _LEAST_SHARE:
             advice = "Add its older rows, move the split later, or leave the table out."

@@ -21,7 +21,7 @@ def attach_related(db: Connection, warehouse: Warehouse, task: Task) -> None:
     if any(table.describes_events for table in task.related):
         rows = with_attributes("FROM history_events", task.attribute_tables, "time")
         _replace(db, "history_events", rows, "event_number")
-    if not (events := [table for table in task.related if table not in task.attribute_tables]):
+    if not (events := [table for table in task.related if isinstance(table, RelatedEvents)]):
         return
     rows = "FROM queries"
     for table in events:
@@ -94,7 +94,7 @@ def _match(db: Connection, table: RelatedTable) -> Match:
     db.execute(f"CREATE OR REPLACE TEMP VIEW their_keys AS SELECT entity AS key FROM {rows}")
     rate, used, ours, theirs = only_row(run(db, "queries/matches"))
     # Few customers may have a ticket. Its key is right all the same if most tickets have a customer.
-    if rate >= _FEW or (isinstance(table, RelatedEvents) and used >= _FEW):
+    if rate >= _FEW or (not (is_labels or table.has_attributes) and used >= _FEW):
         return Match(rate, None)
     place, other = ("target.path", "the events") if is_labels else (f"{table.section}.on", f"'{table.name}'")
     ours, theirs = (", ".join(map(readable_key, keys or [])) for keys in (ours, theirs))

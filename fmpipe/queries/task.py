@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from fmpipe.events.coverage import Coverage
 from fmpipe.events.log import EventLog
-from fmpipe.events.related import RelatedEvents, RelatedTable, links_in, related_tables
+from fmpipe.events.related import RelatedTable, links_in, related_tables
 from fmpipe.events.schema import Schema
 from fmpipe.events.source import Lookup
 from fmpipe.events.stored_rows import Reach
@@ -38,7 +38,7 @@ class Task:
             sql=spec.sql,
             roles=spec.features,
             target=spec.own_target,
-            aggregated=spec.aggregated,
+            aggregated=spec.aggregated(),
             split=spec.split,
             cell_formats=spec.cell_formats,
             first_revision=spec.first_revision,
@@ -64,7 +64,11 @@ class Task:
 
     @property
     def attribute_tables(self) -> list[RelatedTable]:
-        return [table for table in self.related if not isinstance(table, RelatedEvents)]
+        return [table for table in self.related if table.has_attributes]
+
+    @property
+    def planned_tables(self) -> list[str]:
+        return [table.name for table in self.related if not table.has_latest_row]
 
     @property
     def other_tables(self) -> list[RelatedTable]:

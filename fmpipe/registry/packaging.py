@@ -100,6 +100,8 @@ _NEEDED_TO_SCORE = (
     "pyarrow",
     "pydantic",
     "safetensors",
+    "scikit-learn",
+    "scipy",
     "torch",
 )
 

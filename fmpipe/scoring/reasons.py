@@ -1,59 +1,68 @@
 """The `reasons` column of a score table."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoder import Encoded
-from fmpipe.features.readable import Input, readable_inputs
+from fmpipe.features.inputs import Input, inputs_of
+from fmpipe.features.readable import Values, readable_inputs
 from fmpipe.inference.bundle import Bundle
-from fmpipe.inference.explain import columns, without_each
+from fmpipe.inference.explain import effect_of, grouped, typical_rules
 from fmpipe.scoring.redaction import unquoted
 from fmpipe.scoring.sharded import in_shards
-
-_OF_EVENTS = {"(gap)": "the spacing", "(hour)": "the hours"}
 
 
 def reason_column(bundle: Bundle, encoded: Encoded, rows: Indices, count: int) -> pa.Array:
     """Return, per row, the `count` features that move its score most: `field`, `effect`, `value` and `text`."""
-    names = list(columns(bundle.manifest, encoded.arrays))
-    effects = in_shards(_effects, "reasons", bundle, encoded.queries.warehouse, encoded.arrays, rows)
-    largest = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count]
+    inputs = inputs_of(bundle.manifest.encoding)
+    work = partial(_largest_effects, count)
+    found = in_shards(work, "reasons", bundle, encoded.queries.warehouse, encoded.arrays, rows)
+    effects, told = found[:, : found.shape[1] // 2], found[:, found.shape[1] // 2 :].astype(np.int64)
     members = {
-        "field": pa.array(names).take(largest.ravel()),
-        "effect": np.take_along_axis(effects, largest, axis=1).ravel(),
+        "field": pa.array([each.owner for each in inputs], pa.string()).take(told.ravel()),
+        "effect": effects.ravel(),
     }
     if bundle.manifest.reasons_in_words:
-        inputs = readable_inputs(encoded, rows)
-        members["value"], members["text"] = _in_words(names, largest, inputs)
-    offsets = pa.array(np.arange(len(rows) + 1) * largest.shape[1], pa.int32())
+        values = readable_inputs(encoded, rows, typical_rules(bundle.manifest))
+        members["value"], members["text"] = _in_words(inputs, told, values)
+    offsets = pa.array(np.arange(len(rows) + 1) * told.shape[1], pa.int32())
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(list(members.values()), list(members)))
 
 
-def _effects(bundle: Bundle, arrays: Arrays, rows: Indices) -> Floats:
-    """Return how far each feature moves each query's largest prediction."""
-    predictions = bundle.predict(arrays, rows)
-    scored = (np.arange(len(rows)), predictions.argmax(axis=1))
-    return np.column_stack([(predictions - without)[scored] for _, without in without_each(bundle, arrays, rows)])
+def _largest_effects(count: int, bundle: Bundle, arrays: Arrays, rows: Indices) -> Floats:
+    """Return for each query its largest effects, and then for each the position of the input that has most of it.
+
+    The inputs of one column, or of one column and type, are withheld together. They say much the same, so each alone
+    would seem to matter little.
+    """
+    inputs, predictions = inputs_of(bundle.manifest.encoding), bundle.predict(arrays, rows)
+    features = list(grouped(inputs, lambda each: (each.owner, each.type)).values())
+    effects = np.column_stack([effect_of(bundle, arrays, rows, predictions, own) for own in features])
+    largest = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count]
+    told, position = np.zeros(largest.shape), {each: n for n, each in enumerate(inputs)}
+    for n in np.unique(largest):
+        at, places = np.nonzero(largest == n)
+        alone = [effect_of(bundle, arrays, rows[at], predictions[at], [each]) for each in features[n]]
+        best = np.argmax(np.sign(effects[at, n]) * alone, axis=0)
+        told[at, places] = np.array([position[each] for each in features[n]])[best]
+    return np.hstack([np.take_along_axis(effects, largest, axis=1), told])
 
 
-def _in_words(names: list[str], chosen: Indices, inputs: list[Input]) -> tuple[pa.Array, pa.Array]:
-    """Return the value and the sentence of each reason. Of a feature's inputs, it tells the most unusual."""
-    values, texts = np.full(chosen.shape, None), np.full(chosen.shape, None)
-    for n, name in enumerate(names):
-        rows, places = np.nonzero(chosen == n)
-        if not (own := [each for each in inputs if each.owner == name and not each.private]):
-            is_seen = any(each.owner == name for each in inputs)
-            texts[rows, places] = unquoted(name) if is_seen else f"{_OF_EVENTS.get(name, name)} of the last events"
+def _in_words(inputs: list[Input], told: Indices, values: dict[Input, Values]) -> tuple[pa.Array, pa.Array]:
+    """Return the value and the sentence of each reason."""
+    quoted, texts = np.full(told.shape, None), np.full(told.shape, None)
+    for n in np.unique(told):
+        at, each = np.nonzero(told == n), inputs[n]
+        if each.private or each not in values:
+            texts[at] = unquoted(each.owner) if each.private else each.name
             continue
-        told = np.argmax([each.unusual[rows] for each in own], axis=0)
-        for m, each in enumerate(own):
-            at = rows[told == m], places[told == m]
-            cells, usual = (list(map(_written, side.take(at[0]).to_pylist())) for side in (each.values, each.typical))
-            values[at], texts[at] = cells, [_sentence(each, *pair) for pair in zip(cells, usual, strict=True)]
-    return pa.array(values.ravel(), pa.string()), pa.array(texts.ravel(), pa.string())
+        cells, usual = (list(map(_written, side.take(at[0]).to_pylist())) for side in values[each])
+        quoted[at], texts[at] = cells, [_sentence(each, *pair) for pair in zip(cells, usual, strict=True)]
+    return pa.array(quoted.ravel(), pa.string()), pa.array(texts.ravel(), pa.string())
 
 
 def _sentence(seen: Input, value: str | None, typical: str | None) -> str:

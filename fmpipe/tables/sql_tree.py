@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -49,3 +50,30 @@ def nodes(tree: Any, **wanted: str) -> Iterator[Node]:
 def column_of(node: Node) -> str | None:
     """Return the folded name of the column that a node names, or None if it is another expression."""
     return fold(node["column_names"][-1]) if node.get("type") == "COLUMN_REF" else None
+
+
+def written_name(node: Node) -> str:
+    """Return the name in a column reference, which is the same for `a.b` and `"a.b"`."""
+    return ".".join(node["column_names"])
+
+
+def references(tree: Any, within: Collection[str] = (), bound: Collection[str] = ()) -> Iterator[tuple[Node, bool]]:
+    """Yield each reference to a column, and whether it stands in one of the functions `within`."""
+    if not isinstance(tree, dict):
+        for child in tree if isinstance(tree, list) else ():
+            yield from references(child, within, bound)
+    elif tree.get("type") == "COLUMN_REF":
+        yield from [(tree, False)] * (tree["column_names"][0] not in bound)
+    elif tree.get("class") == "LAMBDA":
+        parameters = [written_name(node) for node, _ in references(tree["lhs"])]
+        yield from references(tree["expr"], within, [*bound, *parameters])
+    else:
+        is_inside = str(tree.get("function_name")).lower() in within
+        yield from ((node, inner or is_inside) for node, inner in references(list(tree.values()), within, bound))
+
+
+@cache
+def expression_tree(sql: str, place: str) -> Node:
+    """Return the tree of the user's expression where no warehouse is open yet. Callers must not change it."""
+    with scratch_in() as folder, Warehouse(folder, "UTC").connect() as db:
+        return parse(db, f"SELECT {parsed_expression(db, sql, place)}")

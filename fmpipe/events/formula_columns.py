@@ -1,0 +1,92 @@
+"""The columns that `[derived]` and `[rules]` name without listing them, and those that they may not name."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fmpipe.events.schema import Feature
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.formulas import AGGREGATES, CUTOFF, DAYS_SINCE_LAST, Formula
+from fmpipe.job.values import fold
+from fmpipe.runtime.errors import UserError
+from fmpipe.tables.sql_tree import expression_tree, references, written_name
+
+_PREFIX = "field_read_"
+
+
+class Named(NamedTuple):
+    """A column in a formula."""
+
+    table: str | None
+    """The related table, or None for the events."""
+    column: str
+    is_aggregated: bool
+
+
+def resolved(spec: DataSpec, name: str, of: str | None, is_aggregated: bool) -> Named:
+    """Return what a name means. Without a table before it, it is the events' or, in an aggregate, that of `of`."""
+    prefix, _, column = name.partition(".")
+    if table := next((each for each in spec.related if column and fold(each) == fold(prefix)), None):
+        return Named(table, column, is_aggregated)
+    return Named(of if is_aggregated else None, name, is_aggregated)
+
+
+def named_columns(spec: DataSpec, key: str, formula: Formula) -> Iterator[Named]:
+    for node, is_aggregated in references(expression_tree(formula.value, key), AGGREGATES):
+        if fold(name := written_name(node)) not in (CUTOFF, DAYS_SINCE_LAST):
+            yield resolved(spec, name, formula.of, is_aggregated)
+        elif is_aggregated:
+            raise UserError(
+                f"{key}: {name} belongs to the query, so it cannot stand inside an aggregate. Aggregate first, as in "
+                "date_diff('day', max(paid_at), cutoff), and choose the rows by their age with over or ahead."
+            )
+
+
+def is_formulas(link: Feature) -> bool:
+    """Whether a table carries this column only because a formula names it."""
+    return link.column.startswith(_PREFIX)
+
+
+def formula_links(spec: DataSpec, table: str | None) -> list[Feature]:
+    """Return the columns that a related table, or with None the events, must carry for formulas.
+
+    Like features, they are joined to queries and watched by the guards. The data to score need not have a rule's.
+    """
+    found: dict[tuple[str | None, str], Feature] = {}
+    for key, formula in spec.formulas.items():
+        for named in named_columns(spec, key, formula):
+            _refuse_hidden(spec, key, formula, named)
+            keys = spec.related[named.table] if named.table else None
+            times = (keys.time, keys.since, keys.known_at) if keys else (spec.events.time, spec.events.known_at)
+            is_time = fold(named.column) in (fold(name) for name in times if name)
+            is_listed = fold(named.column) in map(fold, (keys or spec.features).names)
+            # An aggregate finds its own table's columns among the cells. In labelled events they may be outcomes.
+            in_cells = named.is_aggregated and named.table == formula.of
+            is_watched = key.startswith("derived.") and not is_time and bool(keys or spec.target.horizon)
+            is_optional = spec.scoring and key.startswith("rules.")
+            if not (is_listed or is_optional) and (is_watched or not in_cells):
+                link = Feature(named.column, f"{_PREFIX}{len(found)}", "time" if is_time else key)
+                found.setdefault((named.table, fold(named.column)), link)
+    return [link for (owner, _), link in found.items() if owner == table]
+
+
+def _refuse_hidden(spec: DataSpec, key: str, formula: Formula, named: Named) -> None:
+    target, name = spec.own_target, fold(named.column)
+    if not named.table:
+        outcomes = [*spec.features.outcomes, target.column, spec.events.known_at] if target.column else []
+        hidden = [*outcomes, spec.split.column] if not named.is_aggregated else []
+        if name in (fold(each) for each in hidden if each):
+            raise UserError(
+                f"{key}: a query cannot see its own '{named.column}', which is known only afterwards. Aggregate that "
+                f"of earlier events, as in {{ value = 'avg({named.column})', over = '30 days' }}."
+            )
+        return
+    keys, written = spec.related[named.table], f"{named.table}.{named.column}"
+    if name in (fold(each) for each in (keys.until, keys.deleted) if each):
+        raise UserError(f"{key}: '{written}' says when a row ends, which lies in a query's future.")
+    if keys.planned and not (named.is_aggregated and formula.of == named.table):
+        raise UserError(f"{key}: '{written}' is planned. Aggregate it, with of = '{named.table}' and ahead.")
+    if named.is_aggregated and named.table != formula.of and (formula.of or keys.time):
+        raise UserError(
+            f"{key}: an aggregate cannot read '{written}'. It reads the table in of, or else the events and their "
+            "attributes."
+        )

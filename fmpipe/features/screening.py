@@ -1,0 +1,96 @@
+"""Choosing among many candidate features those that add to what a model already sees.
+
+Small boosted trees learn from the older queries of a sample, and are judged on its newest. So a feature that only tells
+the time is not chosen.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fmpipe.features.arrays import Floats, Indices
+from fmpipe.features.sample import Sample
+from fmpipe.inference.trees import load_lightgbm, tree_threads
+
+LEAST_QUERIES = 300
+_JUDGED, _ROUNDS = 0.3, 120
+_WIDTHS = (6, 24, 96, 256)
+_STANDARD_ERRORS = 2.0
+"""By how many the chosen features must lower the error."""
+
+_TREES = {
+    "objective": "l2",
+    "learning_rate": 0.08,
+    "num_leaves": 8,
+    "min_data_in_leaf": 20,
+    "lambda_l2": 10.0,
+    "max_bin": 31,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+
+@dataclass(frozen=True)
+class Screen:
+    sample: Sample
+    known: Floats
+    """What the model sees in any case: a row for each of the sample's queries."""
+
+    def with_more(self, values: Floats) -> "Screen":
+        return Screen(self.sample, np.hstack([self.known, values])) if values.size else self
+
+    def promise(self, values: Floats) -> Floats:
+        """Return for each column how far it, or its distance from its mean, goes with the errors. It is quick."""
+        errors, found = self._without[0][self._learned], np.zeros(values.shape[1])
+        for n, own in enumerate(values.T):
+            own = own[self._learned]
+            if len(known := np.flatnonzero(np.isfinite(own))) > 1:
+                ranks = np.unique(own[known], return_inverse=True)[1].astype(np.float64)
+                for shape in (ranks, np.abs(ranks - ranks.mean())):
+                    centred = shape - shape.mean()
+                    found[n] = max(found[n], ((centred @ errors[known]) ** 2).sum() / (centred @ centred or 1))
+        return found
+
+    def choose(self, candidates: Floats, most: int) -> Indices:
+        """Return the ascending positions of up to `most` columns, or none if they do not clearly help."""
+        seen = {hash(column.tobytes()) for column in self.known.T}
+        distinct = {hash(column.tobytes()): n for n, column in reversed(list(enumerate(candidates.T)))}
+        offered = np.array(sorted(n for key, n in distinct.items() if key not in seen), np.int64)
+        if not len(offered):
+            return offered
+        gains = self._fit(candidates[:, offered])[1][self.known.shape[1] :]
+        ranked = offered[np.argsort(-gains, kind="stable")][: min(np.count_nonzero(gains), most)]
+        chosen, best, before = ranked[:0], 0.0, self._judged(self._without[0])
+        for width in sorted({min(width, len(ranked)) for width in _WIDTHS} - {0}):
+            saved = before - self._judged(self._fit(candidates[:, ranked[:width]])[0])
+            noise = np.linalg.norm(np.bincount(self.sample.entity[~self._learned], saved - saved.mean()))
+            if saved.sum() > max(
+                best, _STANDARD_ERRORS * max(float(noise), float(np.linalg.norm(saved - saved.mean())))
+            ):
+                chosen, best = ranked[:width], saved.sum()
+        return np.sort(chosen)
+
+    @cached_property
+    def _learned(self) -> np.ndarray:
+        return self.sample.recency < 1 - _JUDGED
+
+    @cached_property
+    def _without(self) -> tuple[Floats, Floats]:
+        return self._fit(self.known[:, :0])
+
+    def _judged(self, errors: Floats) -> Floats:
+        return (errors[~self._learned] ** 2).sum(axis=1)
+
+    def _fit(self, more: Floats) -> tuple[Floats, Floats]:
+        """Return the errors of all queries, and the gain of each known and further column."""
+        lightgbm, table = load_lightgbm(), np.hstack([self.known, more]).clip(-1e30, 1e30).astype(np.float32)
+        errors, gains = self.sample.labels.copy(), np.zeros(table.shape[1])
+        share = float(np.clip(150 / table.shape[1], 0.2, 0.7))
+        settings = _TREES | {"feature_fraction": share, "num_threads": tree_threads(), "feature_pre_filter": False}
+        for labels in errors.T:
+            booster = lightgbm.train(settings, lightgbm.Dataset(table[self._learned], labels[self._learned]), _ROUNDS)
+            labels -= booster.predict(table, num_threads=tree_threads())
+            gains += booster.feature_importance("gain")
+        return errors, gains
