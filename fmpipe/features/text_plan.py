@@ -115,7 +115,7 @@ class _TextFit:
         return self.frame.model_copy(update={"name": self.feature.name, "statistics": statistics, "words": words})
 
     def _create_folds(self) -> None:
-        """Queries that may read one text share a fold: those of an entity or, if entities share texts, of a time."""
+        """Queries that may read one text share a fold. It is a span of time, unless an entity's texts are its own."""
         db, task = self.sample.db, self.sample.queries.task
         rows = "sampled_queries" if self.is_own else table_rows(task, self._rows_of, [self.feature.column])
         (length,) = only_row(
@@ -124,7 +124,12 @@ class _TextFit:
         most = int(_CHARACTERS / max(length or 0, 40) / (1 if self.is_own else _TEXTS_PER_QUERY))
         is_shared = isinstance(self.table, RelatedEvents) and not self.table.by_entity
         by_time = f"ntile({_FOLDS}) OVER (ORDER BY cutoff, {DRAWN}) - 1"
-        fold = by_time if is_shared or self.sample.entity.max() < _LEAST_ENTITIES else f"hash(entity) % {_FOLDS}"
+        is_read_once = self.is_own and not self.table and task.sampler.has_own_values
+        fold = (
+            by_time
+            if is_shared or is_read_once or self.sample.entity.max() < _LEAST_ENTITIES
+            else f"hash(entity) % {_FOLDS}"
+        )
         drawn = f"row_number() OVER (PARTITION BY is_learned ORDER BY {DRAWN}) <= {max(most, 2_000)}"
         db.execute(f"""CREATE OR REPLACE TEMP TABLE text_queries AS
                        SELECT query, ({fold})::BIGINT AS fold, label, is_learned AND {drawn} AS is_drawn

@@ -27,14 +27,14 @@ _TOKEN = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|\S"
 
 
 def term_counts(texts: Sequence[str]) -> "csr_matrix":
-    """Return how often each text has each hashed term: first words and word pairs, then runs of four characters."""
+    """Return how often each text has each hashed term: first words and word pairs, then runs of 3 to 5 characters."""
     from scipy.sparse import hstack
     from sklearn.feature_extraction.text import HashingVectorizer
 
     plain = [unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold() for text in texts]
     common = {"n_features": _HASHES, "norm": None, "alternate_sign": False, "lowercase": False}
     words = HashingVectorizer(token_pattern=_TOKEN, ngram_range=(1, 2), **common)
-    runs = HashingVectorizer(analyzer="char_wb", ngram_range=(4, 4), **common)
+    runs = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 5), **common)
     return hstack([words.transform(plain), runs.transform(plain)], format="csr")
 
 
