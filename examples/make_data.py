@@ -1,4 +1,4 @@
-"""Write the examples' data, a simulated web shop, into `data/` beside this file."""
+"""Write the examples' simulated data into `data/` beside this file."""
 
 from pathlib import Path
 
@@ -81,9 +81,59 @@ def purchase_tables() -> dict[str, pd.DataFrame]:
     return {"purchases": lines.assign(units=random.integers(1, 5, len(lines))), "products": products}
 
 
+def machine_tables() -> dict[str, pd.DataFrame]:
+    """Machines fail more often if they vibrate, and if their service is overdue."""
+    machines = pd.DataFrame({"machine": np.arange(300), "service_days": random.choice([20, 40, 80], 300)})
+    weeks = DAYS // 7
+    wear = random.normal(size=(300, weeks + 1))
+    usual = {"vibration": 2.0, "pressure": 900.0, "temperature": 60.0, "speed": 1_500.0, "load": 2.0}
+    machine, day, sensor = (
+        random.integers(300, size=150_000),
+        random.uniform(0, DAYS, 150_000),
+        random.integers(5, size=150_000),
+    )
+    deviation = random.normal(size=len(day)) / 2 + wear[machine, (day // 7).astype(int)] * (sensor == 0)
+    value = np.array(list(usual.values()))[sensor] * (1 + deviation / 10)
+    readings = {
+        "machine": machine,
+        "read_at": moments(day),
+        "sensor": np.array(list(usual))[sensor],
+        "value": value.round(3),
+    }
+    serviced = np.sort(np.column_stack([np.zeros(300), random.uniform(0, DAYS, (300, 6)).round()]))
+    inspected, week = (each.ravel() for each in np.indices((300, weeks - 1)))
+    last = np.where(serviced[inspected] < 7 * (week[:, None] + 1), serviced[inspected], 0).max(axis=1)
+    overdue = (7 * (week + 1) - last) / machines["service_days"].to_numpy()[inspected]
+    failed = random.logistic(size=len(week)) < 1.2 * wear[inspected, week] + overdue.clip(max=4) - 3
+    return {
+        "machines": machines,
+        "readings": pd.DataFrame(readings),
+        "services": pd.DataFrame({"machine": np.arange(300).repeat(7), "serviced_on": moments(serviced.ravel())}),
+        "inspections": pd.DataFrame(
+            {"machine": inspected, "inspected_on": moments(7.0 * (week + 1)), "failed": failed}
+        ),
+    }
+
+
+def messages() -> pd.DataFrame:
+    """Some phrases make a message likely to be urgent."""
+    calm = ["a question about my order", "thank you for the parcel", "please send the invoice", "it is not broken"]
+    pressing = ["it is broken", "I was charged twice", "nothing has arrived", "the account is locked"]
+    phrases, day = random.choice(calm * 3 + pressing, (6_000, 2)), random.uniform(0, DAYS, 6_000)
+    body = [f"Hello, {one}, and {other}. Order {random.integers(10_000)}" for one, other in phrases]
+    urgent = random.logistic(size=len(day)) < 3 * np.isin(phrases, pressing).sum(axis=1) - 3
+    who = {
+        "message": np.arange(len(day)),
+        "customer": random.integers(CUSTOMERS, size=len(day)),
+        "sent_at": moments(day),
+    }
+    return pd.DataFrame(who | {"body": body, "urgent": urgent})
+
+
 if __name__ == "__main__":
     folder = Path(__file__).with_name("data")
     folder.mkdir(exist_ok=True)
     names, frames = ["orders", "plans", "impressions", "offers"], [*orders_and_plans(), *impressions_and_offers()]
-    for name, table in (dict(zip(names, frames, strict=True)) | support_tables() | purchase_tables()).items():
+    tables = dict(zip(names, frames, strict=True)) | support_tables() | purchase_tables()
+    for name, table in (tables | machine_tables() | {"messages": messages()}).items():
         table.to_csv(folder / f"{name}.csv", index=False)

@@ -44,7 +44,7 @@ def documented():
 def sections(schema):
     """Return the part of the schema that lists each section's keys."""
     named = {name.lower(): part for name, part in schema["$defs"].items()}
-    return {"": schema, "rules": named.pop("ownrule")} | named
+    return {"": schema, "derived": named.pop("formula")} | named
 
 
 def build():
@@ -67,8 +67,8 @@ def build():
         model[name] = {"type": "object", "properties": keys, "additionalProperties": False}
         model[name]["description"] = f"Settings for {name} alone."
     parts["model"]["additionalProperties"] = False
-    rules = schema["properties"]["rules"]
-    rules["additionalProperties"] = {"anyOf": [{"type": "string"}, rules["additionalProperties"]]}
+    for formulas in (schema["properties"][name] for name in ("derived", "rules")):
+        formulas["additionalProperties"] = {"anyOf": [{"type": "string"}, formulas["additionalProperties"]]}
     return {"$schema": GenerateJsonSchema.schema_dialect, "title": "An fmpipe job"} | schema
 
 

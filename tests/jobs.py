@@ -3,15 +3,18 @@
 import importlib
 import inspect
 import pkgutil
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import fmpipe
 from fmpipe.features.encoding import GAP
+from fmpipe.features.screening import Screen
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.job.days import every_day
 from fmpipe.queries.day_fingerprints import day_fingerprints
@@ -25,7 +28,21 @@ from tests.stages import prepare, session_for
 RULE = {"rules": {"mine": {"value": "sum(price)", "over": "9 days"}}}
 WITH_OUTCOMES = {"features": {"categorical": ["item"], "numeric": ["price", "dwell"], "outcomes": ["dwell"]}}
 AMOUNT = FORECAST | {"target.kind": "regression", "target.aggregate": "sum(price)"}
+WRITTEN = {
+    "features.text": ["note"],
+    "derived": {
+        "dear": {"value": "sum(price) FILTER (mood = 'high')", "over": "9 days"},
+        "since_bug": {
+            "value": "date_diff('hour', max(opened) FILTER (topic = 'bug'), cutoff)",
+            "over": "30 days",
+            "of": "tickets",
+        },
+        "coming": {"value": "sum(discount)", "ahead": "5 days", "of": "promotions"},
+        "paid_hours": """ date_diff('hour', "plans.since", cutoff) * ("plans.plan" = 'paid')::INT """,
+    },
+}
 KINDS = {
+    "written features": ("day", WITH_OUTCOMES | FORECAST | WRITTEN, ["tickets", "plans", "items", "promotions"]),
     "label by day": ("day", WITH_OUTCOMES | RULE, []),
     "label by event": ("event", WITH_OUTCOMES, ["plans", "items", "news"]),
     "dated table": ("day", {"events.entity": [], "model.name": "fm"}, ["plans"]),
@@ -39,12 +56,13 @@ KINDS = {
 }
 """By name: the kind of `related_job`, its changes or a ranking's target, and the related tables."""
 OTHER_VALUES = {
-    "log": {"clicked": True, "dwell": -70.0, "item": "a", "price": 77.0, "product": 7, "units": 99},
+    "log": {"clicked": True, "dwell": -70.0, "item": "a", "price": 77.0, "product": 7, "units": 99, "note": "?"},
     "tickets": {"minutes": 1e9, "topic": "bug", "client": 3},
     "plans": {"plan": "team"},
     "news": {"tone": -50.0},
     "labels": {"lapsed": True},
     "prices": {"price": 1_000},
+    "promotions": {"discount": 90.0},
 }
 KNOWN_AT = {
     "log": lambda rows: rows["known"],
@@ -52,6 +70,7 @@ KNOWN_AT = {
     "plans": lambda rows: rows[["since", "entered"]].max(axis=1),
     "news": lambda rows: rows["at"],
     "labels": lambda rows: rows["cutoff"] + pd.Timedelta(days=2),
+    "promotions": lambda rows: rows["announced"],
     "prices": lambda rows: rows["since"],
 }
 
@@ -73,6 +92,8 @@ class Case:
     def __post_init__(self):
         kind, _, related = KINDS[self.name]
         known = tables() | {"prices": prices(), "log": purchases() if kind == "ranking" else shop(rows=1_200)}
+        if "mood" in known["log"]:
+            known["log"]["note"] = "I like " + known["log"]["item"] + " " + (known["log"]["user"] % 7).astype(str)
         self.tables = {name: known[name] for name in ["log", *related, *["labels"] * ("labels" in kind)]}
 
     def job(self, changed=None, keys=None):
@@ -83,7 +104,8 @@ class Case:
 
     @cached_property
     def dataset(self):
-        return prepare(self.job()).dataset
+        with unscreened() if self.name == "written features" else nullcontext():
+            return prepare(self.job()).dataset
 
     @cached_property
     def bundle(self):
@@ -95,6 +117,13 @@ class Case:
 
     def inputs(self, changed=None, keys=None, **options):
         return day_inputs(self.bundle, self.job(changed, keys), **options)[0]
+
+
+def unscreened(every=7):
+    """Keep an even part of all candidates, whether or not they help."""
+    return mock.patch.object(
+        Screen, "choose", lambda screen, candidates, most: np.arange(0, candidates.shape[1], every)
+    )
 
 
 def untrained(dataset):

@@ -19,6 +19,16 @@ SECTIONS = {
     "items": {"on": "item", "numeric": ["weight"]},
     "news": {"on": "maker", "time": "at", "numeric": ["tone"]},  # a second hop, through `items`
 }
+PLANNED = {
+    "promotions": {
+        "planned": True,
+        "on": "user",
+        "time": "starts",
+        "known_at": "announced",
+        "id": "promotion",
+        "numeric": ["discount"],
+    }
+}
 LABELS = {"kind": "binary", "time": "cutoff", "column": "lapsed", "horizon": "2 days"}
 SMALL = {"features": {"categorical": ["item"], "numeric": ["price"]}}
 
@@ -54,7 +64,21 @@ def tables(seed=0, *, users=40, rows=700):
         "labels": labels.assign(
             lapsed=pd.array(random.logistic(size=len(labels)) < labels["user"] / 10 - 2, "boolean")
         ),
+        "promotions": promotions(random, users),
     }
+
+
+def promotions(random, users):
+    """They are announced some days ahead, or too late. Some are then put off."""
+    rows = pd.DataFrame(
+        {"promotion": np.arange(400), "user": random.integers(users, size=400), "starts": hours(random, 400)}
+    )
+    rows["announced"] = rows["starts"] - pd.to_timedelta(random.choice([-5, 30, 500], 400), unit="h")
+    rows["discount"] = random.integers(5, 50, 400) * 1.0
+    later = rows[::6].assign(
+        starts=rows["starts"] + pd.Timedelta(days=2), announced=rows["announced"] + pd.Timedelta(hours=26)
+    )
+    return pd.concat([rows, later], ignore_index=True)
 
 
 def periods(seed=0, whole_days=False):
@@ -71,7 +95,7 @@ def related_job(folder, kind="day", frames=None, log=None, changes=None, names=t
     folder.mkdir(parents=True, exist_ok=True)
     for name, frame in (frames or tables()).items():
         frame.to_parquet(folder / f"{name}_table.parquet")
-    related = {name: {"path": folder / f"{name}_table.parquet", **SECTIONS[name]} for name in names}
+    related = {name: {"path": folder / f"{name}_table.parquet", **(SECTIONS | PLANNED)[name]} for name in names}
     labels = LABELS | {"path": folder / "labels_table.parquet"}
     of_kind = {
         "day": {},

@@ -28,6 +28,7 @@ def examples(tmp_path_factory):
         ("several_tables", ["customer", "reviewed_at", "score"], "tickets.subject"),
         ("click", ["impression", "customer", "shown_at", "score"], "topic"),
         ("top_k", ["customer", "offer", "rank", "score"], "topic"),
+        ("messages", ["message", "customer", "sent_at", "score"], "body"),
     ],
 )
 def test_an_example_learns_and_writes_its_table(examples, space, name, columns, decisive):
@@ -37,6 +38,13 @@ def test_an_example_learns_and_writes_its_table(examples, space, name, columns, 
     assert result.train.warnings == []
     assert next(iter(result.train.importance)) == decisive
     assert list(pd.read_parquet(result.score.path)) == [*columns, "model_version", "score_date"]
+
+
+@pytest.mark.drill
+def test_the_recipes_own_feature_lowers_the_loss_of_the_typed_readings(examples, space):
+    plain, own = (run(fmpipe.load_job(examples / f"{name}.toml"), space) for name in ("readings", "own_feature"))
+    assert "where sensor = vibration" in plain.train.inputs[0].name
+    assert own.train.metrics.test["log_loss"] < 0.95 * plain.train.metrics.test["log_loss"]
 
 
 @pytest.mark.drill

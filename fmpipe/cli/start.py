@@ -29,9 +29,10 @@ def init(
     time: Annotated[str | None, _column("When an event happened; '' for none.")] = None,
     target: Annotated[str | None, _column("What to predict.")] = None,
     item: Annotated[str | None, _column("What to recommend, in place of a --target.")] = None,
-    categorical: Annotated[list[str] | None, _column("A category. Repeatable, as are the next four.")] = None,
+    categorical: Annotated[list[str] | None, _column("A category. Repeatable, as are the next five.")] = None,
     numeric: Annotated[list[str] | None, _column("An amount.")] = None,
     multi_valued: Annotated[list[str] | None, _column("A list of categories, such as tags.")] = None,
+    text: Annotated[list[str] | None, _column("Free text, such as a title.")] = None,
     outcome: Annotated[
         list[str] | None, _column("A feature that is known only after its event, such as a delay.")
     ] = None,
@@ -57,6 +58,12 @@ def init(
         }
         keys = {key: value for key, value in flags.items() if value is not None}
         keys |= dict(map(parse_override, overrides or []))
-        listed = {"categorical": categorical, "numeric": numeric, "multi_valued": multi_valued, "ignore": ignore}
+        listed = {
+            "categorical": categorical,
+            "numeric": numeric,
+            "multi_valued": multi_valued,
+            "text": text,
+            "ignore": ignore,
+        }
         roles = {name: role for role, names in listed.items() for name in names or []}
         session.show(command.init(data, output, overwrite, keys, roles, session.workspace))

@@ -44,6 +44,8 @@ class ColumnStats:
     day_counts: bool
     """Whether its numbers could be days since 1970, a spreadsheet's dates or Julian days."""
     far_future: bool
+    prose: bool
+    """Whether most of its distinct cells have several words."""
 
 
 class TableStats:

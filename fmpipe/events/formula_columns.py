@@ -69,6 +69,15 @@ def formula_links(spec: DataSpec, table: str | None) -> list[Feature]:
     return [link for (owner, _), link in found.items() if owner == table]
 
 
+def aggregated_columns(spec: DataSpec, table: str | None) -> dict[str, str]:
+    """Return the columns that aggregates need of a related table or of the events, each with a formula's key."""
+    formulas = {key: each for key, each in spec.formulas.items() if key.startswith("derived.") or not spec.scoring}
+    found = (
+        (key, named) for key, each in formulas.items() if each.of == table for named in named_columns(spec, key, each)
+    )
+    return {named.column: key for key, named in found if named.is_aggregated and named.table == table}
+
+
 def _refuse_hidden(spec: DataSpec, key: str, formula: Formula, named: Named) -> None:
     target, name = spec.own_target, fold(named.column)
     if not named.table:

@@ -6,7 +6,7 @@ Each is loaded into a DuckDB file of its own, which the run's warehouse attaches
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from fmpipe.events.formula_columns import formula_links
+from fmpipe.events.formula_columns import aggregated_columns, formula_links
 from fmpipe.events.profile import View
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.job import Events, Target
@@ -216,6 +216,7 @@ def related_tables(spec: DataSpec) -> list[RelatedTable]:
             roles=keys.features(spec.features),
             target=Target.model_construct(kind=spec.target.kind),
             aggregated=spec.aggregated(name),
+            aggregated_columns=aggregated_columns(spec, name),
             links=links_in(spec, name) + [Feature(str(keys.time), PLANNED_TIME, "time")] * keys.planned,
             until=keys.until,
             deleted=keys.deleted,

@@ -33,6 +33,8 @@ class Schema:
     """As far as it is read from these rows. If the labels come from another table, only its kind."""
     aggregated: str = ""
     """The user's SQL that runs over these rows' cells."""
+    aggregated_columns: dict[str, str] = field(default_factory=dict)
+    """Those that it cannot do without, each with the job key that names it."""
     split: Split = field(default_factory=Split)
     cell_formats: CellFormats | None = None
     first_revision: bool = True

@@ -88,6 +88,8 @@ def _aggregated(cells: RawColumns, aggregate: str) -> Cast:
     Times, numbers and lists are cast; others stay as read.
     """
     events, features = cells.events, cells.schema.roles
+    for name, key in cells.schema.aggregated_columns.items():
+        cells.find(name, key)
     times = [link.name for link in cells.schema.links if link.role == "time"]
     casts = {fold(name): cells.number for name in features.numeric}
     casts |= {fold(name): cells.time for name in (events.time, events.known_at) if name}

@@ -46,7 +46,7 @@ def encoded(
 ) -> EncodedFields:
     """Return the embedding rows (N, F), and the factors of the slots `scaled`. Fields not `shown` stay padding."""
     starts, places = encoding.starts, encoding.places
-    index = np.zeros((sum(field.slots for field in encoding.fields), len(cells)), np.int32)
+    index = np.zeros((places[-1].stop, len(cells)), np.int32)
     value = np.zeros(index.shape, np.float32)
     columns = dict(zip(cells.column_names, cells.columns, strict=True))
     for n in shown:

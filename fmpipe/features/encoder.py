@@ -64,7 +64,7 @@ def _write(built: Queries, encoding: Encoding, folder: Path, fits_scales: bool) 
             events=events,
             histories=histories,
             queries=queries,
-            slots=sum(field.slots for field in encoding.fields),
+            slots=encoding.places[-1].stop,
             summaries=sum(summary.width for summary in encoding.summaries),
             scaled=encoding.scaled,
             table_rows=encoding.starts[-1],

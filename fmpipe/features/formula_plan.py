@@ -100,6 +100,9 @@ def own_formula(db: Connection, task: Task, key: str, formula: Formula) -> Rule:
     if changing := sorted(parsed.functions & _CHANGING):
         raise UserError(f"{key}: {changing[0]}() differs between training and scoring. A query's time is {CUTOFF}.")
 
+    if parsed.has_window or parsed.functions.isdisjoint(AGGREGATES) == bool(formula.span):
+        raise UserError(f"{key}: an aggregate and `over`, such as over = '90 days', go together. {_ADVICE}")
+
     def sql_of(name: str, is_aggregated: bool) -> str:
         is_builtin = fold(name) in (CUTOFF, DAYS_SINCE_LAST)
         return (
@@ -110,8 +113,6 @@ def own_formula(db: Connection, task: Task, key: str, formula: Formula) -> Rule:
         create_rule_inputs(db, task)
         parsed.rewrite(sql_of)
     take_apart(db, task, parsed, table, key)
-    if parsed.has_window or bool(parsed.terms) != bool(formula.span):
-        raise UserError(f"{key}: an aggregate and `over`, such as over = '90 days', go together. {_ADVICE}")
     read = {(each.table, fold(each.column)) for each in named_columns(task.spec, key, formula)}
     about = checked(db, task, parsed, table, key, read) | {
         "by": [link.column for link in table.key] if table else ["entity"]
@@ -199,7 +200,7 @@ def _typed(db: Connection, key: str, name: str, sql: str, rows: str, time_format
     written = {
         f"coalesce(try_strptime({cell}, {literal(str(form))}), {cell}::TIMESTAMP)::TIMESTAMPTZ": form for form in days
     }
-    tests = [f"{cell} ~ {literal(shape)}" for shape in shapes.values()]
+    tests = [f"regexp_full_match({cell}, {literal(shape)})" for shape in shapes.values()]
     tests += [f"try_strptime({cell}, {literal(str(form))}) IS NOT NULL" for form in days]
     cells = f"(SELECT DISTINCT {sql} FROM {rows} WHERE NOT is_blank({sql}))"
     fits = only_row(db.execute(f"SELECT {', '.join(f'bool_and({test})' for test in tests)} FROM {cells}"))

@@ -130,7 +130,8 @@ def _of_related(sample: Sample, encoding: Encoding, table: RelatedTable) -> Iter
         )
     values = np.hstack([sample.of_fields(fields), sample.of_summaries(list(own.values()))])
     best: dict[str, Rule] = {}
-    for n in np.argsort(-sample.explained_by_each(values), kind="stable"):
+    explained = sample.explained_by_each(values)
+    for n in np.argsort(-explained, kind="stable")[: np.count_nonzero(explained > 0)]:
         best.setdefault(rules[n].owner, rules[n])
     yield from islice(best.values(), _RULES_PER_TABLE)
 

@@ -50,6 +50,8 @@ def fit_all_fields(db: Connection, task: Task) -> list[Field]:
     fields = _time_fields(db, task) + fit_fields(db, "training_events", features, spec.features, has_history)
     for table in (table for table in task.related if table.has_latest_row):
         fields += _related_fields(db, table, has_history and table.describes_events)
+    if not fields:  # a network needs one, and a table without times has the same hour in all rows
+        fields = fit_fields(db, "training_queries", [Feature("(constant)", "hour", "categorical")], _EVERY_VALUE, False)
     return with_privacy(db, task, sorted(fields, key=lambda field: field.kind == "multi_valued"))
 
 

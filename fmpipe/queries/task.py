@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from fmpipe.events.coverage import Coverage
+from fmpipe.events.formula_columns import aggregated_columns
 from fmpipe.events.log import EventLog
 from fmpipe.events.related import RelatedTable, links_in, related_tables
 from fmpipe.events.schema import Schema
@@ -39,6 +40,7 @@ class Task:
             roles=spec.features,
             target=spec.own_target,
             aggregated=spec.aggregated(),
+            aggregated_columns=aggregated_columns(spec, None),
             split=spec.split,
             cell_formats=spec.cell_formats,
             first_revision=spec.first_revision,

@@ -22,6 +22,7 @@ from fmpipe.results import Rows, best_of, gain
 from fmpipe.targets.objective import Objective
 from fmpipe.training.loop import ValidationPoint
 
+_DIRECTIONS = {"raises": " (higher raises it)", "lowers": " (higher lowers it)", "mixed": " (both ways)", None: ""}
 _MOST_COLUMNS = 15
 _MEANINGS = {
     "(gap)": "is the time from each event to the one before it",
@@ -50,9 +51,15 @@ def model_report(
     importance = Bars(
         "Importance", f"How much worse the validation {objective.criterion} is without each column.", top, meanings
     )
+    effects = {each.name + _DIRECTIONS[each.direction]: each.effect for each in found.drift.effects[:_MOST_COLUMNS]}
+    inputs = (
+        [Bars("Inputs", "How far each single input moves a prediction, on average.", effects, {})] if effects else []
+    )
     parts: list[Part] = [member_line(manifest.weights, objective.loss_name), metric_grid(found.metrics, found.baseline)]
     parts += [*rule_parts(found.rules, most=12), *notes]
-    return page(title, _verdict(objective, found) + _against_rules(objective, found), parts, [*charts, importance])
+    return page(
+        title, _verdict(objective, found) + _against_rules(objective, found), parts, [*charts, importance, *inputs]
+    )
 
 
 def split_grid(spec: DataSpec, rows: Rows, first_day: date, last_day: date) -> Grid:

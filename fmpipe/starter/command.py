@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from fmpipe.events.column_stats import table_stats
 from fmpipe.job import Events
+from fmpipe.job.data import ROLES
 from fmpipe.job.inputs import Input
 from fmpipe.job.reading import assign, explain, map_paths, parse_job, read_text
 from fmpipe.job.values import fold
@@ -24,7 +25,7 @@ from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.starter.draft import Draft, quoted
 from fmpipe.starter.folder import tables_in
 from fmpipe.starter.related import Profiled, main_log, propose_labels, propose_related
-from fmpipe.starter.roles import ROLES, Proposer
+from fmpipe.starter.roles import Proposer
 from fmpipe.storage.locations import locate
 from fmpipe.storage.workspace import Workspace
 from fmpipe.tables.snapshot import format_of

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from fmpipe.events.column_stats import ColumnStats, TableStats
 from fmpipe.events.conventions import is_last_change
+from fmpipe.job.data import ROLES
 from fmpipe.job.related import LABELS
 from fmpipe.job.values import fold
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
-from fmpipe.starter.roles import ROLES, kind_of_label, propose_roles, role_of
+from fmpipe.starter.roles import kind_of_label, propose_roles, role_of
 
 _LEAST_FOUND = 0.5
 """The share of one side's values that the other must have, for two columns to count as one key."""

@@ -6,23 +6,23 @@ from fmpipe.events.casting import OUTPUT_COLUMNS
 from fmpipe.events.column_stats import ColumnStats, TableStats
 from fmpipe.events.conventions import is_last_change, is_loaders
 from fmpipe.job import Model
+from fmpipe.job.data import ROLES
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
 from fmpipe.tables.warehouse import identifier
 
-ROLES = ("categorical", "numeric", "multi_valued")
-
 _KEYS = ("events.entity", "events.time", "events.known_at", "events.id", "target.column", "target.item")
 _OTHER_USES = ("target.weight", "target.group", "split.column")
-_MOST_CLASSES_OF_NUMBERS = 10
+_MOST_CLASSES_OF_NUMBERS, _MOST_CANNED = 10, 100
 _FEWEST_ITEMS, _FEW_REPEATS = 20, 0.01
 _LINES_PER_BASKET, _BASKETS_IN_WINDOW, _WIDEST_WINDOW = 1.5, 6, 64
 _ROLE_COMMENTS = {
     "categorical": "Compared as text.",
     "numeric": "Amounts. Move a number that is really a code to categorical.",
     "multi_valued": "Sets of items.",
+    "text": "Free text, of which the words count.",
 }
 
 
@@ -231,6 +231,8 @@ class Proposer:
 
 def propose_roles(draft: Draft, section: str, found: dict[str, str]) -> None:
     """List columns under their roles, and note why the others are left out."""
+    if draft.names("target.item"):
+        found = {name: "text, which a ranking does not read" if why == "text" else why for name, why in found.items()}
     for role in ROLES:
         comment = _ROLE_COMMENTS[role] if section == "features" else ""
         draft.propose(f"{section}.{role}", [name for name in found if found[name] == role], comment)
@@ -261,6 +263,8 @@ def role_of(column: ColumnStats) -> str:
         return f"which holds numbers with a unit, such as {quoted(str(column.word)[:40])}. Take the unit off in sql"
     if column.kind.startswith(("STRUCT", "MAP", "BLOB")):
         return f"which is not flat. List a member of it as {quoted(f'{column.name}.NAME')}"
+    if column.prose and column.values > _MOST_CANNED:
+        return "text"
     if column.lists:
         return "multi_valued"
     if hints.is_amount(column) and not column.binary:

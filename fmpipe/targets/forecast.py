@@ -163,7 +163,7 @@ def _numbers_ordered_as_text(db: Connection, tree: Node, rows: str) -> str | Non
     for name in (name for name, kind, *_ in types if kind == "VARCHAR" and fold(name) in ordered):
         # Whole numbers of one length are in the same order as text.
         cell = f"cells.{identifier(name)}"
-        one_length = f"bool_and({cell} ~ '\\d+') AND count(DISTINCT length({cell})) = 1"
+        one_length = f"bool_and(regexp_full_match({cell}, '\\d+')) AND count(DISTINCT length({cell})) = 1"
         numbers = f"bool_and(as_written_number({cell}) IS NOT NULL) AND NOT ({one_length})"
         if only_row(db.execute(f"SELECT {numbers} FROM {rows} WHERE NOT is_blank({cell})"))[0]:
             return name

@@ -21,5 +21,7 @@ SELECT
     coalesce(bool_and(cell LIKE '[%]' OR cell LIKE '{%}' AND NOT contains(cell, ':')) OR sum(rows) FILTER (contains(cell, '|')) > 0.1 * sum(rows), false) AS lists,
     coalesce(sum(rows) FILTER (number IS NOT NULL OR as_written_number(without_unit) IS NOT NULL) / sum(rows), 0) AS amounts,
     coalesce(bool_and(number BETWEEN 7000 AND 60000 OR number BETWEEN 2415000 AND 2500000), false) AS day_counts,
-    coalesce(bool_or(time > now() + INTERVAL 10 YEARS), false) AS far_future
+    coalesce(bool_or(time > now() + INTERVAL 10 YEARS), false) AS far_future,
+    coalesce(avg(regexp_matches(cell, '\pL\S*\s+\S+\s+\S*\pL|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}')::INTEGER)
+        > 0.5 AND NOT bool_and(cell LIKE '[%]' OR cell LIKE '{%}'), false) AS prose
 FROM cells;
