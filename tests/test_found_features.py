@@ -7,7 +7,7 @@ import pytest
 import fmpipe
 from fmpipe.features.inputs import inputs_of
 from fmpipe.features.words import term_counts
-from fmpipe.inference.explain import importance, input_effects
+from fmpipe.inference.explain import input_effects
 from tests.logs import PLAIN, START, job_over, shop
 from tests.stages import prepare, scores
 
@@ -78,7 +78,7 @@ def test_the_first_reason_of_the_riskiest_rows_names_the_true_cause_with_its_sig
             f"kind = k{kind} " in first["text"] and is_high == (kind == 2) for kind in causes
         )
     assert right >= 45
-    effects = input_effects(bundle, prepared.arrays, list(importance(bundle, prepared.arrays)))
+    effects = input_effects(bundle, prepared.arrays)
     assert {(each.name.split(" = ")[1][:2], each.direction) for each in effects[:4]} == {
         ("k2", "raises"),
         ("k4", "lowers"),
@@ -107,7 +107,7 @@ def noted(script, rows=900):
 @pytest.mark.parametrize(
     ("script", "changes", "metric", "limit"),
     [
-        ("latin", PLAIN | {"model": {"name": "dcnv2"}}, "log_loss", 0.5),
+        ("latin", PLAIN | {"model": {"name": "dcnv2", "blend": True}}, "log_loss", 0.5),
         ("chinese", {"target.kind": "regression", "target.column": "amount"}, "rmse", 12),
         ("hindi", {"target.kind": "multiclass", "target.column": "mood"}, "log_loss", 0.7),
     ],

@@ -77,7 +77,7 @@ def test_a_next_category_is_compared_with_the_last_one(tmp_path):
     [
         ("sum(price)", "an aggregate and `over`"),
         ("avg(price) OVER ()", "an aggregate and `over`"),
-        ("dwell", 'Referenced column "dwell" not found'),  # an outcome
+        ("dwell", "cannot see its own .dwell"),  # an outcome
         ("(SELECT max(label) FROM queries)", "has a subquery"),
         ({"value": "median(price) + count(*)", "over": "3 days"}, "it may also have count, sum"),
     ],

@@ -104,6 +104,6 @@ def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Predictions) ->
         scores=drift_baseline.score_distribution(objective.scores_and_hits(predictions, arrays.truth(rows))[0], days),
         error=error,
         error_limit=drift_baseline.error_limit(objective.criterion, [error, *daily]),
-        importance=(rises := importance(bundle, arrays)),
-        effects=input_effects(bundle, arrays, list(rises)),
+        importance=importance(bundle, arrays),
+        effects=input_effects(bundle, arrays),
     )

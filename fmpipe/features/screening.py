@@ -14,18 +14,20 @@ from fmpipe.features.sample import Sample
 from fmpipe.inference.trees import load_lightgbm, tree_threads
 
 LEAST_QUERIES = 300
-_JUDGED, _ROUNDS = 0.3, 120
+_JUDGED, _ROUNDS, _MOST_KNOWN = 0.3, 60, 40
 _WIDTHS = (6, 24, 96, 256)
 _STANDARD_ERRORS = 2.0
 """By how many the chosen features must lower the error."""
 
 _TREES = {
     "objective": "l2",
-    "learning_rate": 0.08,
+    "learning_rate": 0.14,
     "num_leaves": 8,
     "min_data_in_leaf": 20,
     "lambda_l2": 10.0,
     "max_bin": 31,
+    "bin_construct_sample_cnt": 2_000,
+    "enable_bundle": False,
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
@@ -39,7 +41,11 @@ class Screen:
     """What the model sees in any case: a row for each of the sample's queries."""
 
     def with_more(self, values: Floats) -> "Screen":
-        return Screen(self.sample, np.hstack([self.known, values])) if values.size else self
+        """Return the screen of a model that also sees these columns. Of many, the trees keep those that they use most."""
+        whole = Screen(self.sample, np.hstack([self.known, values])) if values.size else self
+        if whole.known.shape[1] <= 2 * _MOST_KNOWN:
+            return whole
+        return Screen(self.sample, whole.known[:, np.sort(np.argsort(-whole._without[1], kind="stable")[:_MOST_KNOWN])])
 
     def promise(self, values: Floats) -> Floats:
         """Return for each column how far it, or its distance from its mean, goes with the errors. It is quick."""
@@ -87,7 +93,7 @@ class Screen:
         """Return the errors of all queries, and the gain of each known and further column."""
         lightgbm, table = load_lightgbm(), np.hstack([self.known, more]).clip(-1e30, 1e30).astype(np.float32)
         errors, gains = self.sample.labels.copy(), np.zeros(table.shape[1])
-        share = float(np.clip(150 / table.shape[1], 0.2, 0.7))
+        share = float(np.clip(80 / table.shape[1], 0.2, 0.7))
         settings = _TREES | {"feature_fraction": share, "num_threads": tree_threads(), "feature_pre_filter": False}
         for labels in errors.T:
             booster = lightgbm.train(settings, lightgbm.Dataset(table[self._learned], labels[self._learned]), _ROUNDS)

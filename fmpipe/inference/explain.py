@@ -16,7 +16,7 @@ from fmpipe.targets.metrics import mid_ranks
 from fmpipe.targets.objective import ValueObjective
 
 MOST_IMPORTANCE_ROWS = 4_000
-_MOST_INPUTS, _ROWS_PER_INPUT = 300, 200
+_MOST_SUMMARIES, _ROWS_PER_INPUT = 40, 200
 _CLEAR = 0.3
 """From this rank correlation between an input and its effect on, it has a direction."""
 
@@ -83,18 +83,31 @@ def effect_of(bundle: Bundle, arrays: Arrays, rows: Indices, predictions: Floats
     return (predictions - without)[np.arange(len(rows)), predictions.argmax(axis=1)]
 
 
-def input_effects(bundle: Bundle, arrays: Arrays, ranked_columns: list[str]) -> list[InputEffect]:
-    """Return the effect of each single input, largest first. Of very many, those of the first columns are measured."""
+def input_effects(bundle: Bundle, arrays: Arrays) -> list[InputEffect]:
+    """Return the effect of each single input, largest first. Of many summaries, only the likeliest are measured."""
     manifest, rows = bundle.manifest, arrays.sample("valid", _ROWS_PER_INPUT)
     if not isinstance(manifest.objective, ValueObjective):
         return []
-    inputs = sorted(inputs_of(manifest.encoding), key=lambda each: ranked_columns.index(each.owner))[:_MOST_INPUTS]
+    measured = _likeliest_summaries(bundle, arrays)
+    inputs = [each for each in inputs_of(manifest.encoding) if each.summary is None or each.summary in measured]
     predictions, found = bundle.predict(arrays, rows), []
     for each in (each for each in inputs if not each.private):
         effects = effect_of(bundle, arrays, rows, predictions, [each])
         direction = _direction(_numbers(manifest, arrays, rows, each), effects) if predictions.shape[1] == 1 else None
         found.append(InputEffect(name=each.name, column=each.owner, effect=np.abs(effects).mean(), direction=direction))
     return sorted(found, key=lambda each: -each.effect)
+
+
+def _likeliest_summaries(bundle: Bundle, arrays: Arrays) -> set[int]:
+    """Return the user's own features, and the summaries with most weight in a linear model of the predictions."""
+    rows = arrays.sample("valid", MOST_IMPORTANCE_ROWS // 2)
+    values, predictions = (
+        np.nan_to_num(arrays.summary[rows].astype(np.float64)).clip(-5, 5),
+        bundle.predict(arrays, rows),
+    )
+    values -= values.mean(axis=0)
+    weights = np.linalg.solve(values.T @ values + len(rows) / 10 * np.eye(values.shape[1]), values.T @ predictions)
+    return {*np.argsort(-np.abs(weights).sum(axis=1))[:_MOST_SUMMARIES].tolist(), *bundle.manifest.encoding.derived}
 
 
 def _numbers(manifest: Manifest, arrays: Arrays, rows: Indices, each: Input) -> np.ndarray:

@@ -117,7 +117,8 @@ def _name_in_format_1(job: Job, dataset: Dataset) -> str:
         return f"{type(settings).__name__}({', '.join(keys)})"
 
     sections = {"events", "sql", "features", "target", "split", "window", "candidates", "cell_formats", "scoring"}
-    whole = dataset.spec.model_dump(include=sections, exclude={"candidates": {"table"}, "split": {"valid_entities"}})
+    newer = {"candidates": {"table"}, "split": {"valid_entities"}, "features": {"text"}}
+    whole = dataset.spec.model_dump(include=sections, exclude=newer)
     whole |= {name: {key: whole[name][key] for key in keys.split()} for name, keys in _KEYS_IN_FORMAT_1.items()}
     whole["events"] |= {"outages": job.events.outages} if job.events.outages else {}
     later = [
@@ -128,6 +129,7 @@ def _name_in_format_1(job: Job, dataset: Dataset) -> str:
             include={"warmup_steps", "max_gradient_norm", "start_at_base_rate"}, exclude_defaults=True
         ),
         [table.columns for table in dataset.task.related],
+        [*dataset.spec.derived, *dataset.spec.features.text],
     ]
     spec = {"habits" if key == "cell_formats" else key: value for key, value in whole.items()}
     same = [repr(spec), repr(dataset.log.fingerprint), printed(settings_for(job.model)), printed(job.train)]
