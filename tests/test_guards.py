@@ -37,12 +37,22 @@ from tests.stages import prepare, scorer_for
 
 TRAINED_UNTIL = BAD - timedelta(20)
 TABLES = {"log": LOG, "visits": VISITS, "people": PEOPLE, "offers": OFFERS}
+TABLES["notes"] = VISITS.assign(body=[f"a note of {each} minutes" for each in VISITS["minutes"]])
+TABLES["sales"] = VISITS[::5].assign(starts=VISITS["at"] + pd.Timedelta(days=9))
 RELATED = {
     "visits": {"on": "user", "time": "at", "numeric": ["minutes"]},
     "people": {"on": "user", "numeric": ["income"]},
 }
+WRITTEN = {
+    "notes": {"on": "user", "time": "at", "text": ["body"]},
+    "sales": {"on": "user", "planned": True, "time": "starts", "known_at": "at", "numeric": ["minutes"]},
+    "people": {"on": "user"},
+}
+DERIVED = {
+    "derived": {"rich": "people.income / 1000", "long": {"value": "sum(minutes)", "over": "9 days", "of": "notes"}}
+}
 RANKING = {"target": {"kind": "ranking", "item": "item", "horizon": "7 days"}, "features": {}, "model": {}}
-JOBS = KINDS | {"related": KINDS["forecast"], "ranking": RANKING, "labels": {}}
+JOBS = KINDS | {"related": KINDS["forecast"], "ranking": RANKING, "labels": {}, "written": KINDS["forecast"] | DERIVED}
 
 
 class Site:
@@ -55,10 +65,12 @@ class Site:
 
     def job(self, last, keys=None, **tables):
         frames, more = self.tables | tables, {}
-        for name in {"related": RELATED, "ranking": ["offers"]}.get(self.kind, ()):
+        for name in (
+            sections := {"related": RELATED, "written": WRITTEN, "ranking": {"offers": {}}}.get(self.kind, {})
+        ):
             rows, path = frames[name], self.folder / f"{name}.parquet"
             (until(rows, last) if "at" in rows else rows).to_parquet(path)
-            more[name] = RELATED.get(name, {}) | {"path": path} | (keys or {}).get(name, {})
+            more[name] = sections[name] | {"path": path} | (keys or {}).get(name, {})
         others = {"candidates": more["offers"]} if "offers" in more else {"related": more}
         if "labels" in frames:
             until(frames["labels"], last + ONE_DAY).to_parquet(path := self.folder / "labels.parquet")
@@ -303,3 +315,18 @@ def test_a_table_that_has_rows_once_a_month_is_judged_by_those_days_also_after_a
     history, day = History(profile, healthy, first + timedelta(390)), first + timedelta(390)
     assert history.doubts(day, Day(230), ()) == []
     assert "far fewer events" in history.doubts(day, Day(90), ())[0].text
+
+
+@pytest.mark.parametrize(
+    ("table", "changes", "text"),
+    [
+        ("notes", {"body": lambda rows: rows["body"].str[:1]}, "'body'"),
+        ("notes", times("minutes", 100), "'minutes'"),
+        ("people", times("income", 100), "'income'"),
+        ("sales", times("minutes", 100), "'minutes'"),
+    ],
+)
+def test_texts_planned_rows_and_columns_that_only_a_derived_feature_reads_are_watched(sites, table, changes, text):
+    rows = TABLES[table]
+    changed = since(rows, BAD, **changes) if table == "notes" else rows.assign(**changes)
+    assert text in sites("written").mornings(BAD, **{table: changed})[BAD]

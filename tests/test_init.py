@@ -217,3 +217,9 @@ def test_a_loaders_columns_and_numbers_with_units_get_no_role():
     job, result = proposed("shop.parquet")
     assert not any(name in json.dumps(job) for name in (*own, *units))
     assert (job["events"]["time"], result["toml"].count("numbers with a unit")) == ("at", 2)
+
+
+def test_a_column_of_sentences_is_proposed_as_text():
+    log = shop(messy=False)
+    log.assign(title="item " + log["item"] + " broke on day " + log["id"].astype(str)).to_parquet("shop.parquet")
+    assert proposed("shop.parquet")[0]["features"]["text"] == ["title"]

@@ -46,7 +46,8 @@ class Sample:
     """(len(rows), K), with no column if the target has no single label."""
     recency: Floats
     """From 0 for the oldest query to 1 for the newest."""
-    entity: Indices
+    groups: list[Indices]
+    """The queries numbered by entity, by day and one by one, since the errors within the first two are alike."""
 
     chosen: ClassVar[str] = "query IN (SELECT query FROM sampled_queries)"
 
@@ -55,12 +56,12 @@ class Sample:
         db.execute(f"""CREATE OR REPLACE TEMP TABLE sampled_queries AS
                        FROM training_queries WHERE weight > 0 ORDER BY {DRAWN} LIMIT {MOST_QUERIES}""")
         found = db.sql(f"""SELECT query, label, percent_rank() OVER (ORDER BY cutoff, hash(entity), {DRAWN}) AS recency,
-                               dense_rank() OVER (ORDER BY entity) AS number
+                               dense_rank() OVER (ORDER BY entity) AS number, dense_rank() OVER (ORDER BY day) AS day
                            FROM sampled_queries ORDER BY query""").to_arrow_table()
         has_labels = queries.task.target.has_rules and len(found)
         labels = label_columns(found["label"], _MOST_CLASSES)[0] if has_labels else np.empty((len(found), 0))
-        rows, recency, entity = (found[name].to_numpy() for name in ("query", "recency", "number"))
-        return cls(db, queries, rows, labels, recency, entity)
+        rows, recency, *groups = (found[name].to_numpy() for name in ("query", "recency", "number", "day"))
+        return cls(db, queries, rows, labels, recency, [*groups, np.arange(len(rows))])
 
     @property
     def has_labels(self) -> bool:

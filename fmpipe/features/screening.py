@@ -12,12 +12,13 @@ import numpy as np
 from fmpipe.features.arrays import Floats, Indices
 from fmpipe.features.sample import Sample
 from fmpipe.inference.trees import load_lightgbm, tree_threads
+from fmpipe.training.blending import standard_error
 
 LEAST_QUERIES = 300
 _JUDGED, _ROUNDS, _MOST_KNOWN = 0.3, 60, 40
 _WIDTHS = (6, 24, 96, 256)
-_STANDARD_ERRORS = 2.0
-"""By how many the chosen features must lower the error."""
+_STANDARD_ERRORS, _LEAST_GAIN = 2.0, 0.005
+"""By how much the chosen features must lower the error. Once some do, more need only the share."""
 
 _TREES = {
     "objective": "l2",
@@ -41,7 +42,7 @@ class Screen:
     """What the model sees in any case: a row for each of the sample's queries."""
 
     def with_more(self, values: Floats) -> "Screen":
-        """Return the screen of a model that also sees these columns. Of many, the trees keep those that they use most."""
+        """Return the screen of a model that also sees these columns. Of many, it keeps those most used."""
         whole = Screen(self.sample, np.hstack([self.known, values])) if values.size else self
         if whole.known.shape[1] <= 2 * _MOST_KNOWN:
             return whole
@@ -68,14 +69,12 @@ class Screen:
             return offered
         gains = self._fit(candidates[:, offered])[1][self.known.shape[1] :]
         ranked = offered[np.argsort(-gains, kind="stable")][: min(np.count_nonzero(gains), most)]
-        chosen, best, before = ranked[:0], 0.0, self._judged(self._without[0])
+        chosen, errors = ranked[:0], self._judged(self._without[0])
         for width in sorted({min(width, len(ranked)) for width in _WIDTHS} - {0}):
-            saved = before - self._judged(self._fit(candidates[:, ranked[:width]])[0])
-            noise = np.linalg.norm(np.bincount(self.sample.entity[~self._learned], saved - saved.mean()))
-            if saved.sum() > max(
-                best, _STANDARD_ERRORS * max(float(noise), float(np.linalg.norm(saved - saved.mean())))
-            ):
-                chosen, best = ranked[:width], saved.sum()
+            own = self._judged(self._fit(candidates[:, ranked[:width]])[0])
+            noise = standard_error(errors - own, [each[~self._learned] for each in self.sample.groups])
+            if (errors - own).sum() > max(_LEAST_GAIN * errors.sum(), _STANDARD_ERRORS * noise * (not len(chosen))):
+                chosen, errors = ranked[:width], own
         return np.sort(chosen)
 
     @cached_property
@@ -87,7 +86,9 @@ class Screen:
         return self._fit(self.known[:, :0])
 
     def _judged(self, errors: Floats) -> Floats:
-        return (errors[~self._learned] ** 2).sum(axis=1)
+        """A change of the general level is no feature's merit, so it is taken out."""
+        newest = errors[~self._learned]
+        return ((newest - newest.mean(axis=0)) ** 2).sum(axis=1)
 
     def _fit(self, more: Floats) -> tuple[Floats, Floats]:
         """Return the errors of all queries, and the gain of each known and further column."""

@@ -127,7 +127,7 @@ class _TextFit:
         is_read_once = self.is_own and not self.table and task.sampler.has_own_values
         fold = (
             by_time
-            if is_shared or is_read_once or self.sample.entity.max() < _LEAST_ENTITIES
+            if is_shared or is_read_once or self.sample.groups[0].max() < _LEAST_ENTITIES
             else f"hash(entity) % {_FOLDS}"
         )
         drawn = f"row_number() OVER (PARTITION BY is_learned ORDER BY {DRAWN}) <= {max(most, 2_000)}"
