@@ -58,7 +58,7 @@ def support_tables() -> dict[str, pd.DataFrame]:
     reviewed, customer = random.integers(14, DAYS - 14, 6_000), random.integers(CUSTOMERS, size=6_000)
     days_before = reviewed[:, None] - opened[subject == "damage"]
     damaged = ((customer[:, None] == client[subject == "damage"]) & (days_before > 0) & (days_before < 14)).any(axis=1)
-    risk = -3 + 3 * damaged + 4 * late[customers["depot"].to_numpy()[customer], reviewed]
+    risk = -4 + 3 * damaged + 8 * late[customers["depot"].to_numpy()[customer], reviewed]
     refunded = random.logistic(size=len(risk)) < risk
     return {
         "customers": customers,

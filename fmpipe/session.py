@@ -251,7 +251,8 @@ class Session:
     def _load(self, warehouse: Warehouse, task: Task, as_of: date | None, reach: Reach | None, profiled: bool) -> Logs:
         tables, lookups = task.other_tables, task.lookups
         if reach and reach.labels_only:
-            tables, lookups = [task.target.source] if task.target.source else [], []
+            needed = (*task.sampler.label_tables, task.target.source)
+            tables, lookups = list({table.name: table for table in needed if table}.values()), []
         with progress.stage("Reading events"):
             self.store.fetch(warehouse, [task.schema, *tables], lookups)
             views = task_of(task.spec.for_scoring()).schema.views if profiled else []

@@ -58,7 +58,8 @@ def build():
     for name, part in parts.items():
         part.pop("description", None)
         part.pop("title", None)
-        inherited = pages["events"] | pages["features"] if name in ("related", "target") else {}
+        inherited = pages["events"] | pages["features"] if name in ("related", "population", "target") else {}
+        inherited |= pages["related"] if name == "population" else {}
         for key, kind in part["properties"].items():
             if description := (inherited | pages[name]).get(key):
                 kind["description"] = description

@@ -41,7 +41,14 @@ WRITTEN = {
         "paid_hours": """ date_diff('hour', "plans.since", cutoff) * ("plans.plan" = 'paid')::INT """,
     },
 }
+SURVIVAL = {"target": {"kind": "survival", "horizons": ["2 days", "5 days"]}}
 KINDS = {
+    "exits of a population": ("population", SURVIVAL | {"target.of": "population"}, ["tickets"]),
+    "eligible entities": (
+        "day",
+        WITH_OUTCOMES | AMOUNT | {"population": {"where": "price > 2"}, "target.lead": "1 day"},
+        [],
+    ),
     "written features": ("day", WITH_OUTCOMES | FORECAST | WRITTEN, ["tickets", "plans", "items", "promotions"]),
     "label by day": ("day", WITH_OUTCOMES | RULE, []),
     "label by event": ("event", WITH_OUTCOMES, ["plans", "items", "news"]),
@@ -63,6 +70,7 @@ OTHER_VALUES = {
     "labels": {"lapsed": True},
     "prices": {"price": 1_000},
     "promotions": {"discount": 90.0},
+    "members": {"level": -1.0},
 }
 KNOWN_AT = {
     "log": lambda rows: rows["known"],
@@ -70,6 +78,7 @@ KNOWN_AT = {
     "plans": lambda rows: rows[["since", "entered"]].max(axis=1),
     "news": lambda rows: rows["at"],
     "labels": lambda rows: rows["cutoff"] + pd.Timedelta(days=2),
+    "members": lambda rows: rows["since"],
     "promotions": lambda rows: rows["announced"],
     "prices": lambda rows: rows["since"],
 }
@@ -94,7 +103,10 @@ class Case:
         known = tables() | {"prices": prices(), "log": purchases() if kind == "ranking" else shop(rows=1_200)}
         if "mood" in known["log"]:
             known["log"]["note"] = "I like " + known["log"]["item"] + " " + (known["log"]["user"] % 7).astype(str)
-        self.tables = {name: known[name] for name in ["log", *related, *["labels"] * ("labels" in kind)]}
+        self.tables = {
+            name: known[name]
+            for name in ["log", *related, *["labels"] * ("labels" in kind), *["members"] * (kind == "population")]
+        }
 
     def job(self, changed=None, keys=None):
         (kind, own, related), frames = KINDS[self.name], self.tables | (changed or {})

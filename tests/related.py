@@ -29,6 +29,7 @@ PLANNED = {
         "numeric": ["discount"],
     }
 }
+MEMBERS = {"since": "since", "until": "until", "numeric": ["level"]}
 LABELS = {"kind": "binary", "time": "cutoff", "column": "lapsed", "horizon": "2 days"}
 SMALL = {"features": {"categorical": ["item"], "numeric": ["price"]}}
 
@@ -65,6 +66,7 @@ def tables(seed=0, *, users=40, rows=700):
             lapsed=pd.array(random.logistic(size=len(labels)) < labels["user"] / 10 - 2, "boolean")
         ),
         "promotions": promotions(random, users),
+        "members": periods()[::2].assign(user=lambda rows: rows["user"] + 5),  # some have no events
     }
 
 
@@ -101,6 +103,7 @@ def related_job(folder, kind="day", frames=None, log=None, changes=None, names=t
         "day": {},
         "event": {"target.as_of": "event", "model.name": "fm_llama"},
         "forecast": FORECAST | {"target.of": "tickets", "target.aggregate": "count(*) > 0"},
+        "population": {"population": MEMBERS | {"path": folder / "members_table.parquet"}},
         "candidates": with_candidates(folder),
         "labels": {"target": labels},
         "active labels": {"target": labels | {"active_within": "10 days"}, "model.name": "dcnv2"},

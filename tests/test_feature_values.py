@@ -169,7 +169,7 @@ def test_derived_features_and_planned_rows_equal_the_reference(written):
 def test_the_scores_of_recent_texts_equal_the_reference(written):
 
     prepared, queries, frames = written
-    (recent,) = (
+    *_, recent = (
         each for each in prepared.encoding.summaries if isinstance(each, Statistics) and each.words and each.seconds
     )
     days = recent.seconds // 86_400

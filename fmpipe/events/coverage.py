@@ -44,6 +44,8 @@ class Coverage:
     """By day, in order, with pending rows."""
     lags: Mapping[date, Mapping[int, int]]
     """By day, in order: how many of its rows became known after each number of whole days."""
+    changes: frozenset[date] = frozenset()
+    """Of a population: the days on which a row begins or ends."""
 
     @cached_property
     def last_day(self) -> date | None:

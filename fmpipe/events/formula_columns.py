@@ -6,6 +6,8 @@ from typing import NamedTuple
 from fmpipe.events.schema import Feature
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.formulas import AGGREGATES, CUTOFF, DAYS_SINCE_LAST, Formula
+from fmpipe.job.population import WHERE
+from fmpipe.job.related import POPULATION
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.sql_tree import expression_tree, references, written_name
@@ -22,18 +24,22 @@ class Named(NamedTuple):
     is_aggregated: bool
 
 
-def resolved(spec: DataSpec, name: str, of: str | None, is_aggregated: bool) -> Named:
-    """Return what a name means. Without a table before it, it is the events' or, in an aggregate, that of `of`."""
+def resolved(spec: DataSpec, key: str, name: str, is_aggregated: bool) -> Named:
+    """Return what a name in the formula with this key means.
+
+    Without a table before it, it is a column of the events, of `of` in an aggregate, or of a population's own table.
+    """
     prefix, _, column = name.partition(".")
     if table := next((each for each in spec.related if column and fold(each) == fold(prefix)), None):
         return Named(table, column, is_aggregated)
-    return Named(of if is_aggregated else None, name, is_aggregated)
+    home = POPULATION if key == WHERE and POPULATION in spec.related else None
+    return Named(spec.formulas[key].of if is_aggregated else home, name, is_aggregated)
 
 
 def named_columns(spec: DataSpec, key: str, formula: Formula) -> Iterator[Named]:
     for node, is_aggregated in references(expression_tree(formula.value, key), AGGREGATES):
         if fold(name := written_name(node)) not in (CUTOFF, DAYS_SINCE_LAST):
-            yield resolved(spec, name, formula.of, is_aggregated)
+            yield resolved(spec, key, name, is_aggregated)
         elif is_aggregated:
             raise UserError(
                 f"{key}: {name} belongs to the query, so it cannot stand inside an aggregate. Aggregate first, as in "
@@ -80,6 +86,8 @@ def aggregated_columns(spec: DataSpec, table: str | None) -> dict[str, str]:
 
 def _refuse_hidden(spec: DataSpec, key: str, formula: Formula, named: Named) -> None:
     target, name = spec.own_target, fold(named.column)
+    if key == WHERE and (named.is_aggregated or (POPULATION in spec.related and named.table != POPULATION)):
+        raise UserError(f"{key} is a condition on one row and {CUTOFF}. It can read no aggregate, nor another table.")
     if not named.table:
         outcomes = [*spec.features.outcomes, target.column, spec.events.known_at] if target.column else []
         hidden = [*outcomes, spec.split.column] if not named.is_aggregated else []

@@ -63,6 +63,8 @@ LABEL_KINDS: dict[Kind, LabelKind] = {
     "regression": LabelKind(
         _regression, "finite(as_number({}))", 0.0, "A regression label is a finite number.", has_classes=False
     ),
+    # A query's label holds its days until the event, and how many horizons are over.
+    "survival": LabelKind(_regression, "{}", 0.0, "", has_classes=False),
     # The items are a column of their own. A query's label is their number.
     "ranking": LabelKind(_regression, "{}", 0.0, "", has_classes=False, varies=False),
 }

@@ -13,9 +13,9 @@ from fmpipe.job import Events, Target
 from fmpipe.job.data import TableKeys
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.question import LABEL_FILE_KEYS
-from fmpipe.job.related import LABELS, RECORDED_AT, TableKind, in_hop_order, links_of
+from fmpipe.job.related import LABELS, POPULATION, RECORDED_AT, TableKind, in_hop_order, links_of, section_of
 from fmpipe.job.values import fold
-from fmpipe.tables.warehouse import joined_key, literal
+from fmpipe.tables.warehouse import identifier, joined_key, literal
 
 PLANNED_TIME = "field_planned"
 """The column that holds the time of a planned row."""
@@ -58,6 +58,11 @@ class RelatedTable(Schema):
         return f"{self.database}.revisions"
 
     @property
+    def outcomes(self) -> str:
+        """The rows that a forecast of this table counts, in the form of revisions."""
+        return self.revisions
+
+    @property
     def timeline(self) -> str:
         """Of changing attributes: for each key, the row that a query sees after each `holds_from`."""
         return f"{self.database}.timeline"
@@ -84,7 +89,7 @@ class RelatedTable(Schema):
 
     @property
     def section(self) -> str:
-        return f"related.{self.name}"
+        return section_of(self.name)
 
     def named(self, column: str) -> str:
         """Return the name of one of its columns among the features of all tables."""
@@ -123,6 +128,13 @@ class ChangingAttributes(RelatedTable):
     @property
     def describes_events(self) -> bool:
         return True
+
+    @property
+    def outcomes(self) -> str:
+        """The exits, each with the features of the row that ended."""
+        named = {str(self.until or "ended"): "time"} | {each.name: each.column for each in self.features}
+        cells = ", ".join(f"{identifier(name)} := {column}" for name, column in named.items())
+        return f"(SELECT *, struct_pack({cells}) AS cells FROM {self.database}.exits)"
 
     def timing(self, time: str, dated: str, known: str) -> tuple[str, str]:
         """A year such as 0001 means 'from the start'. A change that is announced early counts once it holds."""
@@ -198,7 +210,7 @@ def related_tables(spec: DataSpec) -> list[RelatedTable]:
     links, entity = _all_links(spec), list(map(fold, spec.events.entity))
     found: dict[str, RelatedTable] = {}
     for name in in_hop_order(spec.related):
-        keys, section = spec.related[name], f"related.{name}"
+        keys, section = spec.related[name], section_of(name)
         # In the order of the entity's columns, a key that is the entity equals it as text.
         key = sorted(
             links_of(name, spec.related), key=lambda link: [*entity, fold(link.column)].index(fold(link.column))
@@ -215,9 +227,10 @@ def related_tables(spec: DataSpec) -> list[RelatedTable]:
             number=len(found),
             roles=keys.features(spec.features),
             target=Target.model_construct(kind=spec.target.kind),
-            aggregated=spec.aggregated(name),
+            aggregated=spec.aggregated(name) if keys.time else "",
             aggregated_columns=aggregated_columns(spec, name),
             links=links_in(spec, name) + [Feature(str(keys.time), PLANNED_TIME, "time")] * keys.planned,
+            key_columns=[link.own for link in key] if spec.population and name == POPULATION else (),
             until=keys.until,
             deleted=keys.deleted,
             key=tuple(links[link.table, fold(link.column)] for link in key),
@@ -262,5 +275,7 @@ def _all_links(spec: DataSpec) -> dict[tuple[str | None, str], Feature]:
     found: dict[tuple[str | None, str], Feature] = {}
     for name in spec.related:
         for table, column, _ in links_of(name, spec.related):
-            found.setdefault((table, fold(column)), Feature(column, f"field_link_{len(found)}", f"related.{name}.on"))
+            found.setdefault(
+                (table, fold(column)), Feature(column, f"field_link_{len(found)}", f"{section_of(name)}.on")
+            )
     return found

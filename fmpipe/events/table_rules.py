@@ -38,6 +38,7 @@ def _changing(table: ChangingAttributes, db: Connection, log: EventLog) -> Event
     if table.until or table.deleted:
         create_view(db, "spans", "events/spans", end_gap=gap or "0 days")
         run(db, "events/timeline")
+        create_view(db, "exits", "events/exits")
     else:
         db.execute("CREATE VIEW spans AS SELECT *, NULL::TIMESTAMPTZ AS ended FROM revisions")
         create_view(db, "timeline", "events/latest_rows")
@@ -48,6 +49,10 @@ def _changing(table: ChangingAttributes, db: Connection, log: EventLog) -> Event
         _refuse_hindsight(db, table, log.place)
     changed = "SELECT avg(changed::INTEGER) FROM (SELECT count(*) > 1 AS changed FROM revisions GROUP BY entity)"
     is_dated = is_record or (only_row(db.execute(changed))[0] or 0) >= _FEW_KEYS
+    if table.key_columns:  # of a population, whose ends may be labels
+        days = "SELECT known::DATE FROM spans UNION SELECT ended::DATE FROM spans"
+        changes = db.execute(f"FROM ({days}) AS days (day) WHERE day < DATE '2200-01-01'").fetchall()
+        log = replace(log, coverage=replace(log.coverage, changes=frozenset(day for (day,) in changes)))
     return replace(log, records_changes=is_dated, cell_formats=log.cell_formats.model_copy(update={"end_gap": gap}))
 
 

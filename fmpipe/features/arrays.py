@@ -82,6 +82,10 @@ Labels = Mapping[str, Any]
 """By name, an array or `Sets` with a row for each query."""
 
 
+LATEST_LABEL = "latest"
+"""The name of the label as it is known by now, where `Arrays.label` has only what was known when its split ended."""
+
+
 def save_mapped(folder: Path, **named: np.ndarray) -> None:
     for name, values in named.items():
         create_mapped(folder, name, values.dtype.type, *values.shape)[:] = values

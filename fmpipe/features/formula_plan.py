@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from fmpipe.events.formula_columns import Named, is_formulas, named_columns, resolved
-from fmpipe.events.related import RelatedTable
+from fmpipe.events.related import RelatedTable, related_tables
 from fmpipe.events.schema import Feature
 from fmpipe.features.encoding import Rule, Term
 from fmpipe.features.engine import table_rows, user_rows
 from fmpipe.features.rules import create_rule_inputs
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.formulas import AGGREGATES, CUTOFF, DAYS_SINCE_LAST, Formula
 from fmpipe.job.values import fold, seconds
 from fmpipe.queries.task import Task
@@ -93,25 +94,37 @@ class ParsedFormula:
         return str(text).removeprefix("SELECT ")
 
 
-def own_formula(db: Connection, task: Task, key: str, formula: Formula) -> Rule:
-    """Return the entry of `[rules]` or `[derived]` with this key."""
-    table = _table(task, formula.of)
+def condition_sql(db: Connection, spec: DataSpec, key: str) -> str:
+    """Return the job's formula with this key, which has no aggregate, as SQL over the view `rule_inputs`."""
+    parsed = _with_columns(db, spec, key, lambda sql: "")
+    parsed.take_apart(str)
+    return parsed.value
+
+
+def _with_columns(db: Connection, spec: DataSpec, key: str, rows: Callable[[str], str]) -> ParsedFormula:
+    """Parse a formula. Its columns become those of `rule_inputs` or, in aggregates, of the `rows` that have them."""
+    formula = spec.formulas[key]
     parsed = ParsedFormula(db, parsed_expression(db, formula.value, key))
     if changing := sorted(parsed.functions & _CHANGING):
         raise UserError(f"{key}: {changing[0]}() differs between training and scoring. A query's time is {CUTOFF}.")
-
     if parsed.has_window or parsed.functions.isdisjoint(AGGREGATES) == bool(formula.span):
         raise UserError(f"{key}: an aggregate and `over`, such as over = '90 days', go together. {_ADVICE}")
 
     def sql_of(name: str, is_aggregated: bool) -> str:
-        is_builtin = fold(name) in (CUTOFF, DAYS_SINCE_LAST)
-        return (
-            name if is_builtin else _column(db, task, key, resolved(task.spec, name, formula.of, is_aggregated), table)
-        )
+        if fold(name) in (CUTOFF, DAYS_SINCE_LAST):
+            return name
+        return _column(db, spec, key, resolved(spec, key, name, is_aggregated), rows)
 
     with as_user_error(key, _ADVICE):
-        create_rule_inputs(db, task)
         parsed.rewrite(sql_of)
+    return parsed
+
+
+def own_formula(db: Connection, task: Task, key: str, formula: Formula) -> Rule:
+    """Return the entry of `[rules]` or `[derived]` with this key."""
+    table = next((each for each in task.related if each.name == formula.of), None)
+    create_rule_inputs(db, task)
+    parsed = _with_columns(db, task.spec, key, lambda sql: _rows(task, table, sql))
     take_apart(db, task, parsed, table, key)
     read = {(each.table, fold(each.column)) for each in named_columns(task.spec, key, formula)}
     about = checked(db, task, parsed, table, key, read) | {
@@ -163,28 +176,25 @@ def checked(
     }
 
 
-def _table(task: Task, name: str | None) -> RelatedTable | None:
-    return next((each for each in task.related if each.name == name), None)
-
-
 def _rows(task: Task, table: RelatedTable | None, *sql: str) -> str:
     return f"({user_rows(table_rows(task, table, sql, 'revisions'))})"
 
 
-def _column(db: Connection, task: Task, key: str, named: Named, aggregated: RelatedTable | None) -> str:
+def _column(db: Connection, spec: DataSpec, key: str, named: Named, rows_with: Callable[[str], str]) -> str:
     """Return the SQL of a column. One that the job does not list gets the type that all its cells have."""
-    table, name = _table(task, named.table), fold(named.column)
-    schema = table or task.schema
+    table, name = next((each for each in related_tables(spec) if each.name == named.table), None), fold(named.column)
+    roles, events = (table.roles, table.events) if table else (spec.features, spec.events)
     if not named.is_aggregated:
         sql, rows = identifier(table.named(named.column) if table else named.column), "rule_inputs"
     else:
-        joined = [*table.features, *filter(is_formulas, table.links)] if table and table != aggregated else []
+        is_joined = table and table.name != spec.formulas[key].of
+        joined = [*table.features, *filter(is_formulas, table.links)] if table and is_joined else []
         sql = identifier(next((f"({each.column})" for each in joined if fold(each.name) == name), named.column))
-        rows = _rows(task, aggregated, sql)
+        rows = rows_with(sql)
     is_text = db.execute(f"DESCRIBE SELECT {sql} FROM {rows}").fetchall()[0][1] == "VARCHAR"
-    if not is_text or name in map(fold, [*schema.roles.names, *schema.events.entity]):
+    if not is_text or name in map(fold, [*roles.names, *events.entity]):
         return sql
-    return _typed(db, key, named.column, sql, rows, schema.events.time_format)
+    return _typed(db, key, named.column, sql, rows, events.time_format)
 
 
 def _typed(db: Connection, key: str, name: str, sql: str, rows: str, time_format: str | None) -> str:

@@ -77,9 +77,10 @@ def _past_labels(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
     For classes it is the aggregate inside the expression, such as the count in `count(*) > 0`.
     """
     target, table = task.spec.target, task.target.source
-    if not (target.aggregate and target.horizon):
+    if not target.sql or (table and table.has_attributes):  # exits have no past
         return []
-    parsed, horizon = ParsedFormula(db, parsed_expression(db, target.aggregate, target.place)), seconds(target.horizon)
+    aggregate = target.aggregate or f"count(*) FILTER ({parsed_expression(db, target.sql, target.place)})"
+    parsed, horizon = ParsedFormula(db, parsed_expression(db, aggregate, target.place)), seconds(str(target.horizon))
     with suppress(UserError):  # such as first(...), which no sum can give
         take_apart(db, task, parsed, table, target.place)
         if encoding.classes and parsed.terms:
@@ -87,7 +88,7 @@ def _past_labels(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
         rule = checked(db, task, parsed, table, target.place, {(target.of, name) for name in parsed.columns})
         names = {n * horizon: f"past_{spelled(n * horizon).replace(' ', '_')}" for n in _HORIZONS}
         rules = [Rule(name=name, seconds=span, **rule) for span, name in names.items()]
-        if parsed.adds_up and rule["from_features"] and not encoding.classes:
+        if parsed.adds_up and rule["from_features"] and target.kind == "regression":
             about = {"owner": rule["owner"], "since": rule["since"]}
             rules.append(Rule(name="run_rate", rates_of=list(range(1, len(rules))), seconds=horizon, **about))
         return rules

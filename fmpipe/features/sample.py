@@ -7,18 +7,32 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.features.arrays import Floats, Indices
 from fmpipe.features.coding import positions
 from fmpipe.features.encoding import Categories, Field, Summary, by_subject
 from fmpipe.features.engine import Engine
 from fmpipe.features.summaries import plain_numbers, windows_of
 from fmpipe.queries.building import Queries
+from fmpipe.queries.task import Task
 from fmpipe.tables.warehouse import Connection
 
 MOST_QUERIES, _MOST_CLASSES, _BINS = 12_000, 3, 12
 
 DRAWN = "hash(entity, cutoff, time, id), label, query"
 """The SQL that puts queries in a random order, which is the same in every run."""
+
+
+def in_drawing_order(task: Task, rows: str) -> str:
+    """Return the queries `rows` with the target's plain label, and their `turn` in a random order.
+
+    A rare class, or a rare positive amount, comes as if it had a quarter of the rows, since it tells most.
+    """
+    labelled = f"(SELECT * REPLACE ({task.target.plain_label} AS label) FROM {rows})"
+    kind = "label" if LABEL_KINDS[task.spec.target.kind].has_classes else "label > 0"
+    place = f"row_number() OVER (PARTITION BY {kind} ORDER BY {DRAWN})"
+    size = f"greatest(count(*) OVER (PARTITION BY {kind}), count(*) OVER () / 4)"
+    return f"(SELECT *, {place} / {size} AS turn FROM {labelled})"
 
 
 def label_columns(labels: pa.ChunkedArray, most_classes: int) -> tuple[Floats, list[str]]:
@@ -53,8 +67,11 @@ class Sample:
 
     @classmethod
     def draw(cls, db: Connection, queries: Queries) -> Self:
+        narrow = "(SELECT query, entity, cutoff, time, id, label, split FROM training_queries WHERE weight > 0)"
+        drawn = f"(FROM {in_drawing_order(queries.task, narrow)} ORDER BY turn, {DRAWN} LIMIT {MOST_QUERIES})"
         db.execute(f"""CREATE OR REPLACE TEMP TABLE sampled_queries AS
-                       FROM training_queries WHERE weight > 0 ORDER BY {DRAWN} LIMIT {MOST_QUERIES}""")
+                       SELECT queries.* REPLACE (drawn.label AS label)
+                       FROM queries JOIN {drawn} AS drawn USING (query)""")
         found = db.sql(f"""SELECT query, label, percent_rank() OVER (ORDER BY cutoff, hash(entity), {DRAWN}) AS recency,
                                dense_rank() OVER (ORDER BY entity) AS number, dense_rank() OVER (ORDER BY day) AS day
                            FROM sampled_queries ORDER BY query""").to_arrow_table()

@@ -1,7 +1,8 @@
 """Choosing among many candidate features those that add to what a model already sees.
 
-Small boosted trees learn from the older queries of a sample, and are judged on its newest. So a feature that only tells
-the time is not chosen.
+Small boosted trees learn from the older queries of a sample, and are judged on its newest, so a feature that only tells
+the time is not chosen. Candidates learn the errors of the trees on the other features: two separate fits would differ
+more by chance than by a weak feature.
 """
 
 from dataclasses import dataclass
@@ -15,16 +16,16 @@ from fmpipe.inference.trees import load_lightgbm, tree_threads
 from fmpipe.training.blending import standard_error
 
 LEAST_QUERIES = 300
-_JUDGED, _ROUNDS, _MOST_KNOWN = 0.3, 60, 40
+_JUDGED, _ROUNDS = 0.3, (10, 30, 80)
 _WIDTHS = (6, 24, 96, 256)
 _STANDARD_ERRORS, _LEAST_GAIN = 2.0, 0.005
 """By how much the chosen features must lower the error. Once some do, more need only the share."""
 
 _TREES = {
     "objective": "l2",
-    "learning_rate": 0.14,
+    "learning_rate": 0.1,
     "num_leaves": 8,
-    "min_data_in_leaf": 20,
+    "min_data_in_leaf": 30,
     "lambda_l2": 10.0,
     "max_bin": 31,
     "bin_construct_sample_cnt": 2_000,
@@ -42,11 +43,7 @@ class Screen:
     """What the model sees in any case: a row for each of the sample's queries."""
 
     def with_more(self, values: Floats) -> "Screen":
-        """Return the screen of a model that also sees these columns. Of many, it keeps those most used."""
-        whole = Screen(self.sample, np.hstack([self.known, values])) if values.size else self
-        if whole.known.shape[1] <= 2 * _MOST_KNOWN:
-            return whole
-        return Screen(self.sample, whole.known[:, np.sort(np.argsort(-whole._without[1], kind="stable")[:_MOST_KNOWN])])
+        return Screen(self.sample, np.hstack([self.known, values])) if values.size else self
 
     def promise(self, values: Floats) -> Floats:
         """Return for each column how far it, or its distance from its mean, goes with the errors. It is quick."""
@@ -67,11 +64,12 @@ class Screen:
         offered = np.array(sorted(n for key, n in distinct.items() if key not in seen), np.int64)
         if not len(offered):
             return offered
-        gains = self._fit(candidates[:, offered])[1][self.known.shape[1] :]
+        before = self._without[0]
+        gains = self._fit(candidates[:, offered], before)[1]
         ranked = offered[np.argsort(-gains, kind="stable")][: min(np.count_nonzero(gains), most)]
-        chosen, errors = ranked[:0], self._judged(self._without[0])
+        chosen, errors = ranked[:0], self._judged(before)
         for width in sorted({min(width, len(ranked)) for width in _WIDTHS} - {0}):
-            own = self._judged(self._fit(candidates[:, ranked[:width]])[0])
+            own = self._judged(self._fit(candidates[:, ranked[:width]], before)[0])
             noise = standard_error(errors - own, [each[~self._learned] for each in self.sample.groups])
             if (errors - own).sum() > max(_LEAST_GAIN * errors.sum(), _STANDARD_ERRORS * noise * (not len(chosen))):
                 chosen, errors = ranked[:width], own
@@ -83,21 +81,22 @@ class Screen:
 
     @cached_property
     def _without(self) -> tuple[Floats, Floats]:
-        return self._fit(self.known[:, :0])
+        return self._fit(self.known, self.sample.labels)
 
     def _judged(self, errors: Floats) -> Floats:
         """A change of the general level is no feature's merit, so it is taken out."""
         newest = errors[~self._learned]
         return ((newest - newest.mean(axis=0)) ** 2).sum(axis=1)
 
-    def _fit(self, more: Floats) -> tuple[Floats, Floats]:
-        """Return the errors of all queries, and the gain of each known and further column."""
-        lightgbm, table = load_lightgbm(), np.hstack([self.known, more]).clip(-1e30, 1e30).astype(np.float32)
-        errors, gains = self.sample.labels.copy(), np.zeros(table.shape[1])
+    def _fit(self, values: Floats, labels: Floats) -> tuple[Floats, Floats]:
+        """Return the errors of all queries after the round that suits the newest best, and the gain of each column."""
+        lightgbm, table = load_lightgbm(), values.clip(-1e30, 1e30).astype(np.float32)
+        errors, gains, learned = labels.copy(), np.zeros(table.shape[1]), self._learned
         share = float(np.clip(80 / table.shape[1], 0.2, 0.7))
         settings = _TREES | {"feature_fraction": share, "num_threads": tree_threads(), "feature_pre_filter": False}
-        for labels in errors.T:
-            booster = lightgbm.train(settings, lightgbm.Dataset(table[self._learned], labels[self._learned]), _ROUNDS)
-            labels -= booster.predict(table, num_threads=tree_threads())
+        for own in errors.T:
+            booster = lightgbm.train(settings, lightgbm.Dataset(table[learned], own[learned]), _ROUNDS[-1])
+            tried = (booster.predict(table, num_iteration=rounds, num_threads=tree_threads()) for rounds in _ROUNDS)
+            own[:] = min((own - each for each in tried), key=lambda left: left[~learned].var())
             gains += booster.feature_importance("gain")
         return errors, gains

@@ -105,9 +105,7 @@ def peer_candidates(db: Connection, task: Task, fields: list[Field]) -> list[Ave
     if not keys:
         return []
     outcomes = [
-        field
-        for field in own
-        if field.kind != "multi_valued" and mentions(task.spec.own_target.aggregate or "", field.name)
+        field for field in own if field.kind != "multi_valued" and mentions(task.spec.own_target.sql, field.name)
     ]
     numbers = [field for field in own if isinstance(field, Level) and field not in outcomes]
     signals = _with_priors(

@@ -16,7 +16,7 @@ from fmpipe.events.schema import Feature
 from fmpipe.features.arrays import REFIT_ONLY, Arrays, Floats, Indices, spans
 from fmpipe.features.encoding import Encoding, Statistic, Statistics
 from fmpipe.features.engine import Engine, table_rows, visible_cells
-from fmpipe.features.sample import DRAWN, Sample, label_columns
+from fmpipe.features.sample import DRAWN, Sample, in_drawing_order, label_columns
 from fmpipe.features.summaries import compressed, windows_of
 from fmpipe.features.summary_plan import summary_frames
 from fmpipe.features.windows import OWN_ROW
@@ -31,7 +31,8 @@ _FOLDS, _MOST_CLASSES, _LEAST_ENTITIES = 5, 20, 50
 _MOST_TERMS, _LEAST_TEXTS = 100_000, 3
 _CHARACTERS, _TEXTS_PER_QUERY = 8_000_000, 8
 """A model learns from about so many characters, and from so many of the texts in a query's window."""
-_LOOSENESS = (0.1, 0.4, 1.5, 6.0)
+_CELLS_TO_TUNE = 5_000_000
+_LOOSENESS = (0.02, 0.1, 0.4, 1.5, 6.0)
 """The inverse strengths of regularisation that are tried."""
 
 
@@ -66,7 +67,7 @@ def _sources(sample: Sample) -> Iterator[tuple[RelatedTable | None, Statistics, 
             if not feature.outcome:
                 yield table, own_row, feature
             if task.spec.features.summaries and (is_log or in_history):
-                for frame in summary_frames(sample.db, task, table if is_log else None)[:2][-1:]:
+                for frame in summary_frames(sample.db, task, table if is_log else None)[:2]:
                     yield table, frame, feature
 
 
@@ -85,7 +86,7 @@ class _TextFit:
         """Return None if no term is frequent, or if the texts of recent rows say nothing about the label."""
         db = self.sample.db
         self._create_folds()
-        drawn = db.sql("SELECT query, fold, label FROM text_queries WHERE is_drawn ORDER BY query").to_arrow_table()
+        drawn = db.sql("SELECT query, fold, label FROM drawn_queries ORDER BY query").to_arrow_table()
         texts, shares = self._texts(drawn["query"].to_numpy())
         if not len(seen := np.flatnonzero(shares.getnnz(axis=1))):
             return None
@@ -130,11 +131,21 @@ class _TextFit:
             if is_shared or is_read_once or self.sample.groups[0].max() < _LEAST_ENTITIES
             else f"hash(entity) % {_FOLDS}"
         )
-        drawn = f"row_number() OVER (PARTITION BY is_learned ORDER BY {DRAWN}) <= {max(most, 2_000)}"
+        rows = f"(SELECT *, ({fold})::BIGINT AS fold FROM queries WHERE split IN ('train', '{REFIT_ONLY}'))"
         db.execute(f"""CREATE OR REPLACE TEMP TABLE text_queries AS
-                       SELECT query, ({fold})::BIGINT AS fold, label, is_learned AND {drawn} AS is_drawn
-                       FROM (SELECT *, split = 'train' AND weight > 0 AS is_learned FROM queries)
-                       WHERE split IN ('train', '{REFIT_ONLY}')""")
+                       SELECT query, entity, cutoff, time, id, label, split, weight, fold FROM {rows}""")
+        learned = in_drawing_order(
+            task, f"(FROM text_queries WHERE split = 'train' AND weight > 0 AND {self._sees_any})"
+        )
+        drawn = f"FROM {learned} ORDER BY turn, {DRAWN} LIMIT {max(most, 2_000)}"
+        db.execute(f"CREATE OR REPLACE TEMP TABLE drawn_queries AS {drawn}")
+
+    @property
+    def _sees_any(self) -> str:
+        """The condition that a query's latest related row is in the span. Where such rows are rare, few meet it."""
+        if not (table := self._rows_of):
+            return "true"
+        return f"query IN (SELECT query FROM queries WHERE {table.ages[-1].column} <= {self.frame.seconds})"
 
     @property
     def _rows_of(self) -> RelatedTable | None:
@@ -148,7 +159,7 @@ class _TextFit:
         number = Statistic(name="", function="mean", column=self.feature.column)
         (window,) = windows_of([self.frame.model_copy(update={"statistics": [number]})])
         chosen, rows, cells = (
-            "query IN (SELECT query FROM text_queries WHERE is_drawn)",
+            "query IN (SELECT query FROM drawn_queries)",
             [queries[:0]],
             [np.empty(0, object)],
         )
@@ -178,15 +189,18 @@ class _TextFit:
 
 
 def _cross_fitted(vectors: "csr_matrix", labels: Floats, folds: Indices, has_classes: bool) -> Floats:
-    """Return the weights (folds, terms + 1, outputs), each fitted without one fold. One fold chooses the penalty."""
-    held_out, size = folds == np.bincount(folds).argmax(), vectors.power(2).sum() / len(labels) or 1.0
+    """Return the weights (folds, terms + 1, outputs), each fitted without one fold. Some folds choose the penalty."""
+    size, judged = (
+        vectors.power(2).sum() / len(labels) or 1.0,
+        np.unique(folds)[::-1][: max(_CELLS_TO_TUNE // vectors.nnz, 1)],
+    )
 
-    def loss(looseness: float) -> float:
+    def loss(looseness: float, held_out: np.ndarray) -> float:
         weights, label = _linear(vectors[~held_out], labels[~held_out, 0], looseness, has_classes), labels[held_out, 0]
         scores = vectors[held_out] @ weights[:-1] + weights[-1]
         return float((np.logaddexp(0, scores) - label * scores if has_classes else (scores - label) ** 2).sum())
 
-    best = min((each / size for each in _LOOSENESS), key=loss)
+    best = min((each / size for each in _LOOSENESS), key=lambda each: sum(loss(each, folds == fold) for fold in judged))
     others = (folds != fold for fold in range(_FOLDS))
     return np.stack(
         [np.column_stack([_linear(vectors[own], each, best, has_classes) for each in labels[own].T]) for own in others]

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import date
 from enum import Enum, auto
 
-from fmpipe.job.related import LABELS
+from fmpipe.job.related import LABELS, POPULATION
 
 SCORES = "scores"
 """What a doubt about the result has in place of a table's name."""
 
 _PLACES = {
+    POPULATION: "the population",
     "events": "the events",
     LABELS: "the table of labels",
     "candidates": "the candidates",

@@ -78,9 +78,9 @@ def importance(bundle: Bundle, arrays: Arrays) -> dict[str, float]:
 
 
 def effect_of(bundle: Bundle, arrays: Arrays, rows: Indices, predictions: Floats, inputs: Iterable[Input]) -> Floats:
-    """Return how far these inputs move the largest of each query's `predictions`."""
+    """Return how far these inputs move the score in each query's `predictions`."""
     without = bundle.predict(arrays, rows, withheld(bundle.manifest, arrays, inputs))
-    return (predictions - without)[np.arange(len(rows)), predictions.argmax(axis=1)]
+    return (predictions - without)[np.arange(len(rows)), bundle.manifest.value_objective.scored_output(predictions)]
 
 
 def input_effects(bundle: Bundle, arrays: Arrays) -> list[InputEffect]:
@@ -93,7 +93,11 @@ def input_effects(bundle: Bundle, arrays: Arrays) -> list[InputEffect]:
     predictions, found = bundle.predict(arrays, rows), []
     for each in (each for each in inputs if not each.private):
         effects = effect_of(bundle, arrays, rows, predictions, [each])
-        direction = _direction(_numbers(manifest, arrays, rows, each), effects) if predictions.shape[1] == 1 else None
+        direction = (
+            _direction(_numbers(manifest, arrays, rows, each), effects)
+            if predictions.shape[1] == 1 or not manifest.encoding.classes
+            else None
+        )
         found.append(InputEffect(name=each.name, column=each.owner, effect=np.abs(effects).mean(), direction=direction))
     return sorted(found, key=lambda each: -each.effect)
 

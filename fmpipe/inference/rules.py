@@ -43,8 +43,11 @@ class CalibratedRule(RulePredictor):
         group = np.unique(np.where(known, np.searchsorted(cuts, values), -1), return_inverse=True)[1] + known.all()
         weight = truth.weight / truth.weight.mean()
         rows, targets = np.bincount(group, weight), objective.as_predictions(truth.label)
-        sums = np.column_stack([np.bincount(group, weight * each) for each in targets.T])
-        means = (sums + _PRIOR_ROWS * np.array(objective.constant)) / (rows + _PRIOR_ROWS)[:, None]
+        sums, counts = (
+            np.column_stack([np.bincount(group, weight * each) for each in own.T])
+            for own in (np.nan_to_num(targets), np.isfinite(targets))
+        )
+        means = objective.in_order((sums + _PRIOR_ROWS * np.array(objective.constant)) / (counts + _PRIOR_ROWS))
         knots = np.bincount(group, weight * np.where(known, values, 0))[1:] / rows[1:]
         flat = cls(
             position=position,

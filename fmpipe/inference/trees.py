@@ -125,7 +125,8 @@ class Trees(_Boosted):
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
         shifted = starting_point(self.objective, arrays, rows, withheld)
         for part in _parts(len(rows)):
-            shifted[part] += self.raw(self.inputs.table(arrays, rows[part], withheld))
+            table = self.inputs.table(arrays, rows[part], withheld)
+            shifted[part] += self.raw(self.objective.tree_table(table)).reshape(len(table), -1)
         return self.objective.link(torch.from_numpy(shifted)).numpy()
 
 
@@ -154,6 +155,17 @@ def starting_point(
     rate = torch.from_numpy(arrays.run_rate[rows])
     rate = rate.fill_(withheld.run_rate) if withheld and withheld.run_rate is not None else rate
     return objective.shifted(objective.from_run_rate(torch.zeros(len(rows), objective.outputs), rate)).numpy()
+
+
+def boosting_set(
+    objective: ValueObjective, arrays: Arrays, rows: Indices, table: Table
+) -> tuple[Indices, dict[str, Any]]:
+    """Return the position in `rows` of each row that trees learn from, and LightGBM's data, label and init_score."""
+    labels, table = objective.boosting(arrays.label[rows])[1], objective.tree_table(table)
+    start = starting_point(objective, arrays, rows).reshape(len(table), -1)
+    kept = np.flatnonzero(np.isfinite(labels))
+    found = {"data": table[kept] if len(kept) < len(table) else table, "label": labels[kept]}
+    return kept // (len(table) // len(rows)), found | {"init_score": start[kept].ravel("F")}
 
 
 def _parts(rows: int) -> Iterator[slice]:

@@ -4,9 +4,10 @@ from typing import Self, TypeVar
 
 from fmpipe.job.data import Events, Features, TableKeys
 from fmpipe.job.formulas import Formula, by_key
+from fmpipe.job.population import WHERE, Eligibility
 from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, Split, Target
 from fmpipe.job.reading import read_text
-from fmpipe.job.related import RECORDED_AT, Related, links_of, tables_read
+from fmpipe.job.related import RECORDED_AT, Related, links_of, section_of, tables_read
 from fmpipe.job.sections import Job
 from fmpipe.job.values import Section
 
@@ -38,6 +39,8 @@ class DataSpec(Section):
     """The text of `events.sql`, so that editing the file changes no trained model."""
     features: Features
     related: dict[str, Related] = {}
+    population: Eligibility | None = None
+    """Its table, if it has one, is among the related."""
     related_sql: dict[str, str | None] = {}
     target: Target
     derived: dict[str, Formula] = {}
@@ -58,7 +61,7 @@ class DataSpec(Section):
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        split, related = job.split, tables_read(job.related, job.formula_text)
+        split, related = job.split, tables_read(job.all_related, job.formula_text)
         if split.at_random or not (job.events.time or split.column):
             split = Split(valid_share=split.valid_share or 0.1, test_share=split.test_share or 0.1)
         return cls(
@@ -66,7 +69,8 @@ class DataSpec(Section):
             sql=sql_of(job.events),
             features=job.features,
             related=related,
-            related_sql={name: sql_of(table, f"related.{name}") for name, table in related.items()},
+            related_sql={name: sql_of(table, section_of(name)) for name, table in related.items()},
+            population=job.population.eligibility if job.population else None,
             target=job.target,
             derived=job.derived,
             rules=job.rules,
@@ -81,7 +85,9 @@ class DataSpec(Section):
     def reading(self, job: Job) -> Self:
         """Return this spec with the file locations, candidates and output that `job` has today."""
         related = {
-            name: _today(table, self.related_sql[name], _counterpart(table, job.related.get(name)), f"related.{name}")
+            name: _today(
+                table, self.related_sql[name], _counterpart(table, job.all_related.get(name)), section_of(name)
+            )
             for name, table in self.related.items()
         }
         labels = {key: getattr(job.target, key) for key in LABEL_FILE_KEYS if self.target.path and job.target.path}
@@ -102,7 +108,8 @@ class DataSpec(Section):
 
     @property
     def formulas(self) -> dict[str, Formula]:
-        return by_key(self.derived, self.rules or {})
+        where = {WHERE: Formula(value=self.population.where)} if self.population and self.population.where else {}
+        return where | by_key(self.derived, self.rules or {})
 
     def aggregated(self, table: str | None = None) -> str:
         """Return the user's SQL that runs over the cells of a related table, or with None of the events.
@@ -111,7 +118,7 @@ class DataSpec(Section):
         """
         runs_target = self.target.of == table and not (self.scoring and self.rules is None)
         own = (each.value for each in self.formulas.values() if each.span and each.of == table)
-        return " ".join([self.target.aggregate or "" if runs_target else "", *own]).strip()
+        return " ".join([self.target.sql if runs_target else "", *own]).strip()
 
     @property
     def link_columns(self) -> list[str]:

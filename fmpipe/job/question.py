@@ -1,5 +1,6 @@
 """The sections that say what is asked: `[target]`, `[split]`, `[candidates]` and `[output]`."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,9 +15,12 @@ Share = Annotated[float, Field(gt=0, lt=0.5)]
 LABEL_FILE_KEYS = ("path", "table", *Dialect.model_fields)
 """The keys of `[target]` that say where a table of labels is and how it is written, and not what is asked."""
 
+MOST_SURVIVAL_DAYS = 10_000
+
 _KEYS_OF_TASK = {
     "column": ("as_of", "weight", "group"),
-    "aggregate": ("horizon", "every", "active_within", "label_delay", "when_null", "of"),
+    "aggregate": ("horizon", "every", "active_within", "label_delay", "when_null", "of", "lead"),
+    "horizons": ("horizon", "event", "every", "active_within", "label_delay", "of", "lead"),
     "path": ("time", "weight", "group", "horizon", "active_within", "label_delay", *LABEL_FILE_KEYS),
     "item": ("top_k", "repeat", "horizon", "every", "active_within", "label_delay"),
 }
@@ -30,6 +34,9 @@ class Target(Dialect):
     group: str | None = None
     aggregate: str | None = None
     horizon: Duration | None = None
+    horizons: list[Duration] = Field(default=[], max_length=12)
+    event: str | None = None
+    lead: Delay = "0 days"
     every: Duration | None = None
     active_within: Duration | None = "365 days"
     label_delay: Delay = "0 days"
@@ -49,6 +56,24 @@ class Target(Dialect):
         """With a table of labels, `active_within` has no default: setting it changes who is scored."""
         return {"active_within": None} | keys if isinstance(keys, dict) and keys.get("path") else keys
 
+    @model_validator(mode="after")
+    def _first_horizon(self) -> Self:
+        """A survival target's queries are labelled once the first of its horizons is over."""
+        days = self.horizon_days
+        if any(seconds(each) % DAY for each in (*self.horizons, self.lead)) or days != sorted(set(days)):
+            raise ValueError("horizons and lead must be whole days, and horizons must ascend")
+        if days and days[-1] >= MOST_SURVIVAL_DAYS:
+            raise ValueError(f"horizons must be under {MOST_SURVIVAL_DAYS:,} days")
+        if (self.kind == "survival") != bool(days) or (days and (self.column or self.aggregate or self.path)):
+            raise ValueError(
+                "kind = 'survival' and horizons, such as ['30 days', '90 days'], go together, without a label"
+            )
+        if days and self.horizon not in (None, f"{days[0]} days"):
+            raise ValueError("a survival target has horizons. Remove horizon")
+        if days:
+            vars(self)["horizon"] = f"{days[0]} days"
+        return self
+
     @field_validator("quantiles")
     @classmethod
     def _ascending(cls, shares: list[float]) -> list[float]:
@@ -63,9 +88,11 @@ class Target(Dialect):
             )
         if (self.kind == "ranking") != bool(self.item) or (self.item and (self.column or self.aggregate)):
             raise ValueError("kind = 'ranking' and item, the column of what is ranked, go together, without a label")
-        if not self.item and bool(self.column) == bool(self.aggregate):
+        if not (self.item or self.horizons) and bool(self.column) == bool(self.aggregate):
             raise ValueError("give either column, for a label on each row, or aggregate, for a forecast per entity")
-        own = _KEYS_OF_TASK[next(task for task in ("path", "column", "aggregate", "item") if getattr(self, task))]
+        own = _KEYS_OF_TASK[
+            next(task for task in ("path", "column", "aggregate", "item", "horizons") if getattr(self, task))
+        ]
         for task, key in ((task, key) for task, keys in _KEYS_OF_TASK.items() for key in keys if key not in own):
             if getattr(self, key) != Target.model_fields[key].default:
                 raise ValueError(f"{key} goes with {task}{', and not with path' * bool(self.path)}. Remove it")
@@ -87,6 +114,20 @@ class Target(Dialect):
         return [f"p{100 * share:g}".replace(".", "_") for share in self.quantiles]
 
     @property
+    def horizon_days(self) -> list[int]:
+        return [seconds(each) // DAY for each in self.horizons]
+
+    @property
+    def sql(self) -> str:
+        """The user's SQL that runs over the rows of a horizon."""
+        return self.aggregate or ((self.event or "true") if self.horizons else "")
+
+    def waits(self, horizon: int = 0) -> timedelta:
+        """Return about how long after its cutoff a label is complete, for one of several horizons."""
+        own = (self.horizons or [self.horizon or "0 days"])[horizon]
+        return timedelta(seconds=sum(map(seconds, (self.lead, own, self.label_delay))))
+
+    @property
     def wait(self) -> str:
         """How long after its cutoff a label with a horizon is known, as an SQL interval."""
         return f"{self.horizon} {self.label_delay}"
@@ -94,6 +135,8 @@ class Target(Dialect):
     @property
     def place(self) -> str:
         """How a message names the label."""
+        if self.horizons:
+            return f"target.event: '{self.event}'" if self.event else "the survival target"
         key = "column" if self.column else "item" if self.item else "aggregate"
         return f"target.{key}: '{getattr(self, key)}'"
 

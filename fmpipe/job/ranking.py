@@ -31,7 +31,7 @@ def ranking_faults(job: "Job") -> dict[str, object]:
         "model.blend: trees predict one label, and cannot rank items. Remove the key": job.model.blend,
         "[rules] predict one label, and cannot rank items. Remove them; ranking has rules of its own": job.rules,
         "text is read by its effect on one label, and a ranking has none. Remove the role": job.features.text
-        or any(table.text for table in job.related.values()),
+        or any(table.text for table in job.all_related.values()),
         "output.reasons explains one score of a query, and a ranking has a list. Remove the key": job.output.reasons,
     }
     if candidates := job.candidates:

@@ -52,7 +52,8 @@ def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any], check: Check =
         assign(tables, key, copy.deepcopy(value))
     related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
     labels = [tables["target"]] if isinstance(tables.get("target"), dict) and "time" in tables["target"] else []
-    for section in (tables.get("events"), tables.get("candidates"), *related, *labels):
+    members = [tables["population"]] if set(tables.get("population") or ()) - {"where"} else []
+    for section in (tables.get("events"), tables.get("candidates"), *related, *labels, *members):
         if isinstance(section, dict):
             section.setdefault("path", NO_PATH)
     return _checked(tables, {}, "The job", check)
@@ -128,7 +129,7 @@ def map_paths(tables: dict[str, Any], change: Callable[[str], object]) -> None:
         return change(value) if isinstance(value, str) and not is_url(value) else value
 
     related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
-    for section in (*map(tables.get, ("events", "target", "candidates", "output", "schedule")), *related):
+    for section in (*map(tables.get, ("events", "population", "target", "candidates", "output", "schedule")), *related):
         if isinstance(section, dict):
             section.update(
                 {key: changed(section[key]) for key in ("path", "sql", "marker", "publish", "record") if key in section}

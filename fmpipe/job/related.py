@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,6 +13,9 @@ from fmpipe.storage.locations import Location
 
 LABELS = "labels"
 """The name of the table of labels among the related tables."""
+
+POPULATION = "population"
+"""The name of the population's table among them."""
 
 RECORDED_AT, RECORDED_DELETION = "fmpipe_recorded_at", "fmpipe_deleted"
 """The columns that the record of a table has besides the table's own."""
@@ -34,6 +37,8 @@ class Related(TableKeys):
     multi_valued: Columns = []
     text: Columns = []
     separator: str | None = Field(default=None, min_length=1)
+
+    _has_default_key: ClassVar[bool] = False
 
     @property
     def kind(self) -> TableKind:
@@ -71,7 +76,7 @@ class Related(TableKeys):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if not (self.on or self.planned):
+        if not (self.on or self.planned or self._has_default_key):
             raise ValueError("on is missing. Name the column by which a query finds its rows in this table")
         if self.planned and not self.time:
             raise ValueError("planned rows are known before their time. Name that time's column as time")
@@ -95,6 +100,11 @@ class Related(TableKeys):
         if twice := next((name for name in self.names if folded.count(fold(name)) > 1), None):
             raise ValueError(f"'{twice}' is listed twice; give it one role")
         return self
+
+
+def section_of(table: str) -> str:
+    """Return the section of the job that describes a related table."""
+    return table if table == POPULATION else f"related.{table}"
 
 
 class Link(NamedTuple):
@@ -139,7 +149,7 @@ def tables_read(tables: Mapping[str, Related], formulas: str) -> dict[str, Relat
     return {
         name: own.as_read()
         for name, own in tables.items()
-        if not own.record or own.names or name in hops or is_named_in(formulas, name)
+        if not own.record or own.names or name == POPULATION or name in hops or is_named_in(formulas, name)
     }
 
 

@@ -17,9 +17,10 @@ from pydantic import (
 from fmpipe.job.data import Events, Features
 from fmpipe.job.formulas import Formula, by_key, formula_faults
 from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
+from fmpipe.job.population import Population, population_faults
 from fmpipe.job.question import Candidates, Output, Split, Target
 from fmpipe.job.ranking import RANKING_DEFAULTS, ranking_faults
-from fmpipe.job.related import Related, check_related, is_named_in, links_of
+from fmpipe.job.related import POPULATION, Related, check_related, is_named_in, links_of
 from fmpipe.job.values import Duration, Section, fold
 from fmpipe.runtime.errors import suggest
 
@@ -111,6 +112,7 @@ class Job(Section):
     name: str
     events: Events
     features: Features = Features()
+    population: Population | None = None
     related: dict[str, Related] = {}
     target: Target
     derived: dict[str, Formula] = {}
@@ -155,6 +157,7 @@ class Job(Section):
         events, target, split = self.events, self.target, self.split
         faults: dict[str, object] = {
             "target.aggregate needs events.entity and events.time": target.aggregate and not events.entity,
+            "target.horizons needs events.entity and events.time": target.horizons and not events.entity,
             "a forecast is split by time. Remove split.column": target.horizon and not target.path and split.column,
             "a table of labels needs events.entity and events.time": target.path and not events.entity,
             "a table of labels is split by time. Remove split.column": target.path and split.column,
@@ -181,10 +184,11 @@ class Job(Section):
                 self.candidates and (self.candidates.rank_by is None) == (target.kind == "multiclass")
             ),
         }
+        faults = (population_faults(self, self.population) if self.population else {}) | faults
         faults = (ranking_faults(self) if target.item else {}) | faults
         hidden = [] if target.horizon or target.item else [*self.features.outcomes, target.column]
         faults |= self._related_faults([*hidden, events.known_at] if hidden else [])
-        faults |= formula_faults(by_key(self.derived, self.rules), self.related, bool(events.entity))
+        faults |= formula_faults(by_key(self.derived, self.rules), self.all_related, bool(events.entity))
         for name in self.derived:
             faults[f"derived.{name}: a feature has that name. Choose another"] = fold(name) in map(
                 fold, self.features.names
@@ -206,12 +210,17 @@ class Job(Section):
         return not self.split.column if self.promotion.refit is None else self.promotion.refit
 
     @property
+    def all_related(self) -> dict[str, Related]:
+        """The related tables, with the population's."""
+        return self.related | (self.population.as_related(self.events.entity) if self.population else {})
+
+    @property
     def formula_text(self) -> str:
         return " ".join(each.value for each in by_key(self.derived, self.rules).values())
 
     def _features(self, role: str) -> list[str]:
         """Return the features of a role in all tables, those of related tables as `table.column`."""
-        related = (f"{name}.{column}" for name, table in self.related.items() for column in getattr(table, role))
+        related = (f"{name}.{column}" for name, table in self.all_related.items() for column in getattr(table, role))
         return [*getattr(self.features, role), *related]
 
     def _related_faults(self, hidden: list[str | None]) -> dict[str, object]:
@@ -235,10 +244,10 @@ class Job(Section):
             for link in links_of(name, self.related):
                 text = f"related.{name}.on: '{link.column}' is an outcome, which a query cannot know. Use another key"
                 faults[text] = not link.table and fold(link.column) in outcomes
-        if (of := self.target.of) and of not in self.related:
+        if (of := self.target.of) and of not in self.all_related:
             advice = suggest(of, self.related) if self.related else f"Add [related.{of}]"
             faults[f"target.of: there is no related table '{of}'. {advice}"] = True
-        elif of:
+        elif of and not (self.population and of == POPULATION):
             by_entity = set(map(fold, self.related[of].on)) == set(map(fold, self.events.entity))
             faults[f"target.of: '{of}' must hold events, with time, and its on must be events.entity"] = not (
                 self.related[of].kind == "events" and by_entity

@@ -7,6 +7,7 @@ from typing import Self
 
 from fmpipe.job import Job, Resources
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.related import section_of
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.session import Session
@@ -34,7 +35,8 @@ class Frames:
     @contextmanager
     def session(self, keys: Job | DataSpec, resources: Resources | None = None) -> Iterator[Session]:
         """Yield a session that reads these frames in place of the tables that a job or a model names."""
-        known = [*keys.related, *keys.events.tables]
+        related = keys.all_related if isinstance(keys, Job) else keys.related
+        known = [*related, *keys.events.tables]
         if unknown := next((name for name in self.related if name not in known), None):
             advice = suggest(str(unknown), known) if known else f"Add the section related.{unknown}."
             raise UserError(f"related: the job has no table '{unknown}'. {advice}")
@@ -47,7 +49,7 @@ class Frames:
             "target.path": ("labels", self.labels),
             "candidates.path": ("candidates", self.candidates),
             "--against": ("against", self.against),
-            **{f"related.{name}.path": (name, self.related.get(name)) for name in keys.related},
+            **{f"{section_of(name)}.path": (name, self.related.get(name)) for name in related},
             **{f"events.tables.{name}": (name, self.related.get(name)) for name in keys.events.tables},
         }
         given = {key: named for key, named in frames.items() if named[1] is not None}

@@ -77,7 +77,7 @@ def daily(
 def _recording(job: Job, workspace: Workspace, runner: Runner) -> Iterator[None]:
     """Record today's tables first. A failure is raised after the block, since the day's scores read earlier records."""
     try:
-        if any(table.record for table in job.related.values()):
+        if any(table.record for table in job.all_related.values()):
             with_retries(job, runner, "recording", lambda: logged(runner, record(job, workspace, runner)))
     except (UserError, OSError) as error:
         failure: Exception | None = error

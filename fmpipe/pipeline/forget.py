@@ -125,7 +125,7 @@ def _update_published(job: Job, workspace: Workspace) -> list[str]:
 
 def _remove_from_records(job: Job, workspace: Workspace, entity: str, scratch: Path) -> None:
     with workspace.lock(f"record-{job.name}"):
-        for name, table in job.related.items():
+        for name, table in job.all_related.items():
             if table.record and set(map(fold, table.on)) == set(map(fold, job.events.entity)):
                 remove_key(table.record, entity, scratch / name)
 
@@ -144,7 +144,7 @@ def _first_day(job: Job, workspace: Workspace, key: list[str]) -> tuple[date, li
     """Return the entity's first day in today's log, or the earliest date if that is unknown, and a warning."""
     unknown = "so it is unknown when it first was, and every version is listed"
     try:
-        task = task_of(DataSpec.of(job).for_scoring()).with_spec(related={})
+        task = task_of(DataSpec.of(job).for_scoring()).with_spec(related={}, population=None, derived={}, rules={})
         with Session.of_job(job, workspace) as session, session.warehouse(task.spec) as warehouse:
             day = first_day_of(session.store.load(warehouse, task.schema).warehouse, key)
     except UserError as error:

@@ -11,7 +11,6 @@ from fmpipe.inference.bundle import read_manifest
 from fmpipe.job import Job, Split, Target
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import kept_days, listed
-from fmpipe.job.values import seconds
 from fmpipe.pipeline.questions import changed_keys, stored_spec
 from fmpipe.queries.task import Task
 from fmpipe.registry.store import Registry
@@ -60,7 +59,7 @@ def measure_days(session: Session, job: Job, registry: Registry, before: list[En
     metadata = readable_metadata(table, days)
 
     def is_due(day: date) -> bool:
-        wait = timedelta(OPEN_DAYS) + _wait(Target.model_validate_json(metadata[day]["target"]))
+        wait = timedelta(OPEN_DAYS) + Target.model_validate_json(metadata[day]["target"]).waits(-1)
         return (
             day not in known
             or day >= days[-1] - wait
@@ -114,10 +113,6 @@ def _reading_labels(spec: DataSpec) -> Task:
     """Return the task with which to read the labels. Where scoring reads them too, both share one cache."""
     task, target = task_of(spec), spec.target
     return task.with_spec(split=Split(), scoring=task.sampler.has_history and not (target.horizon or target.weight))
-
-
-def _wait(target: Target) -> timedelta:
-    return timedelta(seconds=seconds(target.horizon or "0 days") + seconds(target.label_delay))
 
 
 def _with_entries(versions: dict[date, str], table: list[Entry]) -> dict[date, str]:

@@ -70,8 +70,8 @@ def changed_keys(old: DataSpec, new: DataSpec | Job) -> list[str]:
 
 
 def _value(spec: DataSpec | Job, key: str) -> Any:
-    section, name = key.split(".")
-    value = getattr(getattr(spec, section), name)
+    section, _, name = key.partition(".")
+    value = getattr(getattr(spec, section), name, None) if name else bool(getattr(spec, section))
     return value or "fill" if name == "when_null" else value
 
 
@@ -97,6 +97,12 @@ _MEANINGS: dict[str, Callable[[Any], object]] = {
     **{f"target.{key}": fold for key in ("column", "time", "item")},
     "target.aggregate": _expression,
     "target.horizon": _length,
+    "target.horizons": lambda spans: list(map(seconds, spans)),
+    "target.event": _expression,
+    "target.lead": _length,
+    "population": bool,
+    "population.where": _expression,
+    **{f"population.{key}": fold for key in ("since", "until")},
     "target.active_within": _length,
     "events.entity": lambda names: list(map(fold, names)),
     "events.timezone": _offsets,

@@ -6,20 +6,20 @@ Networks go on from their validated weights. Trees and rules are fitted again, a
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import torch
 
 from fmpipe.evaluation.drift_baseline import DriftBaseline
 from fmpipe.evaluation.evaluate import baseline_of_refit
-from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices
+from fmpipe.features.arrays import LATEST_LABEL, SPLITS, Arrays, Floats, Indices
 from fmpipe.features.encoding import RESERVED, UNSEEN, Categories, Encoding
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import choose_device, explain_out_of_memory
 from fmpipe.inference.members import TREES
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Job
-from fmpipe.job.values import DAY, seconds
 from fmpipe.layers.fm import FieldEmbedding
 from fmpipe.pipeline.fit import learned_from, set_half_life, with_trees
 from fmpipe.runtime import progress
@@ -83,12 +83,12 @@ def _every_label(dataset: Dataset) -> tuple[Arrays, Floats]:
     judged = ["test"] if dataset.spec.split.valid_entities else ["valid", "test"]
     is_judged = np.isin(arrays.split[usable], list(map(SPLITS.index, judged)))
     split = np.where(usable, SPLITS.index("train"), -1).astype(np.int8)
-    return replace(arrays, split=split), np.where(is_judged, 1 / dataset.task.sampler.step_days, 1.0)
+    label = arrays.labels.get(LATEST_LABEL, arrays.label)
+    return replace(arrays, split=split, label=label), np.where(is_judged, 1 / dataset.task.sampler.step_days, 1.0)
 
 
 def _wait_days(dataset: Dataset) -> int:
-    target = dataset.spec.target
-    return math.ceil((seconds(target.horizon or "0 days") + seconds(target.label_delay)) / DAY)
+    return math.ceil(dataset.spec.target.waits() / timedelta(1))
 
 
 def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[int | None, int]:

@@ -21,6 +21,7 @@ _LEAST_SHARE_OF_HORIZON = 0.05
 class Completeness:
     horizon: str = "0 days"
     delay: str = "0 days"
+    lead: str = "0 days"
     first: date = date.min
     """The first day on which a horizon may begin."""
     until: date = date.max
@@ -59,9 +60,20 @@ def of_horizons(target: Target, log: Coverage, outcomes: Coverage) -> Completene
     return Completeness(
         horizon,
         target.label_delay if seconds(target.label_delay) else f"{outcomes.usual_wait} days",
+        target.lead,
         first=max(table.first_known_day or date.max for table in tables),
         until=min(table.complete_until or date.min for table in tables),
         gaps=sorted(gaps | {outage for table in tables for outage in table.events.outages}),
+    )
+
+
+def of_exits(target: Target, log: Coverage, population: Coverage) -> Completeness:
+    """Return when a population's exits are complete: as far as the log has come, and the table has kept changing."""
+    until = log.complete_until or date.min
+    changed = max((day for day in population.changes if day <= until), default=until)
+    bounds = log.first_known_day or date.max, min(until, changed + timedelta(1))
+    return Completeness(
+        str(target.horizon), target.label_delay, target.lead, *bounds, sorted(population.events.outages)
     )
 
 

@@ -71,6 +71,16 @@ def attach_histories(db: Connection, warehouse: Warehouse, task: Task, rows: str
     placed = f"(SELECT * REPLACE ({task.sampler.split_sql} AS split) FROM {rows})" if splits else rows
     wanted = f"split IN ({', '.join(map(literal, splits))})" if splits else "true"
     chosen = f"FROM {placed} WHERE {wanted} AND NOT {is_forgotten(warehouse.forgotten)}"
+    _create_views(db, warehouse, task, chosen)
+    if counting := task.sampler.condition(db, task):
+        db.execute(f"CREATE OR REPLACE TABLE counting_queries AS {counting}")
+        _create_views(
+            db, warehouse, task, f"FROM (SELECT * {chosen}) SEMI JOIN counting_queries USING (entity, cutoff)"
+        )
+    drop(db, rows)
+
+
+def _create_views(db: Connection, warehouse: Warehouse, task: Task, chosen: str) -> None:
     for name in ("queries", "history_events"):
         drop(db, name)
     if task.sampler.has_history:
@@ -78,7 +88,6 @@ def attach_histories(db: Connection, warehouse: Warehouse, task: Task, rows: str
     else:
         db.execute(f"CREATE OR REPLACE TEMP VIEW input_queries AS {chosen}")
         run(db, "queries/without_histories")
-    drop(db, rows)
     attach_related(db, warehouse, task)
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import duckdb
 import pyarrow as pa
@@ -18,6 +18,9 @@ from fmpipe.features.arrays import Floats, Indices
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, Warehouse, only_row
+
+if TYPE_CHECKING:
+    from fmpipe.queries.task import Task
 
 KeyedRows = Iterator[tuple[Indices, pa.Table]]
 """Batches of query numbers with their key columns. With no queries there is one empty batch, which has the columns."""
@@ -72,6 +75,20 @@ class Sampler(ABC):
     def completed(self, db: Connection, queries: str) -> str:
         """Return a lasting relation of `queries` with all the columns that an event has."""
         return queries
+
+    def condition(self, db: Connection, task: "Task") -> str | None:
+        """Return a SELECT of the `entity` and `cutoff` of those `queries` that count, if what they see decides that."""
+        return None
+
+    @property
+    def keyed_rows(self) -> str:
+        """A relation with the `entity` and the `keys` of every entity that it may ask."""
+        return "revisions"
+
+    @property
+    def label_tables(self) -> list[RelatedTable]:
+        """The tables without which it cannot make a day's queries, besides the main log."""
+        return []
 
     @property
     @abstractmethod

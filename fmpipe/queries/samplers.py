@@ -76,7 +76,7 @@ class ActiveEntities(Sampler):
 
     @classmethod
     def fits(cls, spec: DataSpec) -> bool:
-        return bool(spec.target.horizon and not spec.target.path)
+        return bool(spec.target.horizon and not (spec.target.path or spec.population))
 
     @property
     def key_columns(self) -> list[str]:
@@ -97,6 +97,7 @@ class ActiveEntities(Sampler):
 
     def for_training(self, db: Connection) -> str:
         grid = {"every": self.spec.target.grid, "days": self.step_days}
+        self._name_entities(db)
         db.execute(with_texts("queries/forecast_grid", **grid, **self.spec.split.sql_parameters))
         return self._active(db)
 
@@ -111,9 +112,12 @@ class ActiveEntities(Sampler):
 
     def labels_per_day(self, db: Connection, days: int) -> float:
         """About half of the entities are taken to be active."""
-        return float(only_row(db.execute("SELECT count(DISTINCT entity) FROM events"))[0] / 2 / self.step_days)
+        return float(
+            only_row(db.execute(f"SELECT count(DISTINCT entity) FROM {self.keyed_rows}"))[0] / 2 / self.step_days
+        )
 
     def for_days(self, db: Connection, first: date | None, last: date | None) -> str:
+        self._name_entities(db)
         run(db, "queries/daily_grid", first=first, last=last)
         return self._active(db)
 
@@ -121,6 +125,9 @@ class ActiveEntities(Sampler):
         db.execute(f"CREATE OR REPLACE TEMP VIEW entity_days AS FROM {queries}")
         run(db, "queries/entity_queries")
         return "entity_queries"
+
+    def _name_entities(self, db: Connection) -> None:
+        db.execute(f"CREATE OR REPLACE TEMP VIEW entities AS SELECT DISTINCT entity FROM {self.keyed_rows}")
 
     def _active(self, db: Connection) -> str:
         run(db, "queries/active", within=self.active_within)

@@ -31,6 +31,8 @@ def resolve(db: Connection, task: Task) -> Split:
         raise UserError(f"{target.place} has no value in any known event, or none whose horizon is over.")
     if split.column or split.at_random:
         return split
+    if split == Split() and (own := task.target.default_split(db, _most_days(db, task))):
+        return own
     if split.test_from:
         times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:

@@ -125,8 +125,9 @@ class Task:
     def gap_warnings(self, log: EventLog) -> list[str]:
         """Name the gaps of the tables that labels depend on."""
         horizon, source = self.target.horizon, self.target.source
-        found = gap_warnings(log.coverage, horizon, "The log", "events")
-        if horizon and source:
+        counts_exits = bool(source and source.has_attributes)  # which no gap in the log falsifies
+        found = gap_warnings(log.coverage, None if counts_exits else horizon, "The log", "events")
+        if horizon and source and not counts_exits:
             found += gap_warnings(self._coverage_of_labels(log), horizon, f"The table '{source.name}'", source.section)
         return found
 

@@ -44,8 +44,9 @@ class Run:
             **settings_for(job.model).model_dump(),
         }
         # Users' names are no parameter names.
-        settings["rules"] = str(settings["rules"])
-        for section in (settings["events"], settings["features"], settings["target"], *settings["related"].values()):
+        settings |= {name: str(settings[name]) for name in ("rules", "derived")}
+        tables = (settings.get(name, {}) for name in ("events", "features", "population", "target"))
+        for section in (*tables, *settings["related"].values()):
             section.update({key: str(value) for key, value in section.items() if isinstance(value, dict)})
         self.log_params({**settings, **facts})
 

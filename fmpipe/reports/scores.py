@@ -15,7 +15,7 @@ from fmpipe.reports.parts import Grid, Part, grid
 from fmpipe.targets.objective import Objective, ValueObjective
 
 _GUIDE = {"color": "grey", "linestyle": ":"}
-_MOST_CLASSES, _POINTS = 8, 200
+_POINTS = 200
 
 Series = dict[str, tuple[Floats, Floats]]
 """Scores and labels by name: one pair, or one per class."""
@@ -37,11 +37,7 @@ class ValueView(ScoreView):
     objective: ValueObjective
 
     def of_test_split(self, classes: list[str], predictions: Predictions, truth: Truth) -> list[Chart]:
-        objective, labels = self.objective, truth.label
-        series: Series = {"": (predictions[:, 0], labels)}
-        if objective.outputs > 1:
-            largest = np.argsort(objective.constant)[::-1][:_MOST_CLASSES]
-            series = {classes[n]: (predictions[:, n], (labels == n) * 1.0) for n in largest}
+        objective, series = self.objective, self.objective.series(predictions, truth, classes)
         residuals = Chart(
             "Residuals", "Label minus score on the test split, without the outer 1%.", partial(_residuals, series)
         )

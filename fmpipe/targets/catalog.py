@@ -7,6 +7,7 @@ from fmpipe.targets.multiclass import Multiclass
 from fmpipe.targets.objective import Objective, Setup
 from fmpipe.targets.ranking.objective import Ranking
 from fmpipe.targets.regression import Regression, Tweedie
+from fmpipe.targets.survival.objective import Survival
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "binary": Binary,
@@ -14,6 +15,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "regression": Regression,
     "tweedie": Tweedie,
     "ranking": Ranking,
+    "survival": Survival,
 }
 
 

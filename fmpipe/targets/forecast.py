@@ -11,7 +11,7 @@ from fmpipe.events.related import RelatedTable, related_tables
 from fmpipe.events.schema import Schema
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.values import fold
-from fmpipe.queries.completeness import Completeness, of_horizons
+from fmpipe.queries.completeness import Completeness, of_exits, of_horizons
 from fmpipe.queries.sampler import Sampler
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.snapshot import Snapshot
@@ -39,11 +39,18 @@ class HorizonTarget(Target):
         return f"SELECT min(first) AS first, max(last) AS last FROM ({span}) WHERE first <= labels_until()"
 
     def completeness(self, log: Coverage, source: Coverage) -> Completeness:
-        return of_horizons(self.spec.target, log, source)
+        return (of_exits if self.source and self.source.has_attributes else of_horizons)(self.spec.target, log, source)
 
     def labelled(self, db: Connection, queries: str) -> tuple[str, list[str]]:
         self._create_horizons(db, queries, self.spec.split.sql_parameters)
         return "labelled", self._label_horizons(db) + self._late_outcome_warnings(db)
+
+    def actual_labels(self, db: Connection, sampler: Sampler, first: date, last: date) -> str:
+        self._label_days(db, sampler, first, last)
+        keys = ", ".join(f"canonical(keys.key_{n}) AS key_{n}" for n in range(len(sampler.key_columns)))
+        return f"""SELECT * EXCLUDE (entity), 1 AS weight, false AS pending
+                   FROM (SELECT DISTINCT entity, day, label FROM labelled)
+                   JOIN (SELECT DISTINCT entity, {keys} FROM {sampler.keyed_rows}) USING (entity)"""
 
     @abstractmethod
     def _label_horizons(self, db: Connection) -> list[str]:
@@ -57,7 +64,7 @@ class HorizonTarget(Target):
 
     @property
     def _revisions(self) -> str:
-        return self.source.revisions if self.source else "revisions"
+        return self.source.outcomes if self.source else "revisions"
 
     def _create_horizons(self, db: Connection, queries: str, split: dict[str, str | None]) -> None:
         db.execute(f"CREATE OR REPLACE TEMP VIEW outcome_revisions AS FROM {self._revisions}")
@@ -99,13 +106,6 @@ class Forecast(HorizonTarget):
                 f"{target.place} has no value for {nulls:,} horizons, such as those without events. Set "
                 "target.when_null to 'skip' to leave them out, or to 'fill' if their label is 0."
             )
-
-    def actual_labels(self, db: Connection, sampler: Sampler, first: date, last: date) -> str:
-        self._label_days(db, sampler, first, last)
-        keys = ", ".join(f"canonical(keys.key_{n}) AS key_{n}" for n in range(len(sampler.key_columns)))
-        return f"""SELECT * EXCLUDE (entity), 1 AS weight, false AS pending
-                   FROM (SELECT DISTINCT entity, day, label FROM labelled)
-                   JOIN (SELECT DISTINCT entity, {keys} FROM revisions) USING (entity)"""
 
     def _label_horizons(self, db: Connection) -> list[str]:
         target = self.spec.target

@@ -1,10 +1,8 @@
 """One of several classes, learned by log loss."""
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,7 +10,7 @@ from fmpipe.features.arrays import Floats, Truth
 from fmpipe.results import Metrics
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.targets.metrics import calibration_error, defined, log_losses, total_ratio
-from fmpipe.targets.objective import Setup, ValueObjective
+from fmpipe.targets.objective import Setup, ValueObjective, on_device
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,7 +29,7 @@ class Multiclass(ValueObjective):
         )
 
     def losses(self, raw: Tensor, labels: Tensor) -> Tensor:
-        logits = raw + _on_device(tuple(self.offset), raw.device)
+        logits = raw + on_device(tuple(self.offset), raw.device)
         # In training, only rows without weight have an unseen class.
         return functional.cross_entropy(logits, labels.long().clamp(max=self.outputs - 1), reduction="none")
 
@@ -95,9 +93,3 @@ class Multiclass(ValueObjective):
                 f"candidates.rank_by: the model has no class '{rank_by}'. {suggest(rank_by or '', classes)}"
             )
         return classes.index(rank_by)
-
-
-@lru_cache(maxsize=8)
-def _on_device(numbers: tuple[float, ...], device: torch.device) -> Tensor:
-    """Copy the numbers to the device only once, since a step that waits for the host cannot be a CUDA graph."""
-    return torch.tensor(numbers, device=device)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
     from fmpipe.reports.scores import ScoreView
 
-_LEVEL_STEPS = 20
+_LEVEL_STEPS, _MOST_SERIES = 20, 8
 
 
 @dataclass(frozen=True)
@@ -174,8 +175,9 @@ class ValueObjective(Objective):
         return cls.of_labels(arrays.label[learned], arrays.weight[learned].astype(np.float64), setup)
 
     @classmethod
-    @abstractmethod
-    def of_labels(cls, labels: Floats, weights: Floats, setup: Setup) -> "ValueObjective": ...
+    def of_labels(cls, labels: Floats, weights: Floats, setup: Setup) -> "ValueObjective":
+        """For one that needs nothing else of the target or the arrays."""
+        raise NotImplementedError
 
     def predictor(self, network: Network, window: int, encoding: Encoding) -> Predictor:
         return ValuePredictor(network, self, window if network.reads_history else 0)
@@ -201,7 +203,14 @@ class ValueObjective(Objective):
 
     @abstractmethod
     def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
-        """Return LightGBM's parameters for this loss, and the labels for it. Trees learn `offset + scale * raw`."""
+        """Return LightGBM's parameters for this loss, and the labels for it. Trees learn `offset + scale * raw`.
+
+        There is a label for each row of `tree_table`, or NaN for one that teaches nothing.
+        """
+
+    def tree_table(self, table: np.ndarray) -> np.ndarray:
+        """Return what trees read: the queries' rows, or a row for each query and output."""
+        return table
 
     @abstractmethod
     def moved(self, predictions: Floats, level: Floats) -> Floats:
@@ -216,8 +225,23 @@ class ValueObjective(Objective):
         return level
 
     def as_predictions(self, labels: Floats) -> Floats:
-        """Return the predictions (Q, outputs) that would be exactly right."""
+        """Return the predictions (Q, outputs) that would be exactly right, with NaN where that is not known yet."""
         return labels[:, None]
+
+    def in_order(self, predictions: Floats) -> Floats:
+        """Return predictions whose outputs were estimated one by one, so that they do not contradict each other."""
+        return predictions
+
+    def scored_output(self, predictions: Floats) -> Indices:
+        """Return for each query the position of the output that is its `score`."""
+        return predictions.argmax(axis=1)
+
+    def series(self, predictions: Floats, truth: Truth, classes: list[str]) -> dict[str, tuple[Floats, Floats]]:
+        """Return by name the scores and outcomes that charts show: one pair, or one for each large class."""
+        if self.outputs == 1:
+            return {"": (predictions[:, 0], truth.label)}
+        largest = np.argsort(self.constant)[::-1][:_MOST_SERIES]
+        return {classes[n]: (predictions[:, n], (truth.label == n) * 1.0) for n in largest}
 
     def predictions(self, raw: Tensor) -> Floats:
         return self.link(self.shifted(raw)).numpy()
@@ -246,3 +270,9 @@ class ValueObjective(Objective):
     def output_to_rank_by(self, classes: list[str], rank_by: str | None) -> int:
         """Return the position of the output that candidates are ranked by."""
         return 0
+
+
+@lru_cache(maxsize=8)
+def on_device(numbers: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copy the numbers to the device only once, since a step that waits for the host cannot be a CUDA graph."""
+    return torch.tensor(numbers, device=device)

@@ -20,8 +20,8 @@ from fmpipe.events.source import Lookup
 from fmpipe.events.store import Logs
 from fmpipe.features.arrays import Arrays, Indices, Predictions
 from fmpipe.features.encoding import Encoding
+from fmpipe.job import Split
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.job.values import seconds
 from fmpipe.models.catalog import MODELS
 from fmpipe.queries.completeness import Completeness, of_events
 from fmpipe.queries.sampler import Sampler
@@ -66,6 +66,15 @@ class Target(ABC):
         """Return when labels are complete, given the coverage of the log and of the table that they come from."""
         return of_events(log)
 
+    def default_split(self, db: Connection, most_days: int) -> Split | None:
+        """Return the split of a job that states none, if the usual one does not suit. It may read `label_span`."""
+        return None
+
+    @property
+    def plain_label(self) -> str:
+        """The SQL of one class or number for a row of `queries`, by which candidate features are tried."""
+        return "label"
+
     def actual_labels(self, db: Connection, sampler: Sampler, first: date, last: date) -> str:
         """Return a SELECT of these days' labels, with the columns day, key_0, key_1..., label, weight and pending.
 
@@ -94,7 +103,7 @@ class Target(ABC):
     def settles_within(self) -> timedelta | None:
         """How far past a day the events of the main log decide its labels, or None if other rows can too."""
         target = self.spec.target
-        wait = timedelta(seconds=seconds(target.horizon or "0 days") + seconds(target.label_delay))
+        wait = target.waits(-1)
         # A month may be longer than 30 days, and a horizon is over only once the next day has begun.
         return None if self.source else wait * 1.04 + timedelta(2 if target.horizon else 0)
 

@@ -9,7 +9,7 @@ from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import limit_threads
 from fmpipe.inference.members import TREES
-from fmpipe.inference.trees import load_lightgbm, starting_point, tree_threads
+from fmpipe.inference.trees import Table, boosting_set, load_lightgbm, tree_threads
 from fmpipe.runtime import progress
 from fmpipe.targets.regression import Regression
 from fmpipe.training.loop import MOST_VALIDATION_ROWS
@@ -30,14 +30,14 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
     lightgbm = load_lightgbm()
     limit_threads()
     inputs = manifest.tree_inputs
-    width = inputs.table(arrays, np.zeros(0, np.int64)).shape[1]
+    width = manifest.value_objective.tree_table(inputs.table(arrays, np.zeros(1, np.int64))).size
     rows = [arrays.sample("train", most := _MOST_CELLS // (width + manifest.objective.outputs))]
     rows += [] if manifest.learned.refit else [arrays.sample("valid", MOST_VALIDATION_ROWS)]
     tables, common = [inputs.table(arrays, own) for own in rows], _parameters(manifest, min(manifest.tree_rows, most))
     for name in names:
-        tasks = [_task(manifest, name, arrays, own) for own in rows]
-        train = lightgbm.Dataset(tables[0], categorical_feature=inputs.categorical, **tasks[0][1])
-        valid = [train.create_valid(table, **task[1]) for table, task in zip(tables[1:], tasks[1:], strict=True)]
+        tasks = [_task(manifest, name, arrays, own, table) for own, table in zip(rows, tables, strict=True)]
+        train = lightgbm.Dataset(categorical_feature=inputs.categorical, **tasks[0][1])
+        valid = [train.create_valid(**task[1]) for task in tasks[1:]]
         stopping = [lightgbm.early_stopping(round(_PATIENCE / common["learning_rate"]), verbose=False)] * len(valid)
         rounds = manifest.tree_rounds[name] if manifest.learned.refit else manifest.tree_settings.trees
         with progress.stage("Boosting trees" if name == TREES else f"Boosting {name}"):
@@ -77,20 +77,25 @@ def _parameters(manifest: Manifest, rows: int) -> dict[str, Any]:
     }
 
 
-def _task(manifest: Manifest, name: str, arrays: Arrays, rows: Indices) -> tuple[dict[str, Any], dict[str, Any]]:
+def _task(
+    manifest: Manifest, name: str, arrays: Arrays, rows: Indices, table: Table
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return LightGBM's parameters of the loss, and the arguments of its data set."""
     objective, target = manifest.value_objective, manifest.spec.target
     labels, weights = arrays.label[rows], arrays.weight[rows].astype(np.float64)
     if name == TREES:
-        parameters, labels = objective.boosting(labels)
-        start = starting_point(objective, arrays, rows)
-        return parameters, {"label": labels, "weight": _around_one(weights), "init_score": start.ravel("F")}
+        source, found = boosting_set(objective, arrays, rows, table)
+        return objective.boosting(labels[:0])[0], found | {"weight": _around_one(weights[source])}
     assert isinstance(objective, Regression)
     units, share = (
         objective.units(arrays.run_rate[rows].astype(np.float64)),
         target.quantiles[target.quantile_columns.index(name)],
     )
-    return {"objective": "quantile", "alpha": share}, {"label": labels / units, "weight": _around_one(weights * units)}
+    return {"objective": "quantile", "alpha": share}, {
+        "data": table,
+        "label": labels / units,
+        "weight": _around_one(weights * units),
+    }
 
 
 def _around_one(weights: Floats) -> Floats:

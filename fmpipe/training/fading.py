@@ -11,7 +11,7 @@ import torch
 
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Manifest
-from fmpipe.inference.trees import load_lightgbm, starting_point, tree_threads
+from fmpipe.inference.trees import boosting_set, load_lightgbm, starting_point, tree_threads
 from fmpipe.targets.objective import ValueObjective
 from fmpipe.training.blending import groups_of, standard_error
 
@@ -99,18 +99,21 @@ class _Trial:
             "verbosity": -1,
         }
         columns = {"categorical_feature": inputs.categorical, "params": self.parameters}
-        self.train = load_lightgbm().Dataset(inputs.table(arrays, self.earlier), **columns, **self._task(self.earlier))
-        self.valid = self.train.create_valid(self.table, **self._task(self.later))
+        self.source, found = boosting_set(self.objective, arrays, self.earlier, inputs.table(arrays, self.earlier))
+        self.train = load_lightgbm().Dataset(**columns, **found, weight=arrays.weight[self.earlier[self.source]])
+        source, found = boosting_set(self.objective, arrays, self.later, self.table)
+        self.valid = self.train.create_valid(**found, weight=arrays.weight[self.later[source]])
 
     def errors(self, half_life: int | None) -> Floats:
         """Return the weighted error of each later row."""
         arrays, lightgbm = self.arrays, load_lightgbm()
         weight = arrays.weight[self.earlier] * fading(arrays.day[self.earlier].astype(np.int64), half_life)
-        self.train.set_weight(weight * weight.sum() / (weight**2).sum())  # so that they sum to the effective rows
+        self.train.set_weight(weight[self.source] * weight.sum() / (weight**2).sum())  # in effective rows
         stopping = [lightgbm.early_stopping(8, verbose=False)]
         booster = lightgbm.train(self.parameters, self.train, 80, [self.valid], callbacks=stopping)
         self.rounds[half_life] = round(booster.best_iteration * self._SHRINKAGE / self._OWN_SHRINKAGE)
-        raw = np.reshape(booster.predict(self.table, raw_score=True, num_threads=tree_threads()), (len(self.later), -1))
+        table = self.objective.tree_table(self.table)
+        raw = np.reshape(booster.predict(table, raw_score=True, num_threads=tree_threads()), (len(self.later), -1))
         predictions = self.objective.link(torch.from_numpy(starting_point(self.objective, arrays, self.later) + raw))
         truth = arrays.truth(self.later)
         return self.objective.row_errors(predictions.numpy(), truth) * truth.weight
@@ -118,10 +121,3 @@ class _Trial:
     def is_clear_gain(self, gains: Floats, errors: Floats) -> bool:
         noise = standard_error(gains, groups_of(self.arrays, self.later))
         return bool(gains.sum() > max(_CLEAR_GAIN * noise, _LEAST_GAIN * errors.sum()))
-
-    def _task(self, rows: Indices) -> dict[str, Any]:
-        start, label = (
-            starting_point(self.objective, self.arrays, rows),
-            self.objective.boosting(self.arrays.label[rows])[1],
-        )
-        return {"label": label, "weight": self.arrays.weight[rows], "init_score": start.ravel("F")}

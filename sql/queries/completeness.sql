@@ -3,19 +3,21 @@ CREATE OR REPLACE MACRO labels_from() AS midnight($first::DATE);
 
 CREATE OR REPLACE MACRO labels_until() AS midnight($until::DATE);
 
-CREATE OR REPLACE MACRO label_wait() AS $horizon::INTERVAL + $delay::INTERVAL;
+CREATE OR REPLACE MACRO label_wait() AS $lead::INTERVAL + $horizon::INTERVAL + $delay::INTERVAL;
 
 CREATE OR REPLACE MACRO label_gaps() AS $gaps::DATE[][];
 
 -- Calendar arithmetic is slow, so an empty span is left out.
 CREATE OR REPLACE MACRO later_by(instant, span) AS if(span = INTERVAL 0 DAYS, instant, instant + span);
 
-CREATE OR REPLACE MACRO label_ends(cutoff) AS later_by(cutoff, $horizon::INTERVAL);
+CREATE OR REPLACE MACRO label_begins(cutoff) AS later_by(cutoff, $lead::INTERVAL);
+CREATE OR REPLACE MACRO label_ends(cutoff) AS later_by(cutoff, $lead::INTERVAL + $horizon::INTERVAL);
 
 CREATE OR REPLACE MACRO label_settles(cutoff) AS later_by(label_ends(cutoff), $delay::INTERVAL);
 
-CREATE OR REPLACE MACRO touches_gap(cutoff) AS len(label_gaps()) > 0 AND list_bool_or(list_transform(
-    label_gaps(), lambda days: cutoff < midnight(days[2] + 1) AND label_ends(cutoff) > midnight(days[1])));
+CREATE OR REPLACE MACRO has_gap(since, until) AS len(label_gaps()) > 0 AND list_bool_or(list_transform(
+    label_gaps(), lambda gap: since < midnight(gap[2] + 1) AND until > midnight(gap[1])));
+CREATE OR REPLACE MACRO touches_gap(cutoff) AS has_gap(cutoff, label_ends(cutoff));
 
 -- Whether a day counts towards the length of a split. The log may have no queries on one that the job lists as quiet.
 CREATE OR REPLACE MACRO has_labels(day) AS NOT touches_gap(midnight(day))

@@ -9,9 +9,6 @@ SELECT (anchor + n * $every::INTERVAL)::DATE AS day
 FROM span, unnest(range((first - anchor) // $days::INTEGER - 3, (last - anchor) // $days::INTEGER + 3)) AS numbers (n);
 
 CREATE OR REPLACE TEMP TABLE grid AS
-WITH entities AS (
-    SELECT DISTINCT entity FROM revisions
-)
 
 SELECT entity, day FROM entities, judged_days WHERE midnight(day) >= $valid_from::TIMESTAMPTZ
 UNION

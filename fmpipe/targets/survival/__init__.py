@@ -1,0 +1,1 @@
+"""The time until an event: its labels, and how they are learned and measured."""
