@@ -115,6 +115,34 @@ def machine_tables() -> dict[str, pd.DataFrame]:
     }
 
 
+def service_tables() -> dict[str, pd.DataFrame]:
+    """Subscribers leave sooner on the monthly plan, and if their sessions are short. Some never use the product."""
+    started, keen, plan = (
+        random.uniform(-300, DAYS, 1_500),
+        random.normal(size=1_500),
+        random.choice(["monthly", "annual"], 1_500),
+    )
+    ended = started + random.exponential(np.where(plan == "annual", 700, 200) * np.exp(keen))
+    customer, day = random.integers(1_300, size=60_000), random.uniform(-130, DAYS, 60_000)
+    usage = pd.DataFrame(
+        {
+            "customer": customer,
+            "used_at": moments(day),
+            "minutes": random.lognormal(3 + keen[customer] / 2, 0.4).round(),
+        }
+    )
+    rows = {
+        "customer": np.arange(1_500),
+        "plan": plan,
+        "started_at": moments(started),
+        "ended_at": moments(ended.clip(max=DAYS)).where(ended < DAYS),
+    }
+    return {
+        "service/usage": usage[(day > started[customer]) & (day < ended[customer])],
+        "service/subscriptions": pd.DataFrame(rows),
+    }
+
+
 def messages() -> pd.DataFrame:
     """Some phrases make a message likely to be urgent."""
     calm = ["a question about my order", "thank you for the parcel", "please send the invoice", "it is not broken"]
@@ -132,8 +160,8 @@ def messages() -> pd.DataFrame:
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name("data")
-    folder.mkdir(exist_ok=True)
+    (folder / "service").mkdir(parents=True, exist_ok=True)
     names, frames = ["orders", "plans", "impressions", "offers"], [*orders_and_plans(), *impressions_and_offers()]
     tables = dict(zip(names, frames, strict=True)) | support_tables() | purchase_tables()
-    for name, table in (tables | machine_tables() | {"messages": messages()}).items():
+    for name, table in (tables | machine_tables() | {"messages": messages()} | service_tables()).items():
         table.to_csv(folder / f"{name}.csv", index=False)

@@ -14,6 +14,7 @@ from fmpipe.job.question import MOST_SURVIVAL_DAYS
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.run import run
 from fmpipe.runtime.errors import UserError
+from fmpipe.starter.command import init
 from fmpipe.targets.survival.objective import Survival, concordance
 from tests.logs import FORECAST, START, job_over, shop
 from tests.stages import prepare
@@ -188,3 +189,29 @@ def test_a_ranking_lists_items_for_every_member(tmp_path):
 def test_a_question_that_cannot_be_answered_is_refused(tmp_path, target, keys, message):
     with pytest.raises((UserError, ValueError), match=message):
         prepare(members_job(tmp_path, target, **keys))
+
+
+def test_a_label_that_happens_once_without_a_population_gets_a_warning(tmp_path):
+    log = shop(users=300, rows=4_000, messy=False).sort_values("at")
+    log["cancelled"] = log.groupby("user").cumcount() == 4
+    for aggregate, is_warned in (("bool_or(cancelled)", True), ("bool_or(clicked)", False)):
+        keys = FORECAST | {"target.aggregate": aggregate, "target.when_null": "fill"}
+        assert ("[population]" in " ".join(prepare(job_over(tmp_path, log, keys)).dataset.warnings)) == is_warned
+
+
+def test_init_drafts_the_population_and_its_exits(tmp_path, space):
+    (folder := tmp_path / "data").mkdir()
+    log = shop(users=300, messy=False)[["user", "at", "price"]]
+    pd.concat([log, log.assign(at=log["at"] - 50 * DAY)]).to_parquet(folder / "usage.parquet")
+    rows = subscriptions().rename(columns={"since": "started_at", "until": "ended_at"})
+    pd.concat(
+        [
+            rows,
+            rows.assign(
+                user=rows["user"] + 400, started_at=rows["started_at"] - 50 * DAY, ended_at=rows["ended_at"] - 50 * DAY
+            ),
+        ]
+    ).to_parquet(folder / "subscriptions.parquet")
+    job = fmpipe.load_job(init(str(folder), tmp_path / "job.toml", False, {}, {}, space).path)
+    assert (job.population.since, job.population.until, job.population.names) == ("started_at", "ended_at", ["plan"])
+    assert (job.target.of, job.target.horizon_days, job.related) == ("population", [7, 14, 28], {})

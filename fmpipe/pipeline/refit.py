@@ -87,8 +87,8 @@ def _every_label(dataset: Dataset) -> tuple[Arrays, Floats]:
     return replace(arrays, split=split, label=label), np.where(is_judged, 1 / dataset.task.sampler.step_days, 1.0)
 
 
-def _wait_days(dataset: Dataset) -> int:
-    return math.ceil(dataset.spec.target.waits() / timedelta(1))
+def _wait_days(dataset: Dataset, horizon: int = 0) -> int:
+    return math.ceil(dataset.spec.target.waits(horizon) / timedelta(1))
 
 
 def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[int | None, int]:
@@ -103,7 +103,7 @@ def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[in
     half_life, rounds = choose_half_life(
         manifest,
         arrays,
-        rows[days < first - _wait_days(dataset)],
+        rows[days < first - _wait_days(dataset, horizon=-1)],
         rows[days >= first],
         next_slower(manifest.learned.half_life),
     )

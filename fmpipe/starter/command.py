@@ -24,7 +24,7 @@ from fmpipe.runtime import progress
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.starter.draft import Draft, quoted
 from fmpipe.starter.folder import tables_in
-from fmpipe.starter.related import Profiled, main_log, propose_labels, propose_related
+from fmpipe.starter.related import Profiled, main_log, propose_labels, propose_population, propose_related
 from fmpipe.starter.roles import Proposer
 from fmpipe.storage.locations import locate
 from fmpipe.storage.workspace import Workspace
@@ -105,8 +105,9 @@ def _propose(draft: Draft, roles: dict[str, str], space: Workspace) -> None:
         proposer = Proposer(main.stats, draft, roles, shared)
         proposer.propose_keys(format_of(Input(path=locate(main.path)) if tables else events) == "files")
         propose_labels(draft, others)
+        population = propose_population(draft, main, others)
         proposer.propose_target_and_features()
-        propose_related(draft, main, others)
+        propose_related(draft, main, [table for table in others if table is not population])
     draft.propose("model.name", "fm_lstm" if draft.get("events.entity") else "dcnv2", _COMMENTS["model.name"])
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fmpipe.events.column_stats import ColumnStats, TableStats
 from fmpipe.events.conventions import is_last_change
 from fmpipe.job.data import ROLES
-from fmpipe.job.related import LABELS
+from fmpipe.job.related import LABELS, POPULATION
 from fmpipe.job.values import fold
 from fmpipe.starter import hints
 from fmpipe.starter.draft import Draft, quoted
@@ -16,6 +16,7 @@ from fmpipe.starter.roles import kind_of_label, propose_roles, role_of
 _LEAST_FOUND = 0.5
 """The share of one side's values that the other must have, for two columns to count as one key."""
 _LEAST_OPEN = 0.2
+_HORIZONS = ((30, 60, 90), (7, 14, 28))
 _UNDATED = (
     "A model that leans on them is not promoted until you name those that never change in fixed. Remove the others, or "
     "set record to keep their history from now on."
@@ -92,6 +93,28 @@ def propose_labels(draft: Draft, tables: list[Profiled]) -> None:
             return
 
 
+def propose_population(draft: Draft, main: Profiled, tables: list[Profiled]) -> Profiled | None:
+    """Propose a table of subscriptions as the population, and its exits as the target, unless a target is given."""
+    entity, times = draft.names("events.entity"), draft.names("events.time")
+    if draft.get("target") or not (entity and times):
+        return None
+    days = main.stats.days(main.stats.find(times[0], "events.time"))
+    horizons = next((own for own in _HORIZONS if days >= 3 * own[-1]), None)
+    for table in (table for table in tables if re.search(r"(?i)subscri|member|contract", table.name)):
+        has_entity = set(map(fold, entity)) <= {fold(column.name) for column in table.stats.columns}
+        if has_entity and table.start and (end := table.end_of(table.start)) and horizons:
+            key = [table.stats.find(name, "events.entity") for name in entity]
+            if _holds_from(table, key, table.start, end) and not _propose_table(
+                draft, table, {"": (main, main.keys)}, POPULATION
+            ):
+                draft.note(POPULATION, "Who is predicted: each entity for which a row holds, with or without events.")
+                draft.propose("target.kind", "survival", "Predicts when something happens, and not only whether.")
+                draft.propose("target.of", POPULATION, "Its exits: a row ends, and no other holds.")
+                draft.propose("target.horizons", [f"{each} days" for each in horizons], "Each gets a probability.")
+                return table
+    return None
+
+
 def propose_related(draft: Draft, main: Profiled, tables: list[Profiled]) -> None:
     """Propose a section for each table that the log, or else one of its attribute tables, has a key for."""
     hidden = [*draft.names("features.outcomes"), *([] if draft.get("target.path") else draft.names("target.column"))]
@@ -117,14 +140,14 @@ _Sources = dict[str, tuple[Profiled, list[ColumnStats]]]
 """The tables that a key can come from with their usable columns, by the prefix that `on` gives those."""
 
 
-def _propose_table(draft: Draft, table: Profiled, sources: _Sources) -> str | None:
+def _propose_table(draft: Draft, table: Profiled, sources: _Sources, section: str = "") -> str | None:
     """Propose one section, or return why there is none."""
     pairs, stats = dict(_shared_keys(table, sources)), table.stats
     if not pairs:
         return _NO_KEY
     time = table.start if draft.get("events.time") else None
     on = _best_key(table, pairs, draft.names("events.entity"), time)
-    key, section = list(on.values()), f"related.{_section_name(table)}"
+    key, section = list(on.values()), section or f"related.{_section_name(table)}"
     is_unique = stats.combinations(*key) == stats.rows
     if (
         is_unique

@@ -15,7 +15,7 @@ from fmpipe.tables.warehouse import identifier
 
 _KEYS = ("events.entity", "events.time", "events.known_at", "events.id", "target.column", "target.item")
 _OTHER_USES = ("target.weight", "target.group", "split.column")
-_MOST_CLASSES_OF_NUMBERS, _MOST_CANNED = 10, 100
+_MOST_CLASSES_OF_NUMBERS, _MOST_CANNED = 10, 30
 _FEWEST_ITEMS, _FEW_REPEATS = 20, 0.01
 _LINES_PER_BASKET, _BASKETS_IN_WINDOW, _WIDEST_WINDOW = 1.5, 6, 64
 _ROLE_COMMENTS = {
@@ -42,7 +42,7 @@ class Proposer:
         self._baskets()
 
     def propose_target_and_features(self) -> None:
-        if not self.draft.get("target.path"):
+        if not (self.draft.get("target.path") or self.draft.get("target.horizons")):
             self._target()
         self._features()
         self._outcomes()

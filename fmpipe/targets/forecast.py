@@ -19,6 +19,7 @@ from fmpipe.tables.sql_tree import Node, column_of, nodes, parse, parsed_express
 from fmpipe.tables.warehouse import Connection, Warehouse, as_user_error, identifier, only_row, run
 from fmpipe.targets.target import Target
 
+_EXPECTED_REPEATS = 10
 _OF_A_TYPICAL_EVENT = re.compile(
     r"(f?avg|(geo)?mean|median|mode|min|first|last|arg_?(min|max)|(min|max)_by|.*quantile.*)"
 )
@@ -43,7 +44,7 @@ class HorizonTarget(Target):
 
     def labelled(self, db: Connection, queries: str) -> tuple[str, list[str]]:
         self._create_horizons(db, queries, self.spec.split.sql_parameters)
-        return "labelled", self._label_horizons(db) + self._late_outcome_warnings(db)
+        return "labelled", self._label_horizons(db) + self._late_outcome_warnings(db) + self._once_warnings(db)
 
     def actual_labels(self, db: Connection, sampler: Sampler, first: date, last: date) -> str:
         self._label_days(db, sampler, first, last)
@@ -70,6 +71,26 @@ class HorizonTarget(Target):
         db.execute(f"CREATE OR REPLACE TEMP VIEW outcome_revisions AS FROM {self._revisions}")
         db.execute(f"CREATE OR REPLACE TEMP VIEW sampled AS FROM {queries}")
         run(db, "queries/horizons", **split)
+
+    @property
+    def _happens(self) -> str | None:
+        """The condition on a `label` that something happened within the horizon, if labels say that."""
+        return "label = 'true'" if self.spec.target.kind == "binary" else None
+
+    def _once_warnings(self, db: Connection) -> list[str]:
+        """Warn if entities are still asked after something that, by all signs, happens only once."""
+        if not self._happens or self.spec.population:
+            return []
+        db.execute(
+            f"CREATE OR REPLACE TEMP VIEW happenings AS SELECT entity, cutoff, {self._happens} AS happens FROM labelled"
+        )
+        later, again, expected = only_row(run(db, "queries/repeats"))
+        if again or expected < _EXPECTED_REPEATS:
+            return []
+        return [
+            f"{self.spec.target.place} happens at most once to an entity, yet {later:,} queries ask about entities to "
+            "which it already has. They flatter every metric, and will be scored. Say who is eligible in [population]."
+        ]
 
     def _late_outcome_warnings(self, db: Connection) -> list[str]:
         may_be_late = (self.source or self.spec).events.known_at

@@ -88,12 +88,11 @@ class Survival(ValueObjective):
         return _curve(raised / (raised + 1 - hazards))
 
     def level_of(self, predictions: Floats, truth: Truth) -> Floats:
-        """All intervals move alike, since the newest labels have only the first."""
-        outcomes, level = self._in_intervals(truth.label), 0.0
+        """All intervals move as the first does, since the newest labels have no other."""
+        (scores, hits), level = self.scores_and_hits(predictions, truth), np.zeros(1)
         for _ in range(20):
-            hazards = _hazards(self.moved(predictions, np.array(level)))
-            level += np.log((np.nansum(outcomes) + 1) / (hazards[np.isfinite(outcomes)].sum() + 1))
-        return np.full(self.outputs, level)
+            level += np.log((hits.sum() + 1) / (self.moved(scores[:, None], level).sum() + 1))
+        return level.repeat(self.outputs)
 
     def as_predictions(self, labels: Floats) -> Floats:
         over, days = np.divmod(labels[:, None], MOST_SURVIVAL_DAYS)

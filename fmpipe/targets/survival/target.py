@@ -85,6 +85,10 @@ class TimeToEvent(HorizonTarget):
         raise UserError(f"{key} compares one score per row, and a survival target has one per horizon.")
 
     @property
+    def _happens(self) -> str:
+        return f"{_DAYS} < {self.spec.target.horizon_days[0]}"
+
+    @property
     def _has_come(self) -> str:
         return f"({_DAYS} < {self.spec.target.horizon_days}[{_OVER}])::INTEGER"
 
