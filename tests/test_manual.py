@@ -36,7 +36,8 @@ def test_the_page_of_the_job_file_has_every_key_and_no_other():
     documented, sections = job_schema.documented(), job_schema.sections(job_schema.build())
     for name, section in sections.items():
         keys = set(section["properties"]) - (set(documented) if not name else set(MODELS) if name == "model" else set())
-        shared = set(documented["events"]) if name in ("related", "target") else set()
+        shared = set(documented["events"]) if name in ("related", "population", "target") else set()
+        shared |= set(documented["related"]) if name == "population" else set()
         assert (name, keys - shared - set(documented[name]), set(documented[name]) - keys) == (name, set(), set())
     assert set(Job.model_fields) - {"name"} == set(documented) - {""}
 

@@ -92,7 +92,9 @@ def test_features_and_reasons_tell_the_numbers_of_the_log(model):
             assert value == cell if isinstance(cell, str) else float(value) == pytest.approx(cell, rel=0.01)
         else:
             assert fact.endswith(("is missing", "of the last events"))
-    assert reasons["reasons"].str["text"].str.contains("; typical is ").mean() > 0.8
+    quoting = reasons["reasons"][reasons["reasons"].str["value"].notna()]
+    assert len(quoting) > len(reasons) / 2
+    assert quoting.str["text"].str.contains("; typical is ").mean() > 0.9
 
 
 def test_embeddings_have_the_key_and_differ_by_entity(model):

@@ -15,6 +15,9 @@ from fmpipe.inference.explain import effect_of, grouped, typical_rules
 from fmpipe.scoring.redaction import unquoted
 from fmpipe.scoring.sharded import in_shards
 
+_HISTORY_COUNTS = 0.5
+"""A history has no value to quote, so it is named only if it has twice the effect of any other input."""
+
 
 def reason_column(bundle: Bundle, encoded: Encoded, rows: Indices, count: int) -> pa.Array:
     """Return, per row, the `count` features that move its score most: `field`, `effect`, `value` and `text`."""
@@ -47,7 +50,9 @@ def _largest_effects(count: int, bundle: Bundle, arrays: Arrays, rows: Indices) 
     for n in np.unique(largest):
         at, places = np.nonzero(largest == n)
         alone = [effect_of(bundle, arrays, rows[at], predictions[at], [each]) for each in features[n]]
-        best = np.argmax(np.sign(effects[at, n]) * alone, axis=0)
+        counts = np.array([_HISTORY_COUNTS if each.in_history else 1 for each in features[n]])[:, None]
+        same_way = np.sign(effects[at, n]) * alone
+        best = np.argmax(np.minimum(same_way, same_way * counts), axis=0)
         told[at, places] = np.array([position[each] for each in features[n]])[best]
     return np.hstack([np.take_along_axis(effects, largest, axis=1), told])
 
