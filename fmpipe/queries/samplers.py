@@ -127,7 +127,7 @@ class ActiveEntities(Sampler):
         return "entity_queries"
 
     def _name_entities(self, db: Connection) -> None:
-        db.execute(f"CREATE OR REPLACE TEMP VIEW entities AS SELECT DISTINCT entity FROM {self.keyed_rows}")
+        db.execute(f"CREATE OR REPLACE TEMP VIEW grid_entities AS SELECT DISTINCT entity FROM {self.keyed_rows}")
 
     def _active(self, db: Connection) -> str:
         run(db, "queries/active", within=self.active_within)

@@ -10,6 +10,6 @@ FROM span, unnest(range((first - anchor) // $days::INTEGER - 3, (last - anchor) 
 
 CREATE OR REPLACE TEMP TABLE grid AS
 
-SELECT entity, day FROM entities, judged_days WHERE midnight(day) >= $valid_from::TIMESTAMPTZ
+SELECT entity, day FROM grid_entities, judged_days WHERE midnight(day) >= $valid_from::TIMESTAMPTZ
 UNION
-SELECT entity, day + bucket(entity, $days::INTEGER)::INTEGER FROM entities, judged_days;
+SELECT entity, day + bucket(entity, $days::INTEGER)::INTEGER FROM grid_entities, judged_days;
