@@ -13,6 +13,7 @@ from fmpipe.queries import visibility as blocks
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.runner import Runner, WorkerPool
 from fmpipe.tables import shards
+from tests.jobs import Case, unscreened
 from tests.logs import PLAIN, job_over, shop
 from tests.purchases import HORIZON, purchases, ranking_job
 from tests.related import related_job
@@ -133,3 +134,12 @@ def test_the_typical_gap_is_the_geometric_mean_within_keys(seconds):
         keyed = "SELECT key, make_timestamptz(us) AS known FROM rows"
         found = distributions.typical_gap(db, keyed, int(rows["us"].min()), int(rows["us"].max()))
     assert found == pytest.approx(np.exp(np.log(gaps).mean()), rel=2e-3)
+
+
+@pytest.mark.parametrize("name", ["written features", "exits of a population", "eligible entities"])
+def test_small_blocks_and_workers_change_no_written_feature_and_no_population(tmp_path, monkeypatch, name):
+    with unscreened():
+        whole = prepare(job := Case(name, tmp_path).job()).dataset
+        monkeypatch.setattr(shards, "LEAST_ROWS", 20)
+        monkeypatch.setattr(blocks, "ROWS_PER_BLOCK", 300)
+        assert_same_dataset(on_workers(job)[0], whole)

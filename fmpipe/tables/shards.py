@@ -156,4 +156,10 @@ def _in_own_file(
     with own.connect() as db:
         whole.attach_others(db)
         db.execute(f"ATTACH {literal(str(whole.file))} AS whole (READ_ONLY); SET search_path = 'warehouse,whole'")
-        return own.folder, work(db, shards[number])
+        result = work(db, shards[number])
+        # Unless it is detached, a later ATTACH of a file that this process also reads elsewhere may never end.
+        attached = db.execute(
+            "RESET search_path; SELECT database_name FROM duckdb_databases() WHERE readonly"
+        ).fetchall()
+        db.execute("".join(f"DETACH {name};" for (name,) in attached))
+        return own.folder, result
