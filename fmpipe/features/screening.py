@@ -12,8 +12,6 @@ import numpy as np
 
 from fmpipe.features.arrays import Floats, Indices
 from fmpipe.features.sample import Sample
-from fmpipe.inference.trees import load_lightgbm, tree_threads
-from fmpipe.training.blending import standard_error
 
 LEAST_QUERIES = 300
 _JUDGED, _ROUNDS = 0.3, (10, 30, 80)
@@ -59,6 +57,8 @@ class Screen:
 
     def choose(self, candidates: Floats, most: int) -> Indices:
         """Return the ascending positions of up to `most` columns, or none if they do not clearly help."""
+        from fmpipe.training.blending import standard_error  # with torch, which `check` does without
+
         seen = {hash(column.tobytes()) for column in self.known.T}
         distinct = {hash(column.tobytes()): n for n, column in reversed(list(enumerate(candidates.T)))}
         offered = np.array(sorted(n for key, n in distinct.items() if key not in seen), np.int64)
@@ -90,6 +90,8 @@ class Screen:
 
     def _fit(self, values: Floats, labels: Floats) -> tuple[Floats, Floats]:
         """Return the errors of all queries after the round that suits the newest best, and the gain of each column."""
+        from fmpipe.inference.trees import load_lightgbm, tree_threads
+
         lightgbm, table = load_lightgbm(), values.clip(-1e30, 1e30).astype(np.float32)
         errors, gains, learned = labels.copy(), np.zeros(table.shape[1]), self._learned
         share = float(np.clip(80 / table.shape[1], 0.2, 0.7))
