@@ -56,7 +56,8 @@ def demo(workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Js
         from fmpipe.cli import tour
 
         path = demo.write_files(session.workspace)
-        result = api.run(load(path, overrides), *demo.WEEK, workspace=workspace)
+        # The week has Christmas, whose few flights the guards would take for missing data.
+        result = api.run(load(path, overrides), *demo.WEEK, release=True, workspace=workspace)
         session.show(result, tour.after_demo(result, path, session.workspace))
 
 
