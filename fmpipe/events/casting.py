@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
-from fmpipe.events.formula_columns import is_formulas
+from fmpipe.events.formula_columns import is_formula_link
 from fmpipe.events.raw_rows import RawRows
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.job import Events
@@ -97,7 +97,7 @@ class RawColumns:
         casts = {"categorical": self.category, "numeric": self.number, "multi_valued": self.items}
         if cast := (casts | {"text": self.prose, "time": self.time}).get(feature.role):
             return cast(feature.name, self.events.key(feature.role))
-        return (self.prose if is_formulas(feature) else self.text)(feature.name, feature.role)
+        return (self.prose if is_formula_link(feature) else self.text)(feature.name, feature.role)
 
     def prose(self, name: str, key: str) -> Cast:
         """The cell as it is written, or null if it is blank."""

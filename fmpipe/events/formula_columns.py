@@ -47,7 +47,7 @@ def named_columns(spec: DataSpec, key: str, formula: Formula) -> Iterator[Named]
             )
 
 
-def is_formulas(link: Feature) -> bool:
+def is_formula_link(link: Feature) -> bool:
     """Whether a table carries this column only because a formula names it."""
     return link.column.startswith(_PREFIX)
 

@@ -6,7 +6,7 @@ Each is loaded into a DuckDB file of its own, which the run's warehouse attaches
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from fmpipe.events.formula_columns import aggregated_columns, formula_links
+from fmpipe.events.formula_columns import aggregated_columns, formula_links, is_formula_link
 from fmpipe.events.profile import View
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.job import Events, Target
@@ -81,6 +81,11 @@ class RelatedTable(Schema):
         """The seconds from the time of the row that a query sees to its cutoff, and from when that row was known."""
         names = {"time": "(age)"} | ({"known": "(since known)"} if self.events.known_at else {})
         return [Feature(name, f"age_{self.number}_{of}", of) for of, name in names.items() if self.has_days]
+
+    @property
+    def formula_columns(self) -> list[Feature]:
+        """The columns that a formula may name: its features, and those that it carries for formulas."""
+        return [*self.features, *filter(is_formula_link, self.links)]
 
     @property
     def describes_events(self) -> bool:

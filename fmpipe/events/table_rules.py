@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import singledispatch
 
 from fmpipe.events.entities import readable_key
-from fmpipe.events.formula_columns import is_formulas
 from fmpipe.events.log import EventLog
 from fmpipe.events.related import ChangingAttributes, FixedAttributes, LabelTable, RelatedTable
 from fmpipe.events.schema import Schema
@@ -87,7 +86,7 @@ def tells_of_the_end(db: Connection, name: str, rows: str) -> bool:
 
 def _refuse_hindsight(db: Connection, table: ChangingAttributes, place: str) -> None:
     vouched = [] if isinstance(table.events.fixed, bool) else list(map(fold, table.events.fixed))
-    for each in [*table.features, *(link for link in table.links if is_formulas(link) and link.role != "time")]:
+    for each in (each for each in table.formula_columns if each.role != "time"):
         rows = f"SELECT {each.column} AS value, entity, time, ended FROM spans"
         if fold(each.name) not in vouched and tells_of_the_end(db, each.name, rows):
             raise UserError(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from fmpipe.events.formula_columns import Named, is_formulas, named_columns, resolved
+from fmpipe.events.formula_columns import Named, named_columns, resolved
 from fmpipe.events.related import RelatedTable, related_tables
 from fmpipe.events.schema import Feature
 from fmpipe.features.encoding import Rule, Term
@@ -188,7 +188,7 @@ def _column(db: Connection, spec: DataSpec, key: str, named: Named, rows_with: C
         sql, rows = identifier(table.named(named.column) if table else named.column), "rule_inputs"
     else:
         is_joined = table and table.name != spec.formulas[key].of
-        joined = [*table.features, *filter(is_formulas, table.links)] if table and is_joined else []
+        joined = table.formula_columns if table and is_joined else []
         sql = identifier(next((f"({each.column})" for each in joined if fold(each.name) == name), named.column))
         rows = rows_with(sql)
     is_text = db.execute(f"DESCRIBE SELECT {sql} FROM {rows}").fetchall()[0][1] == "VARCHAR"

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from fmpipe.events.formula_columns import is_formulas
+from fmpipe.events.formula_columns import is_formula_link
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import Encoding, Rule
 from fmpipe.features.engine import Engine
@@ -60,9 +60,11 @@ def values_of(db: Connection, queries: Queries, derived: Sequence[Rule], rows: I
 
 def _visible_columns(task: Task) -> dict[str, str]:
     """Return by name the warehouse columns that a query sees."""
-    found = [each for each in task.schema.features if not each.outcome] + list(filter(is_formulas, task.schema.links))
+    found = [each for each in task.schema.features if not each.outcome] + list(
+        filter(is_formula_link, task.schema.links)
+    )
     for table in (table for table in task.related if table.has_latest_row):
-        found += table.prefixed([*table.features, *table.ages, *filter(is_formulas, table.links)])
+        found += table.prefixed([*table.formula_columns, *table.ages])
     return {each.name: each.column for each in found}
 
 

@@ -26,6 +26,9 @@ from fmpipe.tables.warehouse import Connection, Warehouse, only_row, run, script
 PAIRS_AT_ONCE = 2_000_000
 """About how many pairs are encoded and scored together. Only the best of each entity outlast their part."""
 
+_NEVER_IDS = ("numeric", "multi_valued", "text", "time")
+"""The roles of columns that cannot name a candidate."""
+
 
 class _WithCandidates(Sampler):
     uses_own_time = False
@@ -48,11 +51,7 @@ class _WithCandidates(Sampler):
 
     def create_actual_items(self, db: Connection, schema: Schema, first: date, last: date) -> list[str]:
         """They are those of each day's positive events, if the events have the candidates' id among their features."""
-        known = {
-            fold(each.name): each.column
-            for each in schema.columns
-            if each.role not in ("numeric", "multi_valued", "text", "time")
-        }
+        known = {fold(each.name): each.column for each in schema.columns if each.role not in _NEVER_IDS}
         if not (
             LABEL_KINDS[schema.target.kind].has_classes and all(fold(name) in known for name in self.candidates.id)
         ):
@@ -169,9 +168,7 @@ def _check_spellings(db: Connection, logs: Logs, candidates: Candidates, casts: 
     values = {
         each.name: f"SELECT DISTINCT {each.column} AS value FROM {{}}"
         for each in schema.columns
-        if each.column in casts
-        and fold(each.name) in ids
-        and each.role not in ("numeric", "multi_valued", "text", "time")
+        if each.column in casts and fold(each.name) in ids and each.role not in _NEVER_IDS
     }
     if "entity" in casts:
         parts = key_parts("SELECT DISTINCT entity AS rest FROM {}", len(schema.events.entity))

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from fmpipe.events.formula_columns import is_formulas
+from fmpipe.events.formula_columns import is_formula_link
 from fmpipe.events.related import RelatedTable, links_in, related_tables
 from fmpipe.features.formula_plan import condition_sql
 from fmpipe.features.rules import create_rule_inputs
@@ -66,7 +66,7 @@ class Members(ActiveEntities):
         for name in self.spec.events.entity:
             start, length = f"instr({rest}, ':') + 1", f"split_part({rest}, ':', 1)::INTEGER"
             parts[fold(name)], rest = f"substr({rest}, {start}, {length})", f"substr({rest}, {start} + {length})"
-        links = (each for each in links_in(self.spec, None) if fold(each.name) in parts and not is_formulas(each))
+        links = (each for each in links_in(self.spec, None) if fold(each.name) in parts and not is_formula_link(each))
         cells = "".join(f", {parts[fold(link.name)]} AS {link.column}" for link in links)
         keys = f"SELECT entity, min(keys) AS keys{cells} FROM {self.keyed_rows} GROUP BY entity"
         return super().completed(db, f"(FROM {queries} JOIN ({keys}) USING (entity))")
@@ -75,7 +75,7 @@ class Members(ActiveEntities):
         table, join = self.table, f"JOIN {self.table.revisions} AS found ON own.entity = found.entity"
         if table.has_days:
             join = f"ASOF JOIN {table.timeline} AS found ON own.entity = found.entity AND cutoff > holds_from"
-        columns = [*table.features, *filter(is_formulas, table.links)]
+        columns = table.formula_columns
         cells = "".join(f", found.{each.column} AS {identifier(table.named(each.name))}" for each in columns)
         db.execute(f"""CREATE OR REPLACE TEMP TABLE holding AS
                        SELECT own.*{cells} FROM (SELECT *, midnight(day) AS cutoff FROM grid) AS own {join}

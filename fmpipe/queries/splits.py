@@ -31,12 +31,13 @@ def resolve(db: Connection, task: Task) -> Split:
         raise UserError(f"{target.place} has no value in any known event, or none whose horizon is over.")
     if split.column or split.at_random:
         return split
-    if split == Split() and (own := task.target.default_split(db, _most_days(db, task))):
-        return own
     if split.test_from:
         times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:
-        lengths = {"valid_days": split.valid_days, "test_days": split.test_days, "most": _most_days(db, task)}
+        most = _most_days(db, task)
+        if split == Split() and (own := task.target.default_split(db, most)):
+            return own
+        lengths = {"valid_days": split.valid_days, "test_days": split.test_days, "most": most}
         times = run(db, "queries/split_times", least=task.sampler.label_spacing(db), **lengths)
     valid_from, test_from = only_row(times)
     if share := split.valid_entities or (split == Split() and _share_if_starved(db, task, valid_from, test_from)):
