@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fmpipe.api import load_job, promote, run, score, train
+    from fmpipe.api import effect, load_job, promote, run, score, train
     from fmpipe.job import Job
     from fmpipe.notebook.fitted_model import FittedModel
     from fmpipe.notebook.functions import backtest, fit, load_model
@@ -19,6 +19,7 @@ __all__ = [
     "Job",
     "UserError",
     "backtest",
+    "effect",
     "fit",
     "load_job",
     "load_model",

@@ -22,6 +22,7 @@ from fmpipe.results import (
     CleanResult,
     CompareResult,
     DailyResult,
+    EffectResult,
     MonitorResult,
     PromoteResult,
     Result,
@@ -172,6 +173,16 @@ def backtest(job: Job, folds: int | None, against: str | None, top: int | None, 
     from fmpipe.pipeline.backtest import backtest
 
     return _run_flow(backtest, job, workspace, folds=folds, against=file, top=top)
+
+
+def effect(job: JobOrPath, *, as_of: Day = None, workspace: Folder = None) -> EffectResult:
+    """Compare the treated with the controls, over the horizon that follows each treatment."""
+    from fmpipe.pipeline.effect import effect, refuse_without_controls
+
+    space, cutoff, job = Workspace.at(workspace), parse_day(as_of), as_job(job)
+    refuse_without_controls(job)
+    _start_training(job, space)
+    return _run_flow(effect, job, space, as_of=cutoff)
 
 
 def join(job: Job, workspace: Workspace) -> None:

@@ -11,6 +11,9 @@ from fmpipe.storage.locations import Location
 
 Metrics = dict[str, float]
 
+RELATIVE_LOSS = "relative_loss"
+"""The criterion of several targets together: the mean of their errors, each as a share of a constant's."""
+
 
 class Result(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)  # a command needs few of these classes
@@ -66,11 +69,9 @@ class InputEffect(Result):
     """What a larger value does to the prediction. None for categories, histories and several classes."""
 
 
-class TrainResult(Result):
-    version: int
-    model: str
-    run_id: str
-    rows: Rows
+class TargetResult(Result):
+    """How well one target is predicted, and from what."""
+
     metrics: SplitMetrics
     baseline: SplitMetrics
     """The metrics of a constant prediction: the training labels' mean, or their class shares."""
@@ -84,6 +85,16 @@ class TrainResult(Result):
     """Per column, how much worse the validation criterion is without it."""
     inputs: list[InputEffect] = []
     """The single inputs, the one with the largest effect first."""
+
+
+class TrainResult(TargetResult):
+    version: int | None
+    """None in a trial on a sample, which registers nothing."""
+    model: str
+    run_id: str
+    rows: Rows
+    targets: dict[str, TargetResult] = {}
+    """Of a job with several. The figures beside it are then those of all together."""
     epochs: float
     learned: Learned
     seconds: Seconds
@@ -305,6 +316,10 @@ class Rival(Result):
     rows: int
     metrics: Metrics
     model: Metrics
+    compared_by: str | None = None
+    """The criterion or, if their scores are no probabilities, the AUC."""
+    gain_interval: tuple[float, float] | None = None
+    """Of the share by which the model is better in that."""
 
 
 class Fold(Result):
@@ -325,8 +340,49 @@ class Fold(Result):
 class BacktestResult(Result):
     criterion: str
     folds: list[Fold]
+    targets: dict[str, list[Fold]] = {}
+    """Of a job with several. `folds` then has their relative loss."""
     report: Path
     predictions: Path
+    warnings: list[str]
+
+
+class Effect(Result):
+    """The mean outcome of those who were treated, and of their like who were left alone."""
+
+    treated: float
+    control: float
+    difference: float
+    low: float
+    high: float
+    """With `low`, the difference's 95% interval, by entity."""
+    treated_rows: int
+    control_rows: int
+
+
+class EffectByScore(Effect):
+    tenth: int
+    """Of the compared rows, from 1 for the highest scores."""
+    lowest_score: float
+    highest_score: float
+
+
+class EffectBySegment(Effect):
+    column: str
+    value: str
+
+
+class TargetEffect(Result):
+    verdict: str
+    overall: Effect
+    by_score: list[EffectByScore]
+    by_segment: list[EffectBySegment]
+
+
+class EffectResult(TargetEffect):
+    targets: dict[str, TargetEffect] = {}
+    """Of a job with several. The figures beside it are those of the first."""
+    report: Path
     warnings: list[str]
 
 

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +20,11 @@ from fmpipe.events.profile import Profile
 from fmpipe.events.row_cache import Notes, RowCache
 from fmpipe.events.store import EventStore, Logs
 from fmpipe.events.stored_rows import Reach
-from fmpipe.features.arrays import Arrays
+from fmpipe.features.arrays import SPLITS, Arrays
 from fmpipe.features.encoder import write_refit_arrays, write_training_arrays
 from fmpipe.features.encoding import Encoding
 from fmpipe.features.fitting import fit_encoding
+from fmpipe.features.treated import treatment_warnings
 from fmpipe.features.vocabulary import with_later_values
 from fmpipe.job import Job, Resources, Split
 from fmpipe.job.data_spec import DataSpec
@@ -237,7 +238,7 @@ class Session:
         splits, encoding = record.splits, record.encoding
         self.runner.log(f"{row_counts(splits.rows)} Each has {len(encoding.fields)} fields.")
         notes = _spec_warnings(task) + log.warnings + task.gap_warnings(log) + splits.warnings
-        task = task.with_spec(split=splits.split)
+        task = task.with_spec(split=splits.split, targets=splits.targets)
         found = record.leaks, splits.match_rates, record.refit_encoding, splits.after_everything
         return Dataset(folder, task, encoding, splits.rows, log, as_of, notes, *found)
 
@@ -251,8 +252,7 @@ class Session:
     def _load(self, warehouse: Warehouse, task: Task, as_of: date | None, reach: Reach | None, profiled: bool) -> Logs:
         tables, lookups = task.other_tables, task.lookups
         if reach and reach.labels_only:
-            needed = (*task.sampler.label_tables, task.target.source)
-            tables, lookups = list({table.name: table for table in needed if table}.values()), []
+            tables, lookups = task.label_tables, []
         with progress.stage("Reading events"):
             self.store.fetch(warehouse, [task.schema, *tables], lookups)
             views = task_of(task.spec.for_scoring()).schema.views if profiled else []
@@ -260,7 +260,7 @@ class Session:
             for lookup in lookups if views else ():
                 logs.log.profiles.extend(self.store.profile(logs.warehouse, lookup, task.spec.features.numeric))
         with logs.warehouse.connect() as db:
-            task.completeness(logs.log).create_macros(db, logs.log.coverage)
+            task.target.completeness(logs.log).create_macros(db, logs.log.coverage)
         return logs
 
     def _build(self, task: Task, logs: Logs, refit: bool, folder: Path, is_kept: bool) -> None:
@@ -272,12 +272,21 @@ class Session:
         with progress.stage("Encoding"):
             encoding = step("write-arrays", write_training_arrays, queries, encoding, arrays)
             later = step("prepare-refit", _prepare_refit, queries, encoding, folder) if refit else encoding
-        leaks = step("look-for-leaks", task.target.leaks, encoding, Arrays.open(arrays))
+        splits = _as_weighted(splits, written := Arrays.open(arrays))
+        leaks = step("look-for-leaks", queries.task.target.leaks, encoding, written)
         record = _Record(splits=splits, encoding=encoding, leaks=leaks, refit_encoding=later)
         (folder / "draft").write_text(record.model_dump_json(), "utf-8")
         for file in folder.glob("*arrays/*") if is_kept else ():
             files.flush(file)
         files.put_in_place(folder / "draft", folder / _RECORD)
+
+
+def _as_weighted(splits: Splits, arrays: Arrays) -> Splits:
+    """Return the splits without the queries that a treatment has touched."""
+    counts, warnings = {name: len(arrays.rows(name)) for name in SPLITS}, treatment_warnings(arrays)
+    if empty := next((name for name in SPLITS if not counts[name]), None):
+        raise UserError(" ".join([f"[treatment] leaves the {empty} split no label.", *warnings]))
+    return replace(splits, rows=Rows(**counts), warnings=splits.warnings + warnings)
 
 
 def _prepare_refit(queries: Queries, encoding: Encoding, folder: Path) -> Encoding:

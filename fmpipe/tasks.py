@@ -9,6 +9,7 @@ from fmpipe.queries.task import Task
 from fmpipe.targets.columns import EventLabel, ListedLabel
 from fmpipe.targets.forecast import Forecast
 from fmpipe.targets.ranking.target import HorizonItems, NextBasket
+from fmpipe.targets.several.target import SeveralTargets
 from fmpipe.targets.survival.target import TimeToEvent
 from fmpipe.targets.target import Target
 
@@ -24,7 +25,7 @@ SAMPLERS: list[type[Sampler]] = [
     LoggedCandidates,
     CandidatePairs,
 ]
-TARGETS: list[type[Target]] = [EventLabel, ListedLabel, Forecast, TimeToEvent, HorizonItems, NextBasket]
+TARGETS: list[type[Target]] = [EventLabel, ListedLabel, Forecast, TimeToEvent, SeveralTargets, HorizonItems, NextBasket]
 
 
 def task_of(spec: DataSpec) -> Task:

@@ -82,3 +82,6 @@ CREATE OR REPLACE MACRO as_items(items) AS
 
 -- A stable place for a category that the vocabulary has no room for.
 CREATE OR REPLACE MACRO bucket(category, buckets) AS (md5_number_lower(category) % buckets)::BIGINT;
+
+-- Whether an entity is among this share of all. It depends on nothing else, and a larger share holds a smaller one.
+CREATE OR REPLACE MACRO is_held_out(entity, share) AS bucket('holdout' || entity, 1000000) < share * 1000000;

@@ -42,7 +42,21 @@ WRITTEN = {
     },
 }
 SURVIVAL = {"target": {"kind": "survival", "horizons": ["2 days", "5 days"]}}
+SEVERAL = {
+    "target": {"active_within": "10 days"},
+    "targets": {
+        "when": {"kind": "survival", "event": "clicked", "horizons": ["1 day", "4 days"]},
+        "spend": {
+            "kind": "regression",
+            "aggregate": "coalesce(sum(price), 0)",
+            "horizon": "3 days",
+            "quantiles": [0.9],
+        },
+        "buys": {"kind": "binary", "aggregate": "count(*) > 0", "horizon": "2 days", "for_each": "item", "values": 2},
+    },
+}
 KINDS = {
+    "several targets": ("day", WITH_OUTCOMES | SEVERAL, []),
     "exits of a population": ("population", SURVIVAL | {"target.of": "population"}, ["tickets"]),
     "eligible entities": (
         "day",

@@ -21,7 +21,9 @@ def test_training_ignores_row_order_and_everything_from_the_test_split_on(tmp_pa
         assert weight.equal(theirs.network.network.state_dict()[name]), name
 
 
-@pytest.mark.parametrize("name", ["forecast of related events", "listed labels", "horizon ranking"])
+@pytest.mark.parametrize(
+    "name", ["forecast of related events", "listed labels", "horizon ranking", "several targets", "eligible entities"]
+)
 def test_the_encoding_and_the_labels_that_train_and_validate_ignore_the_test_split(tmp_path, name):
     case, start = Case(name, tmp_path), pd.Timestamp(TEST_FROM) + pd.Timedelta(seconds=1)
     changed = {
@@ -30,8 +32,8 @@ def test_the_encoding_and_the_labels_that_train_and_validate_ignore_the_test_spl
     ours, theirs = case.dataset, prepare(case.job(changed)).dataset
     assert ours.encoding == theirs.encoding
     for split in ("train", "valid", "test"):
-        labels = [each.arrays.label[each.arrays.rows(split)].tolist() for each in (ours, theirs)]
-        assert (labels[0] == labels[1]) == (split != "test"), split
+        labels = [each.arrays.label[each.arrays.rows(split)] for each in (ours, theirs)]
+        assert np.array_equal(*labels, equal_nan=True) == (split != "test"), split
 
 
 def test_a_query_has_its_fields_as_they_first_arrived_and_its_latest_label(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.stats import somersd
+from lifelines.utils import concordance_index
 
 import fmpipe
 from fmpipe.features.arrays import LATEST_LABEL, Truth
@@ -95,6 +95,25 @@ def test_a_label_has_the_days_until_the_exit_within_the_horizons_that_were_over_
         np.testing.assert_array_equal(labels, over * MOST_SURVIVAL_DAYS + np.minimum(days, np.take(HORIZONS, over - 1)))
 
 
+@pytest.mark.parametrize("lead", [0, 2])
+def test_no_end_from_the_test_split_on_reaches_an_earlier_query_or_its_label(tmp_path, lead):
+    rows, start = subscriptions(), pd.Timestamp(SPLIT["test_from"])
+    later = rows["until"].isna() | (rows["until"] > start)
+    other = rows["until"].mask(
+        later & (rows["plan"] != "trial"), rows["since"].clip(start) + DAY * (1 + rows.index % 9)
+    )
+    ours, theirs = (
+        prepare(members_job(tmp_path, EXITS | {"lead": f"{lead} days"}, own))
+        for own in (rows, rows.assign(until=other))
+    )
+    assert ours.encoding == theirs.encoding
+    for split in ("train", "valid", "test"):
+        seen = [
+            np.c_[each.label, each.query_index, each.summary][each.rows(split)] for each in (ours.arrays, theirs.arrays)
+        ]
+        assert np.array_equal(*seen, equal_nan=True) == (split != "test"), split
+
+
 def test_a_forecast_with_a_lead_counts_only_what_comes_after_it(tmp_path):
     log = shop(messy=False).assign(known=lambda rows: rows["at"])
     keys = FORECAST | {"target.kind": "regression", "target.aggregate": "count(*)", "target.lead": "2 days"}
@@ -113,11 +132,11 @@ def test_a_table_that_stopped_changing_gives_no_labels_after_that(tmp_path):
     assert prepare(members_job(tmp_path, rows=rows)).table(QUERIES)["cutoff"].max() + 3 * DAY <= stopped
 
 
-def test_concordance_equals_that_of_somers_d():
+def test_concordance_equals_that_of_lifelines():
     random = np.random.default_rng(0)
     days = random.integers(40, size=500).clip(max=30).astype(float)
     risk = (random.normal(size=500) - days / 10).round(1)
-    assert concordance(days, risk, 30) == pytest.approx((1 - somersd(days, risk).statistic) / 2)
+    assert concordance(days, risk, 30) == pytest.approx(concordance_index(days, -risk, days < 30))
 
 
 def test_the_loss_and_the_metrics_leave_out_the_horizons_that_are_not_over():

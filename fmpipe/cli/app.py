@@ -192,6 +192,17 @@ def backtest(
 
 
 @app.command()
+def effect(
+    job: JobFile, as_of: AsOf = None, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
+) -> None:
+    """Measure what acting on the scores changed, against random controls."""
+    with open_session(workspace, as_json) as session:
+        from fmpipe import api
+
+        session.show(api.effect(load(job, overrides), as_of=as_of, workspace=workspace))
+
+
+@app.command()
 def tune(
     job: JobFile,
     trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials to add. Default: 20.")] = None,

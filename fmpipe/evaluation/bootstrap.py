@@ -4,15 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fmpipe.features.arrays import Floats, Predictions, Truth
+from fmpipe.features.arrays import Floats, Indices, Predictions, Truth
 from fmpipe.targets.objective import Objective
 
 RESAMPLES = 200
 
 
-def resampled(truth: Truth) -> Iterator[Floats]:
-    """Yield, for each resample, how often each row is drawn. Every call draws the same, so models can be paired."""
-    names, entity = np.unique(truth.entity, return_inverse=True)
+def resampled(truth: Truth, among: Indices | None = None) -> Iterator[Floats]:
+    """Yield, for each resample, how often each row is drawn. Every call draws the same, so models can be paired.
+
+    Entities are drawn from `among`, by default the rows' own.
+    """
+    names = np.unique(truth.entity if among is None else among)
+    entity = np.searchsorted(names, truth.entity)
     random = np.random.default_rng(0)
     for _ in range(RESAMPLES):
         draws = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))[entity]
@@ -20,9 +24,11 @@ def resampled(truth: Truth) -> Iterator[Floats]:
             yield draws.astype(np.float64)
 
 
-def errors(objective: Objective, predictions: Predictions, truth: Truth) -> Floats:
+def errors(objective: Objective, predictions: Predictions, truth: Truth, among: Indices | None = None) -> Floats:
     """Return the objective's criterion in each resample."""
-    return np.array(list(map(objective.resampled_metrics(predictions, truth)[objective.criterion], resampled(truth))))
+    return np.array(
+        list(map(objective.resampled_metrics(predictions, truth)[objective.criterion], resampled(truth, among)))
+    )
 
 
 def intervals(objective: Objective, predictions: Predictions, truth: Truth) -> dict[str, tuple[float, float]]:

@@ -13,7 +13,9 @@ from pydantic import BaseModel, TypeAdapter
 from fmpipe.events.profile import Profile
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import NULL, RESERVED, SCALED, UNSEEN, Encoding
-from fmpipe.results import InputEffect, SplitMetrics, as_loss
+from fmpipe.inference.bundle import Manifest
+from fmpipe.results import InputEffect, SplitMetrics, TargetResult, as_loss
+from fmpipe.runtime.errors import UserError
 
 LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""
@@ -83,14 +85,32 @@ class DriftBaseline(BaseModel):
     error_limit: float
     """`error` is the criterion over the valid and test splits. This is that of their worst day, plus a margin."""
     importance: dict[str, float]
-    effects: list[InputEffect] = []
     """Per column, how much worse the validation criterion is without it."""
+    effects: list[InputEffect] = []
+    heads: dict[str, "DriftBaseline"] = {}
+    """Of several targets, without `inputs` and `tables`."""
     metrics: SplitMetrics | None = None
     baseline: SplitMetrics | None = None
     rules: dict[str, SplitMetrics] = {}
     """As training reported them, for a model that is loaded later. Formats 1 and 2 have none."""
     tables: list[Profile] = []
     """What training saw, which the guards compare a job's first morning with. Formats 1 to 3 have none."""
+
+    def result(self, manifest: Manifest) -> TargetResult:
+        if not (self.metrics and self.baseline):
+            raise UserError("This model was stored without its metrics. Its MLflow run has them.")
+        return TargetResult(
+            metrics=self.metrics,
+            baseline=self.baseline,
+            rules=self.rules,
+            blend=manifest.weights,
+            loss=manifest.objective.loss_name,
+            importance=self.importance,
+            inputs=self.effects,
+        )
+
+    def target_results(self, manifest: Manifest) -> dict[str, TargetResult]:
+        return {name: own.result(manifest.of_head(name)) for name, own in self.heads.items()}
 
     def save(self, folder: Path) -> None:
         (folder / "profile.json").write_text(self.model_dump_json(), encoding="utf-8")

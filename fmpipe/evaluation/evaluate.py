@@ -1,7 +1,9 @@
 """Measuring a trained model on its valid and test splits."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import mean
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from fmpipe.events.profile import Profile
 from fmpipe.features.arrays import Arrays, Indices, Predictions
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.explain import importance, input_effects
-from fmpipe.results import Metrics, SplitMetrics, as_loss, gain
+from fmpipe.results import RELATIVE_LOSS, Metrics, SplitMetrics, TargetResult, as_loss, gain
 from fmpipe.runtime import progress
 from fmpipe.targets.metrics import range_metrics
 
@@ -20,32 +22,75 @@ _MOST_SCORED_ROWS = 5_000
 
 @dataclass(frozen=True)
 class Evaluation:
-    metrics: SplitMetrics
-    baseline: SplitMetrics
-    rules: dict[str, SplitMetrics]
     drift: DriftBaseline
-    test_predictions: Predictions
+    heads: "dict[str, HeadEvaluation]"
 
-    def warnings(self, criterion: str) -> list[str]:
-        on_test = {name: rule.test for name, rule in self.rules.items()}
-        return lost_to_rules(criterion, self.metrics.test, on_test, "on the test split")
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            text
+            for name, head in self.heads.items()
+            for text in lost_to_rules(
+                head.model.manifest.objective.criterion,
+                head.result.metrics.test,
+                {rule: own.test for rule, own in head.result.rules.items()},
+                f"{f'for {name} ' if name else ''}on the test split",
+            )
+        ]
+
+
+@dataclass(frozen=True)
+class HeadEvaluation:
+    model: Bundle
+    arrays: Arrays
+    result: TargetResult
+    test_predictions: Predictions
 
 
 def evaluate(bundle: Bundle, arrays: Arrays, tables: Sequence[Profile] = ()) -> Evaluation:
-    objective = bundle.manifest.objective
-    metrics, baseline, rules, predictions = {}, {}, {}, {}
     with progress.stage("Evaluating"):
-        for split in ("valid", "test"):
-            rows = arrays.rows(split)
-            predictions[split] = bundle.predict(arrays, rows)
-            metrics[split] = model_metrics(bundle, arrays, rows, predictions[split])
-            baseline[split] = objective.metrics(objective.constant_predictions(arrays, rows), arrays.truth(rows))
-            rules[split] = rule_metrics(bundle.manifest, arrays, rows)
-        drift = _drift_baseline(bundle, arrays, np.concatenate(list(predictions.values())))
+        measured = {name: _of_head(*head) for name, head in bundle.by_head(arrays).items()}
+        inputs = drift_baseline.input_baselines(bundle.manifest.encoding, arrays)
+    drifts = {name: drift for name, (drift, _) in measured.items()}
+    whole = drifts.get("") or _together(bundle, drifts)
+    heads = {
+        name: HeadEvaluation(head, own, drifts[name].result(head.manifest), measured[name][1])
+        for name, (head, own) in bundle.by_head(arrays).items()
+    }
+    return Evaluation(whole.model_copy(update={"inputs": inputs, "tables": list(tables)}), heads)
+
+
+def _of_head(head: Bundle, arrays: Arrays) -> tuple[DriftBaseline, Predictions]:
+    """Return what is stored of one target, and its predictions for the test split."""
+    objective, metrics, baseline, rules, predictions = head.manifest.objective, {}, {}, {}, {}
+    for split in ("valid", "test"):
+        rows = arrays.rows(split)
+        predictions[split] = head.predict(arrays, rows)
+        metrics[split] = model_metrics(head, arrays, rows, predictions[split])
+        baseline[split] = objective.metrics(objective.constant_predictions(arrays, rows), arrays.truth(rows))
+        rules[split] = rule_metrics(head.manifest, arrays, rows)
     by_rule = {name: SplitMetrics(valid=own, test=rules["test"][name]) for name, own in rules["valid"].items()}
-    ours, constant = SplitMetrics(**metrics), SplitMetrics(**baseline)
-    drift = drift.model_copy(update={"metrics": ours, "baseline": constant, "rules": by_rule, "tables": list(tables)})
-    return Evaluation(ours, constant, by_rule, drift, predictions["test"])
+    found = {"metrics": SplitMetrics(**metrics), "baseline": SplitMetrics(**baseline), "rules": by_rule}
+    drift = _drift_baseline(head, arrays, np.concatenate(list(predictions.values())))
+    return drift.model_copy(update=found), predictions["test"]
+
+
+def _together(bundle: Bundle, heads: dict[str, DriftBaseline]) -> DriftBaseline:
+    """Return the figures of several targets as a whole. Scores are watched by those of the first."""
+    shares, importance = defaultdict[str, list[float]](list), defaultdict[str, float](float)
+    for name, own in heads.items():
+        criterion, result = bundle.heads[name].manifest.objective.criterion, own.result(bundle.heads[name].manifest)
+        for split in ("valid", "test"):
+            if constant := getattr(result.baseline, split)[criterion]:
+                shares[split].append(getattr(result.metrics, split)[criterion] / constant)
+        for column, rise in own.importance.items():
+            importance[column] += rise / (result.baseline.valid[criterion] or 1) / len(heads)
+    whole = {
+        "metrics": SplitMetrics(**{split: {RELATIVE_LOSS: mean(shares[split] or [1])} for split in ("valid", "test")}),
+        "baseline": SplitMetrics(valid={RELATIVE_LOSS: 1}, test={RELATIVE_LOSS: 1}),
+        "importance": dict(sorted(importance.items(), key=lambda item: -item[1])),
+    }
+    return next(iter(heads.values())).model_copy(update=whole | {"rules": {}, "effects": [], "heads": heads})
 
 
 def model_metrics(bundle: Bundle, arrays: Arrays, rows: Indices, predictions: Predictions) -> Metrics:
@@ -81,6 +126,7 @@ def lost_to_rules(criterion: str, ours: Metrics, rules: dict[str, Metrics], wher
 
 def baseline_of_refit(bundle: Bundle, arrays: Arrays, validated: DriftBaseline) -> DriftBaseline:
     """Return the drift baseline of a refit. It has no held-out rows, so it keeps the validated rates and errors."""
+    bundle, arrays = bundle.first_head(arrays)
     kept = {each.name: each.rates for each in validated.inputs}
     rows = np.sort(np.concatenate([arrays.sample(split, _MOST_SCORED_ROWS) for split in ("valid", "test")]))
     scores = bundle.manifest.objective.scores_and_hits(bundle.predict(arrays, rows), arrays.truth(rows))[0]
@@ -100,7 +146,7 @@ def _drift_baseline(bundle: Bundle, arrays: Arrays, predictions: Predictions) ->
         objective.error(predictions[day], arrays.truth(rows[day])) for day in days if arrays.weight[rows[day]].any()
     ]
     return DriftBaseline(
-        inputs=drift_baseline.input_baselines(bundle.manifest.encoding, arrays),
+        inputs=[],
         scores=drift_baseline.score_distribution(objective.scores_and_hits(predictions, arrays.truth(rows))[0], days),
         error=error,
         error_limit=drift_baseline.error_limit(objective.criterion, [error, *daily]),

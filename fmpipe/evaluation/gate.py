@@ -1,9 +1,12 @@
 """The promotion gate: whether a challenger is better, on rows that neither model was trained or validated on."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import chain
 from operator import or_
+from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -42,6 +45,20 @@ class ComparedModel:
     undated: Mapping[str, str] = field(default_factory=dict)
     """Its features that may hold the future, each with the setting that vouches for it."""
 
+    @property
+    def heads(self) -> "dict[str, ComparedModel]":
+        found = self.bundle.by_head(self.arrays)
+        return {name: replace(self, bundle=bundle, arrays=arrays) for name, (bundle, arrays) in found.items()}
+
+    def part(self, positions: Indices) -> "ComparedModel":
+        return replace(self, rows=self.rows[positions])
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Numbers, or the names of classes. Those that the model has never seen are None."""
+        labels, classes = self.arrays.label[self.rows], self.bundle.manifest.encoding.classes
+        return np.array([*classes, None])[labels.astype(np.int64)] if classes else labels
+
 
 @dataclass(frozen=True)
 class Published:
@@ -51,6 +68,9 @@ class Published:
     predictions: Predictions
     by_refit: bool = False
     """Whether they are those of a refit of the compared model, which knows newer rows than the challenger."""
+
+
+Live = Callable[[ComparedModel], Published | None]
 
 
 @dataclass(frozen=True)
@@ -78,6 +98,32 @@ class _Scored:
         return gain(self.objective.criterion, self.error(), rival)
 
 
+@dataclass(frozen=True)
+class _Contest:
+    """One head of the challenger, beside the champion's or else the constant."""
+
+    challenger: ComparedModel
+    ours: _Scored
+    theirs: _Scored
+    rival: str
+    published_rows: int = 0
+
+    @property
+    def lead(self) -> float:
+        return self.ours.gain_over(self.theirs.error())
+
+    @cached_property
+    def by_rule(self) -> dict[str, _Scored]:
+        model, rules = self.challenger, self.challenger.bundle.manifest.rules
+        return {
+            name: replace(self.ours, predictions=own.predict(model.arrays, model.rows)) for name, own in rules.items()
+        }
+
+
+class _Incomparable(Exception):
+    pass
+
+
 def later_split(challenger: Split, champion: Split) -> Split | None:
     """Return the split whose test begins later, or None unless both are by time.
 
@@ -92,7 +138,7 @@ def judge(
     challenger: ComparedModel,
     champion: ComparedModel | None,
     rules: Promotion,
-    published: Published | None = None,
+    live: Live | None = None,
     is_refresh: bool = False,
     has_adapted: bool = False,
 ) -> Verdict:
@@ -100,55 +146,125 @@ def judge(
 
     A refresh is the champion's own job on newer labels. Unless the job asks for a margin, it only has to be no worse.
     If its refit `has_adapted` to a change that came after training, neither validated model can be expected to do well.
+    Several targets must be better on average, and none clearly worse. With a new one, no worse is enough.
     """
-    rows = challenger.rows
-    if len(rows) < rules.min_rows:
-        return incomparable(
-            f"{len(rows):,} labelled rows are later than the validation of every model compared, and "
-            f"promotion.min_rows is {rules.min_rows:,}"
-        )
-    ours, rival = _score(challenger), "champion" if champion else "constant"
-    if not ours.objective.can_judge(ours.truth):
-        return incomparable(f"all {len(rows):,} rows have the same label")
-    theirs = _paired(_score(champion), ours) if champion else _constant(challenger, ours)
-    evidence: dict[str, Any] = {"published_rows": len(published.positions)} if published else {}
-    if published:
-        theirs, kept = _as_published(theirs, published, rules.min_rows)
-        challenger, ours, rows = replace(challenger, rows=rows[kept]), ours.part(kept), rows[kept]
-    metrics = {name: s.objective.metrics(s.predictions, s.truth) for name, s in [("challenger", ours), (rival, theirs)]}
-    lead, margin = ours.gain_over(theirs.error()), rules.margin if champion else 0.0
-    by_rule = {
-        name: replace(ours, predictions=rule.predict(challenger.arrays, rows))
-        for name, rule in challenger.bundle.manifest.rules.items()
-    }
-    evidence |= {"gain": lead, "rules": rules.model_dump()}
-    evidence["rule_errors"] = {name: own.error() for name, own in by_rule.items()}
-    objections = [*_leaning_on_undated(challenger, ours), *_below_floors(metrics["challenger"], rules)]
-    refreshes = is_refresh and margin <= 0
-    if rules.beat_rules or not (refreshes and has_adapted):
-        objections += _behind_rules(ours, by_rule, rules.beat_rules)
-        if champion and _is_clearly_worse(ours, constant := _constant(challenger, ours)):
-            objections.append(f"It is clearly worse than a constant prediction, which has {constant.error():.5g}.")
+    try:
+        contests = _contests(challenger, champion, rules, live)
+    except _Incomparable as why:
+        return incomparable(str(why))
+    rival, margin = ("champion", rules.margin) if champion else ("constant", 0.0)
+    judged = {name: each for name, each in contests.items() if each.rival == rival}
+    if not judged:
+        return incomparable("the two models have no target in common")
+    lead, rows = mean(each.lead for each in judged.values()), max(len(each.challenger.rows) for each in judged.values())
+    is_lenient = margin <= 0 and (is_refresh or len(judged) < len(contests))
+    evidence = {"gain": lead, "rules": rules.model_dump()} | _evidence(contests)
+    objections, sure = [], 1 - (1 - _CLEARLY) / len(contests)  # or one of many would seem worse by chance
+    for name, contest in contests.items():
+        found = _objections(contest, rules, sure, is_excused=is_lenient and has_adapted)
+        if name and contest.lead < -_NO_WORSE and _is_clearly_worse(contest.ours, contest.theirs, sure):
+            found = chain([f"It is clearly worse than the {contest.rival}, by {-contest.lead:.1%}."], found)
+        objections += [f"For {name}: {text}" if name else text for text in found]
+    passes, reason = lead > margin + _ROUNDING, _comparison(judged, lead, rows)
     if champion:
-        evidence["refresh"] = refreshes
-        gains = _resampled_gains(ours, theirs)
-        evidence |= {"gain_interval": np.percentile(gains, [2.5, 97.5]).tolist()}
+        gains = _mean_gains(list(judged.values()))
+        evidence |= {"refresh": is_lenient, "gain_interval": np.percentile(gains, [2.5, 97.5]).tolist()}
         evidence |= {"confidence": float(np.mean(gains > margin + _ROUNDING))}
-        objections += [
-            *([] if refreshes else _unsure(evidence, rules)),
-            *_worse_segments(challenger, ours, theirs, rules),
-        ]
-    ahead, passes = lead > _ROUNDING, lead > margin + _ROUNDING
-    reason = (
-        f"The challenger's {ours.objective.criterion} of {ours.error():.5g} {'beats' if ahead else 'does not beat'} "
-        f"the {rival}'s {theirs.error():.5g} on {len(rows):,} rows."
+        if is_lenient:
+            passes |= lead >= -_NO_WORSE or bool(np.mean(gains < 0) < _CLEARLY)
+            what = "is the same job with newer labels" if len(judged) == len(contests) else "has a new target"
+            reason += f" It {what}, {'and not clearly worse' if passes else 'but clearly worse'}."
+        else:
+            objections += _unsure(evidence, rules)
+    metrics = defaultdict[str, Metrics](dict)
+    for name, contest in contests.items():
+        for side, own in (("challenger", contest.ours), (contest.rival, contest.theirs)):
+            found_metrics = own.objective.metrics(own.predictions, own.truth)
+            metrics[side] |= {f"{name}.{key}" if name else key: value for key, value in found_metrics.items()}
+    return Verdict(passes and not objections, " ".join([reason, *objections[:3]]), rows, dict(metrics), evidence)
+
+
+def _contests(
+    challenger: ComparedModel, champion: ComparedModel | None, rules: Promotion, live: Live | None
+) -> dict[str, _Contest]:
+    """Leave out a head whose labels cannot judge it, unless that is so of all."""
+    found, rivals, causes = {}, champion.heads if champion else {}, []
+    for name, model in challenger.heads.items():
+        rival, counts = rivals.get(name), model.arrays.split[model.rows] >= 0
+        kept = np.flatnonzero(counts & np.isfinite(rival.arrays.label[rival.rows]) if rival else counts)
+        if len(kept) < rules.min_rows:
+            causes.append(
+                f"{len(kept):,} labelled rows are later than the validation of every model compared, and "
+                f"promotion.min_rows is {rules.min_rows:,}"
+            )
+        elif rival and not _have_same_labels(model.part(kept), rival.part(kept)):
+            raise _Incomparable("the two models' SQL gives the same rows different labels")
+        elif not model.bundle.manifest.objective.can_judge(model.arrays.truth(model.rows[kept])):
+            causes.append(f"all {len(kept):,} rows have the same label")
+        else:
+            found[name] = _contest(model.part(kept), rival and rival.part(kept), rules, live)
+    if not found:
+        raise _Incomparable(causes[0])
+    return found
+
+
+def _have_same_labels(model: ComparedModel, rival: ComparedModel) -> bool:
+    ours, theirs = model.labels, rival.labels
+    if model.bundle.manifest.encoding.classes:
+        return all(one == other or None in (one, other) for one, other in set(zip(ours, theirs, strict=True)))
+    return np.allclose(ours, theirs, rtol=1e-12, atol=1e-6)  # a sum of floats can differ in its last digits
+
+
+def _contest(model: ComparedModel, rival: ComparedModel | None, rules: Promotion, live: Live | None) -> _Contest:
+    ours = _score(model)
+    if not rival:
+        return _Contest(model, ours, _constant(model, ours), "constant")
+    theirs = _paired(_score(rival), ours)
+    if not (published := live and live(rival)):
+        return _Contest(model, ours, theirs, "champion")
+    theirs, kept = _as_published(theirs, published, rules.min_rows)
+    return _Contest(model.part(kept), ours.part(kept), theirs, "champion", len(published.positions))
+
+
+def _evidence(contests: dict[str, _Contest]) -> dict[str, Any]:
+    found = {
+        name: {"gain": each.lead, "rule_errors": {rule: own.error() for rule, own in each.by_rule.items()}}
+        | ({"published_rows": each.published_rows} if each.published_rows else {})
+        for name, each in contests.items()
+    }
+    return found.get("") or {"targets": found}
+
+
+def _comparison(judged: dict[str, _Contest], lead: float, rows: int) -> str:
+    first, beats = next(iter(judged.values())), "beats" if lead > _ROUNDING else "does not beat"
+    if "" not in judged:
+        gained = f"its error is {abs(lead):.2%} {'lower' if lead >= 0 else 'higher'}"
+        return f"The challenger {beats} the {first.rival} on {rows:,} rows: over {len(judged)} targets, {gained}."
+    return (
+        f"The challenger's {first.ours.objective.criterion} of {first.ours.error():.5g} {beats} the {first.rival}'s "
+        f"{first.theirs.error():.5g} on {rows:,} rows."
     )
-    if refreshes:
-        passes |= lead >= -_NO_WORSE or not _is_clearly_worse(ours, theirs)
-        reason += (
-            f" It is the same job with newer labels, {'and not clearly worse' if passes else 'but clearly worse'}."
-        )
-    return Verdict(passes and not objections, " ".join([reason, *objections[:3]]), len(rows), metrics, evidence)
+
+
+def _objections(contest: _Contest, rules: Promotion, sure: float, is_excused: bool) -> Iterator[str]:
+    """Yield what speaks against one head, whatever its gain."""
+    model, ours = contest.challenger, contest.ours
+    yield from _leaning_on_undated(model, ours)
+    if rules.floors:
+        yield from _below_floors(ours.objective.metrics(ours.predictions, ours.truth), rules, model)
+    if rules.beat_rules or not is_excused:
+        yield from _behind_rules(ours, contest.by_rule, rules.beat_rules, sure)
+        if contest.rival == "champion" and _is_clearly_worse(ours, constant := _constant(model, ours), sure):
+            yield f"It is clearly worse than a constant prediction, which has {constant.error():.5g}."
+    if contest.rival == "champion":
+        yield from _worse_segments(model, ours, contest.theirs, rules)
+
+
+def _mean_gains(contests: list[_Contest]) -> Floats:
+    """Return the heads' mean gain in each resample of entities."""
+    among = np.concatenate([each.ours.truth.entity for each in contests])
+    gains = [_resampled_gains(each.ours, each.theirs, among) for each in contests]
+    return np.mean([own[: min(map(len, gains))] for own in gains], axis=0)
 
 
 def incomparable(why: str) -> Verdict:
@@ -184,15 +300,15 @@ def _as_published(today: _Scored, published: Published, least: int) -> tuple[_Sc
     return today if published.by_refit else live, every
 
 
-def _resampled_gains(ours: _Scored, theirs: _Scored) -> Floats:
+def _resampled_gains(ours: _Scored, theirs: _Scored, among: Indices | None = None) -> Floats:
     """Return the gain in each resample of entities."""
-    errors = (bootstrap.errors(each.objective, each.predictions, each.truth) for each in (ours, theirs))
+    errors = (bootstrap.errors(each.objective, each.predictions, each.truth, among) for each in (ours, theirs))
     return gain(ours.objective.criterion, *errors)
 
 
-def _is_clearly_worse(ours: _Scored, theirs: _Scored) -> bool:
+def _is_clearly_worse(ours: _Scored, theirs: _Scored, sure: float = _CLEARLY) -> bool:
     behind = ours.gain_over(theirs.error()) < -_ROUNDING
-    return behind and bool(np.mean(_resampled_gains(ours, theirs) < 0) >= _CLEARLY)
+    return behind and bool(np.mean(_resampled_gains(ours, theirs) < 0) >= sure)
 
 
 def _leaning_on_undated(challenger: ComparedModel, ours: _Scored) -> Iterator[str]:
@@ -229,7 +345,7 @@ def _unsure(evidence: dict[str, Any], rules: Promotion) -> Iterator[str]:
         )
 
 
-def _behind_rules(ours: _Scored, rules: dict[str, _Scored], must_beat: bool) -> Iterator[str]:
+def _behind_rules(ours: _Scored, rules: dict[str, _Scored], must_beat: bool, sure: float) -> Iterator[str]:
     """Yield an objection that names the best rule which stands in the challenger's way."""
     criterion = ours.objective.criterion
     for name, rule in sorted(rules.items(), key=lambda item: as_loss(criterion, item[1].error())):
@@ -237,16 +353,17 @@ def _behind_rules(ours: _Scored, rules: dict[str, _Scored], must_beat: bool) -> 
         if must_beat and ours.gain_over(rule.error()) <= _ROUNDING:
             yield f"It does not beat {which}, as promotion.beat_rules asks."
             return
-        if _is_clearly_worse(ours, rule):
+        if _is_clearly_worse(ours, rule, sure):
             yield f"It is clearly worse than {which}."
             return
 
 
-def _below_floors(metrics: Metrics, rules: Promotion) -> Iterator[str]:
+def _below_floors(metrics: Metrics, rules: Promotion, model: ComparedModel) -> Iterator[str]:
+    """Of several targets, a floor holds for those that have its metric."""
     for name, floor in rules.floors.items():
-        if name not in metrics:
+        if name not in metrics and not model.bundle.manifest.encoding.head:
             yield f"It has no {name} on these rows, which promotion.floors asks for."
-        elif as_loss(name, metrics[name]) > as_loss(name, floor):
+        elif name in metrics and as_loss(name, metrics[name]) > as_loss(name, floor):
             yield f"Its {name} of {metrics[name]:.4g} misses the floor of {floor:g}."
 
 

@@ -1,21 +1,19 @@
 """What a backtest finds in one period, and the tables that a manager reads from several."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 
 from fmpipe.evaluation import bootstrap
+from fmpipe.evaluation.breakdowns import segments_of
 from fmpipe.evaluation.evaluate import model_metrics, rule_metrics
-from fmpipe.evaluation.gate import ComparedModel, segments
+from fmpipe.evaluation.gate import ComparedModel
 from fmpipe.features.arrays import Arrays, Floats, Indices, Predictions, Truth
-from fmpipe.features.encoding import Categories
+from fmpipe.features.segments import Segments
 from fmpipe.inference.bundle import Bundle
 from fmpipe.results import Fold, Rival, best_of, gain
 from fmpipe.targets.objective import Objective
-
-_LEAST_SEGMENT, _MOST_SEGMENT_VALUES, _MOST_SEGMENT_COLUMNS = 30, 12, 3
 
 RivalScores = tuple[Indices, Predictions]
 """The queries that someone else has scored, and their predictions."""
@@ -36,12 +34,9 @@ class Period:
     """The predictions of the period's best rule, or of the constant if there is no rule."""
     gain_interval: tuple[float, float]
     """Of the share by which the model's criterion is better than that rule's."""
-    segments: dict[tuple[str, str], Indices]
-    """By column and value, positions in `rows`."""
-
-    @property
-    def scores_and_hits(self) -> tuple[Floats, Floats]:
-        return self.objective.scores_and_hits(self.predictions, self.truth)
+    segments: Segments
+    resampled: list[Floats]
+    """The model's criterion in each resample of its own period, and then of each later one."""
 
 
 def measure_period(
@@ -57,6 +52,7 @@ def measure_period(
     best = best_of(objective.criterion, rules)
     of_rule = manifest.rules[best].predict(arrays, rows) if best else objective.constant_predictions(arrays, rows)
     ours, rival = (bootstrap.errors(objective, each, truth) for each in (predictions, of_rule))
+    aged = [(bundle.predict(arrays, own), arrays.truth(own)) for own in later if len(own)]
     fold = Fold(
         first_day=periods[0][0],
         last_day=periods[0][1],
@@ -65,12 +61,13 @@ def measure_period(
         intervals=bootstrap.intervals(objective, predictions, truth),
         rules=rules,
         against=theirs and _rival(objective, theirs, rows, predictions, truth),
-        later=[objective.error(bundle.predict(arrays, own), arrays.truth(own)) for own in later if len(own)],
+        later=[objective.error(*each) for each in aged],
     )
     low, high = np.percentile(gain(objective.criterion, ours, rival), [2.5, 97.5])
-    parts = dict(_segments(ComparedModel(bundle, arrays, rows), columns))
+    parts = segments_of(ComparedModel(bundle, arrays, rows), columns)
     day, classes = arrays.day[rows].astype(np.int64), manifest.encoding.classes
-    return Period(fold, objective, classes, rows, day, truth, predictions, of_rule, (low, high), parts)
+    resampled = [ours, *(bootstrap.errors(objective, *each) for each in aged)]
+    return Period(fold, objective, classes, rows, day, truth, predictions, of_rule, (low, high), parts, resampled)
 
 
 def _within(arrays: Arrays, first: date, last: date) -> np.ndarray:
@@ -81,13 +78,11 @@ def _rival(objective: Objective, theirs: RivalScores, rows: Indices, ours: Predi
     common, own, other = np.intersect1d(rows, theirs[0], return_indices=True)
     if not len(common):
         return None
-    metrics = objective.rival_metrics(theirs[1][other], truth.part(own))
-    return Rival(rows=len(common), metrics=metrics, model=objective.metrics(ours[own], truth.part(own)))
-
-
-def _segments(model: ComparedModel, columns: list[str]) -> Iterator[tuple[tuple[str, str], Indices]]:
-    """Yield the segments of `columns`, by default those of the first categorical features that have few values."""
-    fields = (each for each in model.bundle.manifest.encoding.own_fields if isinstance(each, Categories))
-    few = [f.name for f in fields if f.from_user and f.kind == "categorical" and 1 < f.size <= _MOST_SEGMENT_VALUES]
-    for column in columns or few[:_MOST_SEGMENT_COLUMNS]:
-        yield from (((column, value), rows) for value, rows in segments(model, column, _LEAST_SEGMENT))
+    both, truth = (ours[own], theirs[1][other]), truth.part(own)
+    model, metrics = objective.metrics(both[0], truth), objective.rival_metrics(both[1], truth)
+    measures = [objective.resampled_metrics(each, truth) for each in both]
+    if not (name := next((name for name in measures[0] if name in metrics), None)):
+        return Rival(rows=len(common), metrics=metrics, model=model)
+    gains = [gain(name, measures[0][name](draws), measures[1][name](draws)) for draws in bootstrap.resampled(truth)]
+    interval = np.nanpercentile(gains, [2.5, 97.5]).tolist()
+    return Rival(rows=len(common), metrics=metrics, model=model, compared_by=name, gain_interval=interval)

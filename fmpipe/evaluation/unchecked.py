@@ -58,6 +58,11 @@ def unchecked_warnings(task: Task, log: EventLog) -> list[str]:
     ]
 
 
+def has_suspects(task: Task, log: EventLog) -> bool:
+    """Whether `importance_warnings` could have anything to say."""
+    return bool(undated_features(task, log)) or not task.has_days
+
+
 def importance_warnings(task: Task, log: EventLog, importance: dict[str, float]) -> list[str]:
     """Warn if a trained model depends much on one of them."""
     top = [name for name, rise in list(importance.items())[:_MOST_IMPORTANT] if rise > 0]

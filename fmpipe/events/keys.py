@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fmpipe.events.log import EventLog, Respelled
-from fmpipe.events.related import LabelTable, RelatedTable
+from fmpipe.events.related import LabelTable, RelatedTable, Treatments
 from fmpipe.events.schema import Schema
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.warehouse import Connection, only_row, run
@@ -54,7 +54,7 @@ def check_joined_keys(db: Connection, schema: Schema, tables: Sequence[RelatedTa
     for table in [] if schema.events.exact_keys else tables:
         stored, place = f"{table.database}.key_values", log.related[table.name].place
         asking = [(link.name, link.column) for link in table.key]
-        if isinstance(table, LabelTable):
+        if isinstance(table, LabelTable | Treatments):
             asking = [(name, f"entity_{n}") for n, name in enumerate(schema.events.entity)]
         for n, (name, column) in enumerate(each for each in asking if each[1] in owners):
             ours = KeyColumn(name, owners[column][1], _values(owners[column][0], column))

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from fmpipe.events.casting import Cast, RawColumns
+from fmpipe.job import Target
 from fmpipe.job.values import Kind
+from fmpipe.tables.warehouse import identifier, literal
 
 BINARY_ADVICE = "A binary label is true/false, yes/no, 1/0 or 1/-1. Map it in {}, or set target.kind = 'multiclass'."
 
@@ -65,6 +67,15 @@ LABEL_KINDS: dict[Kind, LabelKind] = {
     ),
     # A query's label holds its days until the event, and how many horizons are over.
     "survival": LabelKind(_regression, "{}", 0.0, "", has_classes=False),
+    # Each target has a label of its own.
+    "several": LabelKind(_regression, "{}", 0.0, "", has_classes=False, varies=False),
     # The items are a column of their own. A query's label is their number.
     "ranking": LabelKind(_regression, "{}", 0.0, "", has_classes=False, varies=False),
 }
+
+
+def of_value(target: Target, prefix: str = "") -> str | None:
+    """Return the condition that a row has the one value of a forecast's `for_each`, if it has one."""
+    if (value := target.only_value) is None:
+        return None
+    return f"as_category({prefix}{identifier(str(target.for_each))}::VARCHAR) = as_category({literal(value)})"

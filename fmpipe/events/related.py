@@ -14,12 +14,15 @@ from fmpipe.job.data import TableKeys
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.question import LABEL_FILE_KEYS
 from fmpipe.job.related import LABELS, POPULATION, RECORDED_AT, TableKind, in_hop_order, links_of, section_of
+from fmpipe.job.treatment import TREATMENT
 from fmpipe.job.values import fold
 from fmpipe.tables.warehouse import identifier, joined_key, literal
 
 PLANNED_TIME = "field_planned"
 """The column that holds the time of a planned row."""
 
+CONTROL = "field_control"
+"""The column that says whether a row of the treatments was left alone."""
 _EARLIEST = "TIMESTAMPTZ '1900-01-02 00:00:00+00'"
 
 
@@ -181,6 +184,20 @@ class LabelTable(RelatedTable):
         return time, f"{time} + {literal(self.wait)}::INTERVAL"
 
 
+class Treatments(RelatedTable):
+    """Who was chosen for a treatment, and when."""
+
+    kind = "treatments"
+
+    @property
+    def key_sql(self) -> str:
+        return "entity"
+
+    @property
+    def section(self) -> str:
+        return TREATMENT
+
+
 @dataclass(frozen=True, kw_only=True)
 class EarlierLabels(RelatedEvents):
     """The rows of a table of labels whose horizon is over, as events of their entity. It is loaded as `LabelTable`."""
@@ -258,6 +275,21 @@ def label_table(spec: DataSpec) -> LabelTable:
         links=[link for link in links_in(spec, None) if fold(link.name) in map(fold, entity)],
         key_columns=[*entity, str(target.time)],
         wait=target.wait,
+    )
+
+
+def treatment_table(spec: DataSpec) -> Treatments:
+    keys = spec.treatment
+    assert keys is not None
+    events = {field: getattr(keys, field) for field in TableKeys.model_fields}
+    events |= {"entity": keys.on or spec.events.entity, "incremental": bool(keys.incremental)}
+    common = _common(spec, TREATMENT, events, TREATMENT, {"entity": "treatment.on"})
+    common["sql"] = spec.treatment_sql
+    return Treatments(
+        **common,
+        number=len(spec.related) + 1,
+        target=Target.model_construct(kind="multiclass"),
+        links=[Feature(keys.control, CONTROL, "treatment.control")] if keys.control else [],
     )
 
 

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from functools import partial
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
 from itertools import count
 from math import prod
 from pathlib import Path
@@ -130,7 +130,8 @@ class Arrays:
     """N events in H histories, and Q queries, of F slots each. A query also has M summaries, and R rules.
 
     Query q may see the events from `offsets[history[q]]` up to, but not including, `end[q]`.
-    Only S of the slots have factors of their own. That of any other is 1, or 0 where it is padding.
+    Only S of the slots have factors of their own. That of any other is 1, or 0 where it is padding. With several
+    targets, `label` and `run_rate` have a column for each.
     """
 
     event_index: NDArray[np.int32 | np.int16]  # (N, F) rows of the embedding table
@@ -169,10 +170,11 @@ class Arrays:
         table_rows: int = 2**31,
         rules: Sequence[int | None] = (),
         own_groups: bool = True,
+        heads: int = 0,
     ) -> Self:
         """Create zeroed, writable arrays in `folder`. Each of `rules` is the position of a summary, or None."""
         new, index = partial(create_mapped, folder), np.int16 if table_rows < 2**15 else np.int32
-        own = count(summaries)
+        own, by_head = count(summaries), (queries, heads) if heads else (queries,)
         arrays = cls(
             folder=folder,
             event_index=new("event_index", index, events, slots),
@@ -185,10 +187,10 @@ class Arrays:
             summary=new("summary", np.float32, queries, summaries),
             rule=new("rule", np.float32, queries, rules.count(None)),
             rule_column=new("rule_column", np.int64, len(rules)),
-            run_rate=new("run_rate", np.float32, queries),
+            run_rate=new("run_rate", np.float32, *by_head),
             history=new("history", np.int32 if histories < 2**31 else np.int64, queries),
             end=new("end", np.int64, queries),
-            label=new("label", np.float64, queries),
+            label=new("label", np.float64, *by_head),
             weight=new("weight", np.float32, queries),
             group=new("group", np.int64, queries * own_groups),
             entity=new("entity", np.int64, queries),
@@ -203,6 +205,23 @@ class Arrays:
         names = (each.name for each in fields(cls) if each.name not in ("folder", "labels"))
         mapped = {name: open_mapped(folder, name, writable) for name in names}
         return cls(**mapped, folder=folder, labels={} if writable else _open_labels(folder))
+
+    @cached_property
+    def heads(self) -> "list[Arrays]":
+        """The arrays of each target as if it were the only one. A query whose label is masked is in no split."""
+        if self.label.ndim == 1:
+            return [self]
+        return [
+            replace(
+                self,
+                label=self.label[:, n],
+                run_rate=self.run_rate[:, n],
+                weight=self.weight * known,
+                split=np.where(known, self.split, np.int8(-1)),
+                labels={name: own[:, n] for name, own in self.labels.items()},
+            )
+            for n, known in enumerate(np.isfinite(self.label).T)
+        ]
 
     def rows(self, split: str) -> Indices:
         return np.flatnonzero(self.split == SPLITS.index(split))

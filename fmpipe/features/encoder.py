@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from fmpipe.features.coding import encoded, label_numbers, positions, selected
 from fmpipe.features.encoding import Encoding
 from fmpipe.features.engine import Engine
 from fmpipe.features.rules import write_derived, write_rules
+from fmpipe.features.segments import write_segments
 from fmpipe.features.summaries import standardise, training_moments, windows_of, with_scales, write_summaries
 from fmpipe.features.text_plan import write_out_of_fold
+from fmpipe.features.treated import weigh_untreated
 from fmpipe.queries.building import Queries
 from fmpipe.tables.shards import Shard, run_shards
 from fmpipe.tables.warehouse import ROWS_AT_ONCE, Connection, only_row
@@ -46,8 +48,9 @@ def write_training_arrays(queries: Queries, encoding: Encoding, folder: Path) ->
 
 def write_refit_arrays(queries: Queries, encoding: Encoding, trained: Path, folder: Path) -> None:
     """Write the `trained` arrays again to `folder` with more categories. The summaries and rules stay as they are."""
-    _write(queries, encoding.model_copy(update={"summaries": [], "rules": []}), folder, fits_scales=False)
-    for name in ("summary", "rule", "rule_column", "run_rate"):
+    fields_only = replace(queries, task=queries.task.with_spec(treatment=None, segments=[]))
+    _write(fields_only, encoding.model_copy(update={"summaries": [], "rules": []}), folder, fits_scales=False)
+    for name in ("summary", "rule", "rule_column", "run_rate", "weight", "split"):
         (file := folder / f"{name}.npy").unlink()
         file.symlink_to(os.path.relpath(trained / file.name, folder))
 
@@ -70,6 +73,7 @@ def _write(built: Queries, encoding: Encoding, folder: Path, fits_scales: bool) 
             table_rows=encoding.starts[-1],
             rules=[rule.summary for rule in encoding.rules],
             own_groups=own_groups,
+            heads=len(encoding.head_classes),
         ).unseen[:] = encoding.unseen
         write_derived(db, built, encoding, Arrays.open(folder, writable=True))
         work = partial(_write_shard, folder, encoding, engine, fits_scales)
@@ -82,6 +86,10 @@ def _write(built: Queries, encoding: Encoding, folder: Path, fits_scales: bool) 
         np.cumsum(arrays.offsets, out=arrays.offsets)
         write_rules(db, built, encoding, arrays)
         task.target.write_arrays(db, task, encoding, arrays, folder)
+        if task.treatments:
+            weigh_untreated(db, task, encoding, arrays)
+        if not task.spec.scoring:
+            write_segments(db, task, folder)
     return Encoded(built, encoding, Arrays.open(folder), engine)
 
 
@@ -121,7 +129,7 @@ def _write_queries(db: Connection, encoding: Encoding, arrays: Arrays, part: sli
             arrays.group[rows] = cells["rank_group"].to_numpy()
         arrays.day[rows] = cells["ordinal"].to_numpy()
         arrays.split[rows] = positions(cells["split"], list(SPLITS), -1)
-        arrays.label[rows] = label_numbers(cells["label"], encoding.classes)
+        arrays.label.T[..., rows] = label_numbers(cells["label"], encoding.classes)
 
 
 def _stream(

@@ -220,6 +220,8 @@ class Rule(_Frozen):
     """The first day of its table in training, as `date.toordinal` counts."""
     repeats: str | None = None
     """The field whose value it is, if it is no more than that."""
+    head: str = ""
+    """The one of several targets whose past it is."""
     is_own: bool = False
     """Whether the user wrote it."""
     from_features: bool = True
@@ -257,6 +259,10 @@ class Encoding(_Frozen):
     rules: list[Rule] = []
     classes: list[str]
     """The label's classes in output order; none for regression."""
+    head_classes: dict[str, list[str]] = {}
+    """Those of each of several targets."""
+    head: str = ""
+    """Which of those `classes` is of."""
     groups: list[list[int]] = []
     crosses: list[list[int]] = []
     """Like `groups`, lists of positions among the flat fields: `own_fields`, then `subjects`."""
@@ -272,6 +278,14 @@ class Encoding(_Frozen):
         ]
         items = self.items.with_values_of(later.items) if self.items and later.items else None
         return self.model_copy(update={"fields": fields, "items": items})
+
+    def of_head(self, name: str) -> Self:
+        return self.model_copy(update={"head": name, "classes": self.head_classes[name]}) if name else self
+
+    @property
+    def own_rules(self) -> dict[int, Rule]:
+        """By position, the rules apart from those of other heads."""
+        return {n: rule for n, rule in enumerate(self.rules) if rule.head in ("", self.head)}
 
     @property
     def own_fields(self) -> list[Field]:

@@ -67,7 +67,11 @@ def is_age(field: Field) -> bool:
 def _of_rule(rule: Rule) -> str:
     if rule.is_own:
         return rule.name
-    return f"the target in the {_span(rule.seconds)}" if rule.terms else f"the rule {rule.name}"
+    return (
+        f"{rule.head or 'the target'} in the {_span(rule.seconds)}"
+        if rule.terms
+        else f"the rule {rule.name}{f' of {rule.head}' if rule.head else ''}"
+    )
 
 
 def _span(seconds: int, ahead: bool = False) -> str:

@@ -71,7 +71,10 @@ def _of_field(field: Field, cells: pa.Array, in_days: bool) -> Values:
 
 
 def _of_summary(summary: Summary, n: int, plain: Floats, cutoffs: Indices) -> Floats:
-    both = np.stack([plain, typical_value(summary, n, cutoffs)])
+    return in_units(summary, n, np.stack([plain, typical_value(summary, n, cutoffs)]))
+
+
+def in_units(summary: Summary, n: int, plain: Floats) -> Floats:
     if isinstance(summary, Averages) and n and (signal := summary.signals[n - 1]).equals is None:
-        return signal.low + both * (signal.high - signal.low)
-    return both
+        return signal.low + plain * (signal.high - signal.low)
+    return plain

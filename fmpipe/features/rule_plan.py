@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from fmpipe.events.labels import of_value
 from fmpipe.events.related import RelatedTable
 from fmpipe.features.encoding import Averages, Categories, Encoding, Field, Rule, Statistic, Statistics
 from fmpipe.features.formula_plan import ParsedFormula, checked, own_formula, take_apart
@@ -33,7 +34,11 @@ def plan_rules(sample: Sample, encoding: Encoding) -> list[Rule]:
     if task.spec.rules is None or not task.target.has_rules:
         return []
     own = [own_formula(db, task, f"rules.{name}", rule) for name, rule in task.spec.rules.items()]
-    built_in = [*_past_labels(db, task, encoding), *_from_summaries(encoding)]  # the run rate names positions
+    built_in: list[Rule] = []
+    for name, head in task.heads.items():
+        past = _past_labels(db, head, encoding.of_head(name), first=len(built_in))
+        built_in += [rule.model_copy(update={"head": name}) for rule in past]
+    built_in += _from_summaries(encoding)
     if task.sampler.has_history:
         built_in.append(Rule(name="recency", owner="(since last)", repeats="(since last)", value=DAYS_SINCE_LAST))
     if taken := next((rule.name for rule in built_in if rule.name in task.spec.rules), None):
@@ -71,10 +76,11 @@ def _from_summaries(encoding: Encoding) -> Iterator[Rule]:
     yield from islice(by_value.values(), _MOST_MEANS)
 
 
-def _past_labels(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
+def _past_labels(db: Connection, task: Task, encoding: Encoding, first: int) -> list[Rule]:
     """Return a forecast's own aggregate over past spans, and its run rate if it adds up.
 
-    For classes it is the aggregate inside the expression, such as the count in `count(*) > 0`.
+    For classes it is the aggregate inside the expression, such as the count in `count(*) > 0`. The rules
+    will stand from the position `first` on.
     """
     target, table = task.spec.target, task.target.source
     if not target.sql or (table and table.has_attributes):  # exits have no past
@@ -85,12 +91,19 @@ def _past_labels(db: Connection, task: Task, encoding: Encoding) -> list[Rule]:
         take_apart(db, task, parsed, table, target.place)
         if encoding.classes and parsed.terms:
             parsed.value, parsed.terms = '"(term 0)"', parsed.terms[:1]
+        if condition := of_value(target):
+            parsed.terms = [
+                t.model_copy(update={"sql": f"CASE WHEN {condition} THEN {t.sql} END"}) for t in parsed.terms
+            ]
+            parsed.columns.add(fold(str(target.for_each)))
         rule = checked(db, task, parsed, table, target.place, {(target.of, name) for name in parsed.columns})
         names = {n * horizon: f"past_{spelled(n * horizon).replace(' ', '_')}" for n in _HORIZONS}
         rules = [Rule(name=name, seconds=span, **rule) for span, name in names.items()]
         if parsed.adds_up and rule["from_features"] and target.kind == "regression":
             about = {"owner": rule["owner"], "since": rule["since"]}
-            rules.append(Rule(name="run_rate", rates_of=list(range(1, len(rules))), seconds=horizon, **about))
+            rules.append(
+                Rule(name="run_rate", rates_of=list(range(first + 1, first + len(rules))), seconds=horizon, **about)
+            )
         return rules
     named = (field for field in encoding.own_fields if fold(field.name) in parsed.columns)
     return [_last_category(field) for field in named if isinstance(field, Categories) and field.kind == "categorical"]

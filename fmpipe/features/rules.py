@@ -47,7 +47,8 @@ def write_rules(db: Connection, queries: Queries, encoding: Encoding, arrays: Ar
             # In a log's first days every active entity has just had an event, so short rates would be too high.
             known = ((arrays.day - rule.since) * float(DAY)).clip(encoding.rules[rule.rates_of[0]].seconds)
             rates = [arrays.rule_values(m).clip(0) / known.clip(max=encoding.rules[m].seconds) for m in rule.rates_of]
-            arrays.rule_values(n)[:] = arrays.run_rate[:] = np.mean(rates, axis=0) * rule.seconds
+            own = arrays.run_rate[:, list(encoding.head_classes).index(rule.head)] if rule.head else arrays.run_rate
+            arrays.rule_values(n)[:] = own[:] = np.mean(rates, axis=0) * rule.seconds
 
 
 def values_of(db: Connection, queries: Queries, derived: Sequence[Rule], rows: Indices, chosen: str) -> Floats:

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.features.arrays import Floats, Indices
@@ -29,7 +30,8 @@ def in_drawing_order(task: Task, rows: str) -> str:
     A rare class, or a rare positive amount, comes as if it had a quarter of the rows, since it tells most.
     """
     labelled = f"(SELECT * REPLACE ({task.target.plain_label} AS label) FROM {rows})"
-    kind = "label" if LABEL_KINDS[task.spec.target.kind].has_classes else "label > 0"
+    first = "label[1]" if task.spec.targets else "label"
+    kind = "label" if LABEL_KINDS[task.spec.target.kind].has_classes else f"{first} > 0"
     place = f"row_number() OVER (PARTITION BY {kind} ORDER BY {DRAWN})"
     size = f"greatest(count(*) OVER (PARTITION BY {kind}), count(*) OVER () / 4)"
     return f"(SELECT *, {place} / {size} AS turn FROM {labelled})"
@@ -40,14 +42,24 @@ def label_columns(labels: pa.ChunkedArray, most_classes: int) -> tuple[Floats, l
 
     The largest classes get a column of 0 and 1 each. Amounts are standardised, without their farthest tails.
     """
+    if pa.types.is_list(labels.type):  # of several targets, with nulls where one is masked
+        table = pc.list_flatten(labels).to_numpy().reshape(len(labels), -1)[:, :most_classes]
+        return np.column_stack([_standardised(own) for own in table.T]), []
     if not pa.types.is_string(labels.type):
-        amounts = labels.to_numpy().clip(*np.quantile(labels.to_numpy(), [0.005, 0.995], method="nearest"))
-        amounts = amounts if np.ptp(amounts) else labels.to_numpy()
-        amounts = amounts / (np.abs(amounts).max() or 1)
-        return ((amounts - amounts.mean()) / (amounts.std() or 1))[:, None], []
+        return _standardised(labels.to_numpy())[:, None], []
     classes, codes, counts = np.unique(labels.to_numpy(), return_inverse=True, return_counts=True)
     kept = [1] if len(classes) == 2 else np.argsort(-counts, kind="stable")[:most_classes]
     return (codes[:, None] == kept) * 1.0, classes[kept].tolist()
+
+
+def _standardised(labels: Floats) -> Floats:
+    if not len(known := labels[np.isfinite(labels)]):
+        return np.zeros(len(labels))
+    labels = np.nan_to_num(labels, nan=known.mean())
+    amounts = labels.clip(*np.quantile(known, [0.005, 0.995], method="nearest"))
+    amounts = amounts if np.ptp(amounts) else labels
+    amounts = amounts / (np.abs(amounts).max() or 1)
+    return (amounts - amounts.mean()) / (amounts.std() or 1)
 
 
 @dataclass(frozen=True)
@@ -67,7 +79,9 @@ class Sample:
 
     @classmethod
     def draw(cls, db: Connection, queries: Queries) -> Self:
-        narrow = "(SELECT query, entity, cutoff, time, id, label, split FROM training_queries WHERE weight > 0)"
+        narrow = (
+            "(SELECT query, entity, cutoff, time, id, COLUMNS('^label'), split FROM training_queries WHERE weight > 0)"
+        )
         drawn = f"(FROM {in_drawing_order(queries.task, narrow)} ORDER BY turn, {DRAWN} LIMIT {MOST_QUERIES})"
         db.execute(f"""CREATE OR REPLACE TEMP TABLE sampled_queries AS
                        SELECT queries.* REPLACE (drawn.label AS label)

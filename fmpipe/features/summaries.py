@@ -100,9 +100,9 @@ def compressed(summary: Summary, n: int, value: Floats | Indices, cutoff: Indice
     return np.log((value + 0.001) / (1.001 - value)) if n else np.log(1 + value / _covered(summary, cutoff))
 
 
-def typical_value(summary: Summary, n: int, cutoff: Indices) -> Floats:
-    """Return the number that a model reads as its mean in training."""
-    centre = np.full(len(cutoff), summary.centres[n])
+def typical_value(summary: Summary, n: int, cutoff: Indices, deviations: Floats | float = 0.0) -> Floats:
+    """Return the number that a model reads as its mean in training, or as lying so many `deviations` from that."""
+    centre = np.full(len(cutoff), summary.centres[n]) + deviations * np.float64(summary.scales[n])
     if isinstance(summary, Statistics):
         return np.sinh(centre) * summary.statistics[n].spread + summary.statistics[n].centre
     return 1.002 / (1 + np.exp(-centre)) - 0.001 if n else np.expm1(centre) * _covered(summary, cutoff)

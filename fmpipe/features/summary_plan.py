@@ -104,9 +104,8 @@ def peer_candidates(db: Connection, task: Task, fields: list[Field]) -> list[Ave
     keys = [field for field in keys if fold(field.name) not in map(fold, task.spec.events.entity)][:_MOST_PEER_KEYS]
     if not keys:
         return []
-    outcomes = [
-        field for field in own if field.kind != "multi_valued" and mentions(task.spec.own_target.sql, field.name)
-    ]
+    labels = " ".join(head.own_target.sql for head in task.spec.heads.values())
+    outcomes = [field for field in own if field.kind != "multi_valued" and mentions(labels, field.name)]
     numbers = [field for field in own if isinstance(field, Level) and field not in outcomes]
     signals = _with_priors(
         db, [signal for field in outcomes + numbers for signal in _signals(field)][:_MOST_PEER_SIGNALS]

@@ -133,7 +133,7 @@ class _TextFit:
         )
         rows = f"(SELECT *, ({fold})::BIGINT AS fold FROM queries WHERE split IN ('train', '{REFIT_ONLY}'))"
         db.execute(f"""CREATE OR REPLACE TEMP TABLE text_queries AS
-                       SELECT query, entity, cutoff, time, id, label, split, weight, fold FROM {rows}""")
+                       SELECT query, entity, cutoff, time, id, COLUMNS('^label'), split, weight, fold FROM {rows}""")
         learned = in_drawing_order(
             task, f"(FROM text_queries WHERE split = 'train' AND weight > 0 AND {self._sees_any})"
         )

@@ -30,9 +30,10 @@ _KNOT_SHARES = [0.0, *(_NORMAL.cdf(score / 8) for score in range(-24, 25)), 1.0]
 _EVERY_VALUE = Features(min_count=1)
 
 
-def classes_of(db: Connection, task: Task) -> list[str]:
+def classes_of(db: Connection, task: Task, rows: str = "queries") -> list[str]:
     labels = ["label"] if LABEL_KINDS[task.spec.target.kind].has_classes else []
-    return sorted(_vocabularies(db, "(FROM training_queries WHERE weight > 0)", labels, _EVERY_VALUE).get("label", []))
+    learned = f"(FROM {rows} WHERE split = 'train' AND weight > 0)"
+    return sorted(_vocabularies(db, learned, labels, _EVERY_VALUE).get("label", []))
 
 
 def with_later_values(queries: Queries, encoding: Encoding) -> Encoding:

@@ -24,8 +24,10 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 def typical_rules(manifest: Manifest) -> dict[int, float]:
+    """Return by position what each rule reads when it is withheld. Trees also read those of the other heads."""
+    heads = {name: head.rules for name, head in manifest.heads.items()} | {"": manifest.rules}
     rules = enumerate(manifest.encoding.rules)
-    return {n: manifest.rules[rule.name].typical for n, rule in rules if rule.name in manifest.rules}
+    return {n: own.typical for n, rule in rules if (own := heads[rule.head].get(rule.name))}
 
 
 def withheld(manifest: Manifest, arrays: Arrays, inputs: Iterable[Input]) -> Withheld:
@@ -42,7 +44,6 @@ def withheld(manifest: Manifest, arrays: Arrays, inputs: Iterable[Input]) -> Wit
             )
             if n == each.rule or is_same:
                 found.rules[n] = typical.get(n, 0.0)
-                found.run_rate = found.rules[n] if rule.rates_of else found.run_rate
     return found
 
 

@@ -25,17 +25,15 @@ class Withheld:
     summaries: list[int] = field(default_factory=list)
     rules: dict[int, float] = field(default_factory=dict)
     """With their typical values."""
-    run_rate: float | None = None
 
     def __or__(self, other: "Withheld") -> "Withheld":
         """Return the inputs of both."""
-        rate = other.run_rate if self.run_rate is None else self.run_rate
         places = (
             sorted({*getattr(self, name), *getattr(other, name)}) for name in ("slots", "history_slots", "summaries")
         )
         slots, history_slots, summaries = places
         return Withheld(
-            self.unseen, self.names | other.names, slots, history_slots, summaries, self.rules | other.rules, rate
+            self.unseen, self.names | other.names, slots, history_slots, summaries, self.rules | other.rules
         )
 
     def slots_of(self, in_query: bool) -> list[int]:
@@ -47,9 +45,8 @@ class Withheld:
         kept = torch.ones(batch.summary.shape[1])
         slots[: batch.queries, self.slots] = slots[batch.queries :, self.history_slots] = True
         kept[self.summaries] = 0
-        rate = batch.run_rate if self.run_rate is None else torch.full_like(batch.run_rate, self.run_rate)
         batch = batch.withholding(slots.to(device), torch.tensor(self.unseen, device=device))
-        return replace(batch, summary=batch.summary * kept.to(device), run_rate=rate)
+        return replace(batch, summary=batch.summary * kept.to(device))
 
 
 class Member(Protocol):

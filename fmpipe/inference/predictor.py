@@ -1,9 +1,9 @@
 """Predicting with a network. Validation, reported metrics, promotion and daily scores all use this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,8 +22,10 @@ from fmpipe.models.network import Network
 
 if TYPE_CHECKING:
     from fmpipe.targets.objective import Objective, ValueObjective
+    from fmpipe.targets.several.objective import Several
 
 _STEPS_PER_BATCH = {"cpu": 32_768, "cuda": 262_144}
+_MOST_KEPT = 2_000_000
 _FLAT_COST = 32
 """A flat model's query counts as this many steps, since some hold a vector for every pair of fields."""
 
@@ -95,14 +97,42 @@ class Predictor(ABC):
 
 @dataclass(frozen=True)
 class ValuePredictor(Predictor):
-    objective: "ValueObjective"
+    objective: "ValueObjective | Several"
 
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
-        def raw(batch: Batch, _: Indices) -> Tensor:
-            batch = withheld.from_batch(batch) if withheld else batch
-            return self.objective.from_run_rate(self.network(batch), batch.run_rate)
+        raw, rate = self.raw(arrays, rows, withheld), torch.from_numpy(arrays.run_rate[rows])
+        return self.objective.predictions(self.objective.from_run_rate(raw, rate))
 
-        predictions = np.empty((len(rows), self.objective.outputs))
-        for places, outputs in self._apply(raw, arrays, rows):
-            predictions[places] = self.objective.predictions(outputs)
-        return predictions
+    def raw(self, arrays: Arrays, rows: Indices, withheld: Withheld | None) -> Tensor:
+        """Return the network's outputs (len(rows), outputs), on the CPU."""
+        if not len(rows):
+            return torch.empty(0, self.objective.outputs)
+        return self._in_order(
+            lambda batch, _: self.network(withheld.from_batch(batch) if withheld else batch), arrays, rows
+        ).cpu()
+
+
+@dataclass(frozen=True)
+class SharedOutputs:
+    """The outputs of a network with several heads. It keeps the latest, so that one pass serves all heads."""
+
+    whole: ValuePredictor
+    _kept: dict[Hashable, tuple[Tensor, Arrays]] = field(default_factory=dict)
+
+    def of(self, arrays: Arrays, rows: Indices, withheld: Withheld | None) -> Tensor:
+        # The heads' arrays share their inputs. Holding them keeps others from getting the same id.
+        key = id(arrays.query_index), rows.tobytes(), withheld and repr(replace(withheld, rules={}))
+        if key not in self._kept:
+            if sum(own.numel() for own, _ in self._kept.values()) > _MOST_KEPT:
+                self._kept.clear()
+            self._kept[key] = self.whole.raw(arrays, rows, withheld), arrays
+        return self._kept[key][0]
+
+
+@dataclass(frozen=True)
+class HeadPredictor(ValuePredictor):
+    shared: SharedOutputs
+    place: slice
+
+    def raw(self, arrays: Arrays, rows: Indices, withheld: Withheld | None) -> Tensor:
+        return self.shared.of(arrays, rows, withheld)[:, self.place]

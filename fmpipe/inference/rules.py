@@ -97,7 +97,7 @@ class RuleSample(BaseModel):
 
 def calibrated_rules(encoding: Encoding, objective: "ValueObjective", arrays: Arrays) -> dict[str, RulePredictor]:
     train, found = arrays.sample("train", _MOST_ROWS // objective.outputs + 1_000), {}
-    for position, rule in enumerate(encoding.rules):
+    for position, rule in encoding.own_rules.items():
         rows = train[arrays.day[train] >= rule.since + rule.seconds / DAY] if rule.terms else train
         rows = train if rule.is_own and len(rows) < _LEAST_COVERED * len(train) else rows
         if len(rows) >= _LEAST_COVERED * len(train):

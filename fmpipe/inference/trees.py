@@ -123,7 +123,7 @@ class Trees(_Boosted):
     objective: ValueObjective
 
     def predict(self, arrays: Arrays, rows: Indices, withheld: Withheld | None = None) -> Floats:
-        shifted = starting_point(self.objective, arrays, rows, withheld)
+        shifted = starting_point(self.objective, arrays, rows)
         for part in _parts(len(rows)):
             table = self.inputs.table(arrays, rows[part], withheld)
             shifted[part] += self.raw(self.objective.tree_table(table)).reshape(len(table), -1)
@@ -148,12 +148,9 @@ def predict_quantiles(trees: list[QuantileTrees], objective: ValueObjective, arr
     return np.sort(found) * objective.units(arrays.run_rate[rows].astype(np.float64))[:, None]
 
 
-def starting_point(
-    objective: ValueObjective, arrays: Arrays, rows: Indices, withheld: Withheld | None = None
-) -> Floats:
+def starting_point(objective: ValueObjective, arrays: Arrays, rows: Indices) -> Floats:
     """Return what trees add to: the outputs (len(rows), outputs) of an untrained network, before the link."""
     rate = torch.from_numpy(arrays.run_rate[rows])
-    rate = rate.fill_(withheld.run_rate) if withheld and withheld.run_rate is not None else rate
     return objective.shifted(objective.from_run_rate(torch.zeros(len(rows), objective.outputs), rate)).numpy()
 
 

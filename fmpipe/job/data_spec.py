@@ -1,6 +1,6 @@
 """The part of a job that decides what a model sees. A trained model carries its own copy."""
 
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from fmpipe.job.data import Events, Features, TableKeys
 from fmpipe.job.formulas import Formula, by_key
@@ -9,14 +9,19 @@ from fmpipe.job.question import LABEL_FILE_KEYS, Candidates, Output, Split, Targ
 from fmpipe.job.reading import read_text
 from fmpipe.job.related import RECORDED_AT, Related, links_of, section_of, tables_read
 from fmpipe.job.sections import Job
-from fmpipe.job.values import Section
+from fmpipe.job.targets import column_of, heads_of
+from fmpipe.job.treatment import TREATMENT, Treatment
+from fmpipe.job.values import Section, fold
 
 _DIALECT_KEYS = ("format", "encoding", "delimiter", "decimal", "skip_rows", "quote", "escape", "null")
 _LENIENCY_KEYS = ("max_bad_rows", "outages", "closures", "allowed_lag", "fixed")
 TODAYS_KEYS = ("path", "table", "watermark", *_DIALECT_KEYS, "rename", *_LENIENCY_KEYS)
 """The keys of a table that describe today's files, so that a stored model takes them from the job file."""
 
+SEGMENTS = "report.segments"
+
 Keys = TypeVar("Keys", bound=TableKeys)
+Roles = TypeVar("Roles", Features, Related)
 
 
 class CellFormats(Section):
@@ -43,6 +48,13 @@ class DataSpec(Section):
     """Its table, if it has one, is among the related."""
     related_sql: dict[str, str | None] = {}
     target: Target
+    targets: dict[str, Target] = {}
+    """Once the data has been read, each `for_each` lists its values."""
+    treatment: Treatment | None = None
+    treatment_sql: str | None = None
+    segments: list[str] = []
+    sample: float | None = None
+    """The share of the entities that get queries, in a trial."""
     derived: dict[str, Formula] = {}
     rules: dict[str, Formula] | None = None
     """None in models before format 3, which have no rules at all."""
@@ -64,14 +76,23 @@ class DataSpec(Section):
         split, related = job.split, tables_read(job.all_related, job.formula_text)
         if split.at_random or not (job.events.time or split.column):
             split = Split(valid_share=split.valid_share or 0.1, test_share=split.test_share or 0.1)
+        features = job.features
+        for own in (own for own in job.targets.values() if own.for_each):  # a model must see what its targets are of
+            if own.of:
+                related[own.of] = _with_category(related[own.of], str(own.for_each))
+            else:
+                features = _with_category(features, str(own.for_each))
         return cls(
             events=job.events,
             sql=sql_of(job.events),
-            features=job.features,
+            features=features,
             related=related,
             related_sql={name: sql_of(table, section_of(name)) for name, table in related.items()},
             population=job.population.eligibility if job.population else None,
             target=job.target,
+            targets=job.targets,
+            **_treatment_of(job),
+            segments=job.report.segments,
             derived=job.derived,
             rules=job.rules,
             split=split,
@@ -98,8 +119,19 @@ class DataSpec(Section):
             "target": self.target.model_copy(update=labels),
             "candidates": job.candidates if self.events.entity and (own.column or own.item) else None,
             "output": job.output,
+            "segments": [],
         }
-        return self.model_copy(update=changes)
+        return self.model_copy(update=changes | (_treatment_of(job) if self.events.entity and not own.item else {}))
+
+    @property
+    def heads(self) -> dict[str, Self]:
+        """By name, the spec of each forecast as if it were the only one. A single target has the empty name."""
+        alone = heads_of(self.targets).items()
+        return {name: self.model_copy(update={"target": own, "targets": {}}) for name, own in alone} or {"": self}
+
+    @property
+    def quantile_columns(self) -> list[str]:
+        return [column_of(name, each) for name, own in self.heads.items() for each in own.target.quantile_columns]
 
     @property
     def own_target(self) -> Target:
@@ -109,16 +141,18 @@ class DataSpec(Section):
     @property
     def formulas(self) -> dict[str, Formula]:
         where = {WHERE: Formula(value=self.population.where)} if self.population and self.population.where else {}
-        return where | by_key(self.derived, self.rules or {})
+        segments = {f"{SEGMENTS}: {name}": Formula(value=_quoted(name)) for name in self.segments if not self.scoring}
+        return where | by_key(self.derived, self.rules or {}) | segments
 
     def aggregated(self, table: str | None = None) -> str:
         """Return the user's SQL that runs over the cells of a related table, or with None of the events.
 
         Scoring runs a forecast's aggregate only for the sake of rules.
         """
-        runs_target = self.target.of == table and not (self.scoring and self.rules is None)
+        targets = [] if self.scoring and self.rules is None else [self.target, *self.targets.values()]
+        labels = (f"{each.sql} {each.for_each or ''}".strip() for each in targets if each.of == table)
         own = (each.value for each in self.formulas.values() if each.span and each.of == table)
-        return " ".join([self.target.sql if runs_target else "", *own]).strip()
+        return " ".join([*labels, *own]).strip()
 
     @property
     def link_columns(self) -> list[str]:
@@ -134,6 +168,19 @@ class DataSpec(Section):
 
     def for_scoring(self) -> Self:
         return self.model_copy(update={"split": Split(), "scoring": True})
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _with_category(roles: Roles, name: str) -> Roles:
+    is_listed = fold(name) in map(fold, roles.names)
+    return roles if is_listed else roles.model_copy(update={"categorical": [*roles.categorical, name]})
+
+
+def _treatment_of(job: Job) -> dict[str, Any]:
+    return {"treatment": job.treatment, "treatment_sql": job.treatment and sql_of(job.treatment, TREATMENT)}
 
 
 def _counterpart(stored: Related, today: Related | None) -> Related:

@@ -89,6 +89,10 @@ class Promotion(Section):
     shadow: bool = False
 
 
+class Report(Section):
+    segments: Columns = []
+
+
 class Monitor(Section):
     tolerance: PositiveFloat = 1.0
     ignore: Columns = []

@@ -61,7 +61,8 @@ def population_faults(job: "Job", population: Population) -> dict[str, object]:
         "population.on must name the columns of events.entity": not is_by_entity,
         "the table of [population] takes the place of target.active_within. Remove that key": has_table
         and target.active_within != type(target).model_fields["active_within"].default,
-        f"target.of = '{POPULATION}' counts exits, so [population] needs until, deleted or record": target.of
-        == POPULATION
+        f"target.of = '{POPULATION}' counts exits, so [population] needs until, deleted or record": any(
+            each.of == POPULATION for each in (target, *job.targets.values())
+        )
         and not (population.until or population.deleted or population.record),
     }

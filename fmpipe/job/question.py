@@ -15,12 +15,12 @@ Share = Annotated[float, Field(gt=0, lt=0.5)]
 LABEL_FILE_KEYS = ("path", "table", *Dialect.model_fields)
 """The keys of `[target]` that say where a table of labels is and how it is written, and not what is asked."""
 
-MOST_SURVIVAL_DAYS = 10_000
+MOST_SURVIVAL_DAYS, MOST_TARGETS = 10_000, 100
 
 _KEYS_OF_TASK = {
     "column": ("as_of", "weight", "group"),
-    "aggregate": ("horizon", "every", "active_within", "label_delay", "when_null", "of", "lead"),
-    "horizons": ("horizon", "event", "every", "active_within", "label_delay", "of", "lead"),
+    "aggregate": ("horizon", "every", "active_within", "label_delay", "when_null", "of", "lead", "for_each"),
+    "horizons": ("horizon", "event", "every", "active_within", "label_delay", "of", "lead", "for_each"),
     "path": ("time", "weight", "group", "horizon", "active_within", "label_delay", *LABEL_FILE_KEYS),
     "item": ("top_k", "repeat", "horizon", "every", "active_within", "label_delay"),
 }
@@ -43,6 +43,8 @@ class Target(Dialect):
     when_null: Literal["fill", "skip"] | None = None
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[], max_length=19)
     of: str | None = None
+    for_each: str | None = None
+    values: Annotated[int, Field(ge=1, le=MOST_TARGETS)] | Annotated[list[str], Field(min_length=1)] = 20
     path: DataLocation | None = None
     table: TableName | None = None
     time: str | None = None
@@ -74,6 +76,13 @@ class Target(Dialect):
             vars(self)["horizon"] = f"{days[0]} days"
         return self
 
+    @field_validator("values", mode="before")
+    @classmethod
+    def _as_texts(cls, values: Any) -> Any:
+        if not isinstance(values, list):
+            return values
+        return list(dict.fromkeys(str(each).lower() if isinstance(each, bool) else str(each) for each in values))
+
     @field_validator("quantiles")
     @classmethod
     def _ascending(cls, shares: list[float]) -> list[float]:
@@ -81,6 +90,10 @@ class Target(Dialect):
 
     @model_validator(mode="after")
     def _one_task(self) -> Self:
+        if self.kind == "several":  # each of [targets] is checked by itself
+            return self
+        if self.values != Target.model_fields["values"].default and not self.for_each:
+            raise ValueError("values goes with for_each, the category that they are values of")
         if self.path and not (self.column and self.time and self.horizon):
             raise ValueError(
                 "a table of labels needs column, time (the cutoff of each row) and horizon (how long after the "
@@ -121,6 +134,11 @@ class Target(Dialect):
     def sql(self) -> str:
         """The user's SQL that runs over the rows of a horizon."""
         return self.aggregate or ((self.event or "true") if self.horizons else "")
+
+    @property
+    def only_value(self) -> str | None:
+        """The value of `for_each` that the rows of a horizon must have, once there is just one."""
+        return self.values[0] if isinstance(self.values, list) and not self.values[1:] else None
 
     def waits(self, horizon: int = 0) -> timedelta:
         """Return about how long after its cutoff a label is complete, for one of several horizons."""
@@ -201,6 +219,8 @@ class Output(Section):
     publish: DataLocation | None = None
     table: TableName | None = None
     reasons: NonNegativeInt = 0
+    percentile: bool = False
+    holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     guards: Literal["hold", "warn"] = "hold"
     min_rows: NonNegativeInt = 0
     max_rows: PositiveInt | None = None

@@ -19,6 +19,9 @@ Check = Callable[[Job], object]
 """Refuses what a job's own keys cannot judge, such as a model's settings."""
 
 
+_SECTIONS_WITH_PATHS = ("events", "population", "target", "treatment", "candidates", "output", "schedule")
+
+
 def read_text(path: Path, what: str) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -53,7 +56,14 @@ def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any], check: Check =
     related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
     labels = [tables["target"]] if isinstance(tables.get("target"), dict) and "time" in tables["target"] else []
     members = [tables["population"]] if set(tables.get("population") or ()) - {"where"} else []
-    for section in (tables.get("events"), tables.get("candidates"), *related, *labels, *members):
+    for section in (
+        tables.get("events"),
+        tables.get("candidates"),
+        tables.get("treatment"),
+        *related,
+        *labels,
+        *members,
+    ):
         if isinstance(section, dict):
             section.setdefault("path", NO_PATH)
     return _checked(tables, {}, "The job", check)
@@ -129,7 +139,7 @@ def map_paths(tables: dict[str, Any], change: Callable[[str], object]) -> None:
         return change(value) if isinstance(value, str) and not is_url(value) else value
 
     related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
-    for section in (*map(tables.get, ("events", "population", "target", "candidates", "output", "schedule")), *related):
+    for section in (*map(tables.get, _SECTIONS_WITH_PATHS), *related):
         if isinstance(section, dict):
             section.update(
                 {key: changed(section[key]) for key in ("path", "sql", "marker", "publish", "record") if key in section}

@@ -20,7 +20,7 @@ POPULATION = "population"
 RECORDED_AT, RECORDED_DELETION = "fmpipe_recorded_at", "fmpipe_deleted"
 """The columns that the record of a table has besides the table's own."""
 
-TableKind = Literal["events", "changing attributes", "fixed attributes", "planned", "labels"]
+TableKind = Literal["events", "changing attributes", "fixed attributes", "planned", "labels", "treatments"]
 
 
 class Related(TableKeys):

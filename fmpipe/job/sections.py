@@ -1,7 +1,7 @@
 """The job, and its sections on how to train: `[model]`, `[train]` and `[resources]`."""
 
 import re
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     ConfigDict,
@@ -16,11 +16,13 @@ from pydantic import (
 
 from fmpipe.job.data import Events, Features
 from fmpipe.job.formulas import Formula, by_key, formula_faults
-from fmpipe.job.operation import Monitor, Promotion, Retention, Schedule
+from fmpipe.job.operation import Monitor, Promotion, Report, Retention, Schedule
 from fmpipe.job.population import Population, population_faults
 from fmpipe.job.question import Candidates, Output, Split, Target
 from fmpipe.job.ranking import RANKING_DEFAULTS, ranking_faults
 from fmpipe.job.related import POPULATION, Related, check_related, is_named_in, links_of
+from fmpipe.job.targets import targets_faults, with_shared_keys
+from fmpipe.job.treatment import Treatment, treatment_faults
 from fmpipe.job.values import Duration, Section, fold
 from fmpipe.runtime.errors import suggest
 
@@ -45,6 +47,7 @@ class Model(Section):
 
 class Train(Section):
     epochs: PositiveInt = 10
+    minutes: PositiveFloat | None = None
     patience: PositiveInt = 4
     checks_per_epoch: PositiveInt = 2
     batch_size: PositiveInt | None = None
@@ -115,6 +118,8 @@ class Job(Section):
     population: Population | None = None
     related: dict[str, Related] = {}
     target: Target
+    targets: dict[str, Target] = {}
+    treatment: Treatment | None = None
     derived: dict[str, Formula] = {}
     rules: dict[str, Formula] = {}
     split: Split = Split()
@@ -125,8 +130,21 @@ class Job(Section):
     schedule: Schedule = Schedule()
     promotion: Promotion = Promotion()
     monitor: Monitor = Monitor()
+    report: Report = Report()
     resources: Resources = Resources()
     retention: Retention = Retention()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shared_by_targets(cls, tables: Any) -> Any:
+        return with_shared_keys(tables) if isinstance(tables, dict) else tables
+
+    @model_validator(mode="after")
+    def _longest_horizon(self) -> Self:
+        """Several targets are split in time, and get their summaries, as the one does whose labels come last."""
+        if slowest := max(self.targets.values(), key=Target.waits, default=None):
+            vars(self)["target"] = self.target.model_copy(update={"horizon": slowest.horizon})
+        return self
 
     @field_validator("name")
     @classmethod
@@ -156,6 +174,9 @@ class Job(Section):
             raise ValueError(f"{count:,} columns are listed, and the limit is {MOST_FEATURES:,} in all. List fewer")
         events, target, split = self.events, self.target, self.split
         faults: dict[str, object] = {
+            "[targets] needs events.entity and events.time": self.targets and not events.entity,
+            "output.holdout chooses among entities, so it needs events.entity": self.output.holdout
+            and not events.entity,
             "target.aggregate needs events.entity and events.time": target.aggregate and not events.entity,
             "target.horizons needs events.entity and events.time": target.horizons and not events.entity,
             "a forecast is split by time. Remove split.column": target.horizon and not target.path and split.column,
@@ -165,7 +186,7 @@ class Job(Section):
             "several processes take the GPUs in order. Set train.device = 'cuda', and choose them with "
             "CUDA_VISIBLE_DEVICES": ":" in self.train.device and self.train.processes * self.train.hosts > 1,
             "train.loss chooses how a number is learned, so it needs kind = 'regression'": self.train.loss != "auto"
-            and target.kind != "regression",
+            and all(each.kind != "regression" for each in (target, *self.targets.values())),
             "a key column is named as a quantile's column is. Rename it": set(target.quantile_columns)
             & {fold(name or "") for name in (*events.entity, events.id, events.time, target.time)},
             "split.valid_entities needs events.entity": split.valid_entities and not events.entity,
@@ -185,6 +206,8 @@ class Job(Section):
             ),
         }
         faults = (population_faults(self, self.population) if self.population else {}) | faults
+        faults = (targets_faults(target, self.targets, events.entity) if target.kind == "several" else {}) | faults
+        faults |= treatment_faults(self, self.treatment) if self.treatment else {}
         faults = (ranking_faults(self) if target.item else {}) | faults
         hidden = [] if target.horizon or target.item else [*self.features.outcomes, target.column]
         faults |= self._related_faults([*hidden, events.known_at] if hidden else [])
@@ -216,7 +239,7 @@ class Job(Section):
 
     @property
     def formula_text(self) -> str:
-        return " ".join(each.value for each in by_key(self.derived, self.rules).values())
+        return " ".join([*(each.value for each in by_key(self.derived, self.rules).values()), *self.report.segments])
 
     def _features(self, role: str) -> list[str]:
         """Return the features of a role in all tables, those of related tables as `table.column`."""
@@ -244,12 +267,13 @@ class Job(Section):
             for link in links_of(name, self.related):
                 text = f"related.{name}.on: '{link.column}' is an outcome, which a query cannot know. Use another key"
                 faults[text] = not link.table and fold(link.column) in outcomes
-        if (of := self.target.of) and of not in self.all_related:
-            advice = suggest(of, self.related) if self.related else f"Add [related.{of}]"
-            faults[f"target.of: there is no related table '{of}'. {advice}"] = True
-        elif of and not (self.population and of == POPULATION):
-            by_entity = set(map(fold, self.related[of].on)) == set(map(fold, self.events.entity))
-            faults[f"target.of: '{of}' must hold events, with time, and its on must be events.entity"] = not (
-                self.related[of].kind == "events" and by_entity
-            )
+        for of in filter(None, (each.of for each in (self.target, *self.targets.values()))):
+            if of not in self.all_related:
+                advice = suggest(of, self.related) if self.related else f"Add [related.{of}]"
+                faults[f"target.of: there is no related table '{of}'. {advice}"] = True
+            elif not (self.population and of == POPULATION):
+                by_entity = set(map(fold, self.related[of].on)) == set(map(fold, self.events.entity))
+                faults[f"target.of: '{of}' must hold events, with time, and its on must be events.entity"] = not (
+                    self.related[of].kind == "events" and by_entity
+                )
         return faults

@@ -78,7 +78,7 @@ def _known_zone(name: str) -> str:
 
 
 Zone = Annotated[str, AfterValidator(_known_zone)]
-Kind = Literal["binary", "multiclass", "regression", "ranking", "survival"]
+Kind = Literal["binary", "multiclass", "regression", "ranking", "survival", "several"]
 Columns = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 LocalPath = Annotated[Path, AfterValidator(_local)]
 Instant = Annotated[datetime, BeforeValidator(_iso_date, json_schema_input_type=str)]

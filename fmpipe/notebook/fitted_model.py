@@ -26,8 +26,9 @@ from fmpipe.reports.shared_parts import (
     member_line,
     metric_grid,
     rule_parts,
+    target_parts,
 )
-from fmpipe.results import InputEffect, Learned, Rows, SplitMetrics
+from fmpipe.results import InputEffect, Learned, Rows, SplitMetrics, TargetResult
 from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.days import check_dated, days_to_score, in_sample_warnings, newest_day, stale_warnings
 from fmpipe.scoring.scorer import EncodedDays, Scorer
@@ -59,9 +60,12 @@ class FittedModel:
 
     @property
     def metrics(self) -> SplitMetrics:
-        if not self._profile.metrics:
-            raise UserError("This model was stored without its metrics. Its MLflow run has them.")
-        return self._profile.metrics
+        return self._profile.result(self._bundle.manifest).metrics
+
+    @property
+    def targets(self) -> dict[str, TargetResult]:
+        """The results of each of several targets."""
+        return self._profile.target_results(self._bundle.manifest)
 
     @property
     def baseline(self) -> SplitMetrics | None:
@@ -163,7 +167,7 @@ class FittedModel:
     def _parts(self) -> list[Part]:
         found, members = self._profile, member_line(self.blend, self._bundle.manifest.objective.loss_name)
         metrics = [metric_grid(found.metrics, found.baseline)] if found.metrics and found.baseline else []
-        return [members, *metrics, *rule_parts(found.rules), learned_line(self.learned)]
+        return [members, *metrics, *rule_parts(found.rules), *target_parts(self.targets), learned_line(self.learned)]
 
     def _table(
         self, parts: _Parts, when: Day, events: Frame, related: Mapping[str, Frame] | None, *others: Frame

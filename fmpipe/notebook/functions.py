@@ -53,7 +53,7 @@ def fit(
         evaluation = evaluate(validated, dataset.arrays, dataset.profiles)
         bundle, drift = scoring_model(job, validated, dataset, evaluation.drift)
         title, learned = f"{job.name}: {job.model.name}", bundle.manifest.learned
-        report = training_report(title, validated.manifest, points, evaluation, learned, dataset)
+        report = training_report(title, points, evaluation, learned, dataset)
     found = notices(job.model) + dataset.warnings + model_warnings(dataset, evaluation)
     for warning in found:
         warnings.warn(warning, stacklevel=2)

@@ -8,6 +8,7 @@ from typing import Self
 from fmpipe.job import Job, Resources
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.related import section_of
+from fmpipe.job.treatment import TREATMENT
 from fmpipe.runtime.errors import UserError, suggest
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.session import Session
@@ -35,7 +36,7 @@ class Frames:
     @contextmanager
     def session(self, keys: Job | DataSpec, resources: Resources | None = None) -> Iterator[Session]:
         """Yield a session that reads these frames in place of the tables that a job or a model names."""
-        related = keys.all_related if isinstance(keys, Job) else keys.related
+        related = [*(keys.all_related if isinstance(keys, Job) else keys.related), *[TREATMENT] * bool(keys.treatment)]
         known = [*related, *keys.events.tables]
         if unknown := next((name for name in self.related if name not in known), None):
             advice = suggest(str(unknown), known) if known else f"Add the section related.{unknown}."
@@ -48,6 +49,7 @@ class Frames:
             "events.path": ("events", self.events),
             "target.path": ("labels", self.labels),
             "candidates.path": ("candidates", self.candidates),
+            "treatment.path": (TREATMENT, self.related.get(TREATMENT) if keys.treatment else None),
             "--against": ("against", self.against),
             **{f"{section_of(name)}.path": (name, self.related.get(name)) for name in related},
             **{f"events.tables.{name}": (name, self.related.get(name)) for name in keys.events.tables},

@@ -64,7 +64,7 @@ def compare(
         run_id=parent.id,
         rows=dataset.rows,
         leaderboard=rows,
-        rules=evaluation.rules,
+        rules=evaluation.drift.rules,
         failed=failed,
         warnings=warnings,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fmpipe.features.arrays import Arrays, Indices
-from fmpipe.inference.bundle import Bundle, Manifest
+from fmpipe.inference.bundle import Bundle, Head, Manifest
 from fmpipe.inference.devices import choose_device
 from fmpipe.inference.members import NETWORK, RULE, TREES
 from fmpipe.job import Job, Train
@@ -18,6 +18,7 @@ from fmpipe.results import Learned
 from fmpipe.session import Dataset
 from fmpipe.targets.catalog import fit_objective
 from fmpipe.targets.objective import Objective
+from fmpipe.targets.several.objective import Several
 from fmpipe.training.blending import best_rule, weigh
 from fmpipe.training.boosting import boost, quantile_shifts
 from fmpipe.training.fading import choose_half_life, faded
@@ -43,6 +44,7 @@ def fit(
     Training resumes from any files in `checkpoints`. Other hosts look for the work in `rendezvous`.
     """
     log, name, objective = dataset.log, job.model.name, _objective(job.model.name, job.train, dataset)
+    heads = objective.heads if isinstance(objective, Several) else {}
     reads_history = name in CATALOG and CATALOG[name].network_class.reads_history
     window_days = job.model.window * log.entities * ((log.last_day - log.first_day).days + 1) / log.events
     manifest = Manifest(
@@ -56,7 +58,7 @@ def fit(
         train=job.train,
         log_start=log.first_day,
         window_days=window_days * reads_history,
-        rules=objective.fit_rules(dataset.encoding, dataset.arrays),
+        heads={name: Head(objective=own) for name, own in heads.items()},
         tree_settings=tree_settings(job.model),
     )
     learned = learned_from(dataset, dataset.arrays.rows("train"), half_life=_half_life(manifest, dataset))
@@ -68,9 +70,12 @@ def fit(
         bundle, epochs = launch(training, on_validation, rendezvous)
     else:
         bundle, epochs = training.run(choose_device(job.train.device), on_validation)
-    return _with_other_members(
-        bundle, faded(dataset.arrays, learned.half_life), job.model.blends, on_validation
-    ), epochs
+    weighted = faded(dataset.arrays, learned.half_life)
+    pairs = zip(bundle.by_head(dataset.arrays).values(), weighted.heads, strict=True)
+    bundle = bundle.with_heads([_with_other_members(with_rules(*head), own) for head, own in pairs])
+    if name not in CATALOG:
+        on_validation(_only_point(bundle, weighted))
+    return bundle, epochs
 
 
 def set_half_life(train: Train) -> int | None:
@@ -87,24 +92,36 @@ def _half_life(manifest: Manifest, dataset: Dataset) -> int | None:
     """Only a valid split that lies after training can show whether old labels mislead."""
     if manifest.train.half_life != "auto" or not dataset.spec.split.valid_from:
         return set_half_life(manifest.train)
-    train, valid = (dataset.arrays.sample(split, sys.maxsize) for split in ("train", "valid"))
-    return choose_half_life(manifest, dataset.arrays, train, valid)[0]
+    head, arrays = Bundle(manifest, None).first_head(dataset.arrays)
+    train, valid = (arrays.sample(split, sys.maxsize) for split in ("train", "valid"))
+    return choose_half_life(head.manifest, arrays, train, valid)[0]
 
 
-def _with_other_members(
-    bundle: Bundle, arrays: Arrays, blends: bool, on_validation: Callable[[ValidationPoint], None]
-) -> Bundle:
+def with_rules(head: Bundle, arrays: Arrays) -> Bundle:
+    manifest = head.manifest
+    return head.changed(rules=manifest.rules | manifest.objective.fit_rules(manifest.encoding, arrays))
+
+
+def _only_point(bundle: Bundle, arrays: Arrays) -> ValidationPoint:
+    """Return the learning curve of a model without a network."""
+    manifest, rows = bundle.manifest, arrays.sample("valid", MOST_VALIDATION_ROWS)
+    metrics = manifest.objective.metrics(bundle.predict(arrays, rows), arrays.truth(rows))
+    loss = selection_loss(metrics, manifest.train, manifest.objective.criterion)
+    return ValidationPoint(max(manifest.tree_rounds.values(), default=0), 0.0, 0.0, metrics, loss, "curve")
+
+
+def _with_other_members(bundle: Bundle, arrays: Arrays) -> Bundle:
     """Add trees and the best rule where they belong, and keep the members that validation gives weight."""
     manifest, rows = bundle.manifest, arrays.sample("valid", MOST_VALIDATION_ROWS)
-    objective, quantiles = manifest.objective, manifest.spec.target.quantile_columns
+    objective, quantiles, blends = manifest.objective, manifest.spec.target.quantile_columns, manifest.blends
     rule = best_rule(manifest.rules, manifest.encoding, objective, arrays, rows)
     has_trees = not bundle.network or (blends and objective.outputs <= MOST_BLENDED_CLASSES)
     bundle = with_trees(
-        _changed(bundle, best_rule=rule, tree_rows=len(arrays.sample("train", sys.maxsize))),
+        bundle.changed(best_rule=rule, tree_rows=len(arrays.sample("train", sys.maxsize))),
         arrays,
         ([TREES] if has_trees else []) + quantiles,
     )
-    bundle = _changed(bundle, quantile_shifts=quantile_shifts(bundle, arrays, rows))
+    bundle = bundle.changed(quantile_shifts=quantile_shifts(bundle, arrays, rows))
     names = (
         ([NETWORK] if bundle.network else [])
         + ([TREES] if has_trees else [])
@@ -113,14 +130,10 @@ def _with_other_members(
     if names == [NETWORK]:
         return bundle
     predictions = {name: bundle.member(name).predict(arrays, rows) for name in names}
-    if not bundle.network:
-        metrics, rounds = objective.metrics(predictions[TREES], arrays.truth(rows)), bundle.manifest.tree_rounds[TREES]
-        loss = selection_loss(metrics, manifest.train, objective.criterion)
-        on_validation(ValidationPoint(rounds, 0.0, 0.0, metrics, loss, "curve"))
     weights = weigh(predictions, objective, arrays, rows)
     rounds_kept = {name: n for name, n in bundle.manifest.tree_rounds.items() if name in (*weights, *quantiles)}
     return replace(
-        _changed(bundle, weights=weights, tree_rounds=rounds_kept),
+        bundle.changed(weights=weights, tree_rounds=rounds_kept),
         network=bundle.network if NETWORK in weights else None,
         trees={name: bundle.trees[name] for name in rounds_kept},
     )
@@ -128,14 +141,10 @@ def _with_other_members(
 
 def with_trees(bundle: Bundle, arrays: Arrays, names: list[str]) -> Bundle:
     found = list(boost(bundle.manifest, arrays, names)) if names else []
-    bundle = _changed(bundle, tree_rounds={name: rounds for name, _, rounds in found})
+    bundle = bundle.changed(tree_rounds={name: rounds for name, _, rounds in found})
     return replace(bundle, trees={name: text for name, text, _ in found})
-
-
-def _changed(bundle: Bundle, **changes: object) -> Bundle:
-    return replace(bundle, manifest=bundle.manifest.model_copy(update=changes))
 
 
 def _objective(model: str, train: Train, dataset: Dataset) -> Objective:
     unit_range = model in CATALOG and CATALOG[model].network_class.unit_range
-    return fit_objective(dataset.spec.target, dataset.arrays, train, unit_range=unit_range)
+    return fit_objective(dataset.spec, dataset.encoding, dataset.arrays, train, unit_range=unit_range)

@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from fmpipe.evaluation.gate import ComparedModel, Published
 from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.targets import column_of
 from fmpipe.queries.building import Queries
 from fmpipe.queries.matching import published_queries
 from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import Damaged
+from fmpipe.scoring.columns import as_only_head
 from fmpipe.scoring.score_table import day_file, read_rows, read_schema, readable_metadata, scored_days, version_of
 from fmpipe.storage.locations import Location
 
@@ -24,7 +26,7 @@ def live_scores(
 
     Days that it was trained on do not count. Nor do lists of candidates, which answer other queries.
     """
-    task = tests.task
+    task, head = tests.task, model.bundle.manifest.encoding.head
     if task.spec.candidates or not (task.has_days and spec.split.test_from):
         return None
     tested, zone = set(map(date.fromordinal, np.unique(model.arrays.day[model.rows]))), ZoneInfo(spec.events.timezone)
@@ -34,7 +36,7 @@ def live_scores(
         if day in tested and datetime.combine(day, time(), zone) >= spec.split.test_from
     ]
     days = [day for day, metadata in readable_metadata(table, days).items() if version_of(metadata) == version]
-    if not (scores := {day: rows for day in days if (rows := _scores(day_file(table, day), task))}):
+    if not (scores := {day: rows for day in days if (rows := _scores(day_file(table, day), task, head))}):
         return None
     pairs = published_queries(tests, scores)
     pairs = pairs.filter(np.isin(pairs["query"].to_numpy(), model.rows))
@@ -50,10 +52,10 @@ def live_scores(
     return None if predictions is None else Published(positions, predictions)
 
 
-def _scores(file: Location, task: Task) -> pa.Table | None:
+def _scores(file: Location, task: Task, head: str) -> pa.Table | None:
     """Return a day's keys and predictions, unless it is damaged or has another key."""
     with suppress(Damaged):
-        names, wanted = read_schema(file).names, [*task.leading_columns, "score"]
-        if names[: len(wanted)] == wanted:
-            return read_rows(file, wanted + [name for name in names if name == "probabilities"])
+        names, keys = read_schema(file).names, task.leading_columns
+        if names[: len(keys)] == keys and column_of(head) in names and ("rank" in names) == ("rank" in keys):
+            return as_only_head(read_rows(file, [name for name in names if not name.endswith("reasons")]), head, keys)
     return None

@@ -16,6 +16,7 @@ from fmpipe.queries.task import Task
 from fmpipe.registry.store import Registry
 from fmpipe.runtime import progress
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.scoring.columns import stored_targets
 from fmpipe.scoring.monitoring_table import (
     Entry,
     entries_of,
@@ -59,7 +60,8 @@ def measure_days(session: Session, job: Job, registry: Registry, before: list[En
     metadata = readable_metadata(table, days)
 
     def is_due(day: date) -> bool:
-        wait = timedelta(OPEN_DAYS) + Target.model_validate_json(metadata[day]["target"]).waits(-1)
+        targets = map(Target.model_validate_json, stored_targets(metadata[day]).values())
+        wait = timedelta(OPEN_DAYS) + max(target.waits(-1) for target in targets)
         return (
             day not in known
             or day >= days[-1] - wait
@@ -70,7 +72,7 @@ def measure_days(session: Session, job: Job, registry: Registry, before: list[En
     damaged = damaged_days(table, [day for day in days if day in due or day not in metadata])
     by_target, measured = defaultdict[str, dict[date, dict[str, str]]](dict), Measured(warnings=list(damaged.values()))
     for day in (day for day in due if day not in damaged):
-        by_target[metadata[day]["target"]][day] = metadata[day]
+        by_target[str(stored_targets(metadata[day]))][day] = metadata[day]
     with progress.stage("Monitoring"):
         for own in by_target.values():
             _measure_one_target(session, job, registry, own, before, measured, as_of)
@@ -95,12 +97,12 @@ def _measure_one_target(
             version = _version_for(registry, list(metadata.values()))
             manifest = read_manifest(session.runner.step("fetch-model", registry.download, version, scratch))
             task = _reading_labels(manifest.spec.reading(job))
-            ahead = task.target.settles_within
+            ahead = None if task.treatments else task.target.settles_within
             notes = None if ahead is None else session.notes(task, "measured", as_of, ahead)
             versions = {day: f"{own} {job.monitor}" for day, own in day_versions(table, days).items()}
             if days := sorted(set(days) - set(notes.valid(_with_entries(versions, before)) if notes else ())):
                 with session.load(task, as_of, task.labels_reach(days[0])) as logs:
-                    quality = measure_quality(logs.warehouse, task, manifest, {day: local(day) for day in days})
+                    quality = measure_quality(logs, task, manifest, {day: local(day) for day in days})
                 if notes:  # a day whose labels are not complete yet may become so through any later event
                     measured.complete.append((notes, {day: versions[day] for day in quality}))
         except (UserError, Damaged) as error:  # the scored data may lack columns that labels are made from
@@ -112,7 +114,9 @@ def _measure_one_target(
 def _reading_labels(spec: DataSpec) -> Task:
     """Return the task with which to read the labels. Where scoring reads them too, both share one cache."""
     task, target = task_of(spec), spec.target
-    return task.with_spec(split=Split(), scoring=task.sampler.has_history and not (target.horizon or target.weight))
+    return task.with_spec(
+        split=Split(), scoring=task.sampler.has_history and not (target.horizon or target.weight or spec.treatment)
+    )
 
 
 def _with_entries(versions: dict[date, str], table: list[Entry]) -> dict[date, str]:
@@ -129,7 +133,9 @@ def _version_for(registry: Registry, metadata: list[dict[str, str]]) -> int:
     if version := next(filter(registry.exists, scorers), None):
         return version
     champion = registry.resolve(None)
-    spec = stored_spec(registry, champion)
-    if changed_keys(spec.model_copy(update={"target": Target.model_validate_json(metadata[0]["target"])}), spec):
-        raise UserError(f"version {scorers[0]} has been deleted, and the champion has another target.")
+    heads = stored_spec(registry, champion).heads
+    for name, target in stored_targets(metadata[0]).items():
+        spec = heads.get(name)
+        if not spec or changed_keys(spec.model_copy(update={"target": Target.model_validate_json(target)}), spec):
+            raise UserError(f"version {scorers[0]} has been deleted, and the champion has another target.")
     return champion

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from fmpipe.events.store import EventStore
 from fmpipe.features.encoder import Encoded, write_arrays
 from fmpipe.inference.bundle import Bundle, Manifest, read_manifest
 from fmpipe.inference.bundle_format import validated_in
-from fmpipe.job import Job
+from fmpipe.job import Job, Target
 from fmpipe.pipeline.live_scores import live_scores
 from fmpipe.pipeline.notifications import alert
 from fmpipe.pipeline.questions import differences, stored_spec
@@ -99,7 +100,7 @@ def judge(
     challenger: Path,
     champion: Path | None,
     as_of: date | None = None,
-    live: Callable[[gate.ComparedModel, Queries], gate.Published | None] | None = None,
+    live: Callable[[Queries, gate.ComparedModel], gate.Published | None] | None = None,
 ) -> gate.Verdict:
     """Compare the validated models of two bundles on the test queries that they share.
 
@@ -113,14 +114,13 @@ def judge(
     if theirs and (changes := differences(theirs.manifest.spec, ours.manifest.spec)):
         return gate.incomparable(f"[target] has changed since the champion was trained ({changes} now)")
     split = theirs and gate.later_split(ours.manifest.spec.split, theirs.manifest.spec.split)
-    sampling = ours.manifest.spec.target.model_dump(include={"every", "label_delay"})
-
-    runner = session.runner
+    runner, asked = session.runner, ours.manifest.spec
 
     def encode_tests(bundle: Bundle) -> tuple[Encoded, dict[str, str]]:
         spec = bundle.manifest.spec.reading(job)
         # Live scoring sees an event as it first arrived, also with a model that was trained on its corrections.
-        changes = {"split": split or spec.split, "target": spec.target.model_copy(update=sampling)}
+        targets = {name: _sampled_like(own, asked.targets[name]) for name, own in spec.targets.items()}
+        changes = {"split": split or spec.split, "target": _sampled_like(spec.target, asked.target), "targets": targets}
         task = task_of(spec).with_spec(**changes, first_revision=True)
         logs = stack.enter_context(session.load(task, as_of))
         queries = runner.step("build-queries", held_out_queries, task, logs)
@@ -128,7 +128,7 @@ def judge(
         return encoded, undated_features(task, logs.log)
 
     def compare(
-        first: gate.ComparedModel, second: gate.ComparedModel | None = None, published: gate.Published | None = None
+        first: gate.ComparedModel, second: gate.ComparedModel | None = None, published: gate.Live | None = None
     ) -> gate.Verdict:
         with progress.stage("Comparing"):
             return runner.step("compare", gate.judge, first, second, job.promotion, published, is_refresh, has_adapted)
@@ -141,12 +141,14 @@ def judge(
             their_tests, _ = encode_tests(theirs)
         except UserError as error:
             return gate.incomparable(f"the champion cannot read today's data ({str(error).rstrip('.')})")
-        our_rows, their_rows, same_labels = rows_in_common(our_tests.queries, their_tests.queries)
-        if not same_labels:
-            return gate.incomparable("the two models' SQL gives the same rows different labels")
+        our_rows, their_rows = rows_in_common(our_tests.queries, their_tests.queries)
         rival = gate.ComparedModel(theirs, their_tests.arrays, their_rows)
-        published = live(rival, their_tests.queries) if live else None
+        published = partial(live, their_tests.queries) if live else None
         return compare(gate.ComparedModel(ours, our_tests.arrays, our_rows, undated), rival, published)
+
+
+def _sampled_like(target: Target, other: Target) -> Target:
+    return target.model_copy(update=other.model_dump(include={"every", "label_delay"}))
 
 
 def _judge_against(
@@ -160,7 +162,7 @@ def _judge_against(
 
     rival = session.runner.step("fetch-model", registry.download, original, session.new_folder())
 
-    def live(model: gate.ComparedModel, queries: Queries) -> gate.Published | None:
+    def live(queries: Queries, model: gate.ComparedModel) -> gate.Published | None:
         found = live_scores(table_of(job, workspace), champion, stored_spec(registry, champion), model, queries)
         return found and replace(found, by_refit=champion != original or validated_in(rival) != rival)
 
@@ -175,15 +177,21 @@ def _alert_if_question_changed(
     if not (result.promoted and before and result.champion):
         return result
     try:
-        changes = differences(stored_spec(registry, before), stored_spec(registry, result.champion))
+        old, new = stored_spec(registry, before), stored_spec(registry, result.champion)
     except Damaged:  # replacing a damaged champion must work
         return result
-    if not changes:
+    if changes := differences(old, new):
+        warning = (
+            f"The new champion, version {result.champion}, answers another question than version {before}: {changes} "
+            "now. Scores from now on cannot be compared with earlier ones."
+        )
+    elif gone := [name for name in old.heads if name not in new.heads]:
+        warning = (
+            f"The new champion, version {result.champion}, no longer predicts {', '.join(gone)}. To keep the columns "
+            "of a for_each, list them in values."
+        )
+    else:
         return result
-    warning = (
-        f"The new champion, version {result.champion}, answers another question than version {before}: {changes} now. "
-        "Scores from now on cannot be compared with earlier ones."
-    )
     alert(job, registry.workspace, runner, "the question has changed", [warning])
     return result.model_copy(update={"warnings": runner.warn([warning])})
 
@@ -203,7 +211,9 @@ def _recipe(manifest: Manifest, job: Job) -> object:
     reading = {"durations", "exact_keys"}
     left_out: dict[str, Any] = dict.fromkeys(["split", "cell_formats", "first_revision", "known_at_day_end"], True)
     spec = manifest.spec.reading(job).model_dump(
-        exclude=left_out | {"events": reading, "related": {"__all__": reading}}
+        exclude=left_out | {"events": reading, "related": {"__all__": reading}, "targets": {"__all__": {"values"}}}
     )
-    train = manifest.train.model_dump(exclude={"device", "processes", "hosts", "cuda_graphs", "mixed_precision"})
+    train = manifest.train.model_dump(
+        exclude={"device", "processes", "hosts", "cuda_graphs", "mixed_precision", "minutes"}
+    )
     return spec, manifest.model, manifest.settings, manifest.tree_settings, train

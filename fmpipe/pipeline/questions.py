@@ -35,7 +35,10 @@ def other_question(job: Job, model: DataSpec, version: int, is_champion: bool) -
 
 def question_warnings(job: Job, model: DataSpec, version: int, is_champion: bool) -> list[str]:
     found = other_question(job, model, version, is_champion)
-    return [f"{found} Its scores mean what it was trained for. {how_to_change_it()}"] if found else []
+    if found:
+        return [f"{found} Its scores mean what it was trained for. {how_to_change_it()}"]
+    new = ", ".join(name for name in job.targets if name not in model.targets)
+    return [f"{name_of(version, is_champion)} does not predict {new} yet. {command('run')} adds that."] if new else []
 
 
 def champion_warnings(job: Job, registry: Registry, version: int) -> list[str]:
@@ -61,17 +64,28 @@ def differences(old: DataSpec, new: DataSpec | Job) -> str:
 
 def changed_keys(old: DataSpec, new: DataSpec | Job) -> list[str]:
     """Return the keys whose values differ in meaning, and not only in how they are written."""
-    pairs = {key: (_value(old, key), _value(new, key)) for key in _MEANINGS}
+    meanings = dict(_MEANINGS)
+    if old.targets or new.targets:  # a target that is added changes no other
+        own = {key.removeprefix("target"): meanings.pop(key) for key in _MEANINGS if key.startswith("target.")}
+        meanings |= {f"target{key}": own.pop(key) for key in (".kind", ".active_within")}
+        for name in old.targets:
+            meanings |= {f"targets.{name}{key}": own[key] for key in own if name in new.targets}
+            meanings[f"targets.{name}.kind"] = str
+    pairs = {key: (_value(old, key), _value(new, key)) for key in meanings}
     return [
         key
         for key, (before, after) in pairs.items()
-        if before != after and not (before and after and _MEANINGS[key](before) == _MEANINGS[key](after))
+        if before != after and not (before and after and meanings[key](before) == meanings[key](after))
     ]
 
 
 def _value(spec: DataSpec | Job, key: str) -> Any:
     section, _, name = key.partition(".")
-    value = getattr(getattr(spec, section), name, None) if name else bool(getattr(spec, section))
+    keys = getattr(spec, section)
+    if section == "targets":
+        target, _, name = name.partition(".")
+        keys = keys.get(target)
+    value = getattr(keys, name, None) if name else bool(keys)
     return value or "fill" if name == "when_null" else value
 
 
@@ -94,7 +108,7 @@ def _offsets(zone: str) -> object:
 
 _MEANINGS: dict[str, Callable[[Any], object]] = {
     **{f"target.{key}": str for key in ("kind", "as_of", "of", "top_k", "repeat", "when_null")},
-    **{f"target.{key}": fold for key in ("column", "time", "item")},
+    **{f"target.{key}": fold for key in ("column", "time", "item", "for_each")},
     "target.aggregate": _expression,
     "target.horizon": _length,
     "target.horizons": lambda spans: list(map(seconds, spans)),

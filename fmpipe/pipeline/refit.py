@@ -21,7 +21,7 @@ from fmpipe.inference.members import TREES
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Job
 from fmpipe.layers.fm import FieldEmbedding
-from fmpipe.pipeline.fit import learned_from, set_half_life, with_trees
+from fmpipe.pipeline.fit import learned_from, set_half_life, with_rules, with_trees
 from fmpipe.runtime import progress
 from fmpipe.session import Dataset
 from fmpipe.training.fading import choose_half_life, fading, next_slower, reweighted
@@ -42,26 +42,27 @@ def refit(validated: Bundle, dataset: Dataset) -> Bundle:
     spec = old.spec.model_copy(update={"split": dataset.refit_split})
     manifest = old.model_copy(update={"spec": spec, "encoding": dataset.refit_encoding})
     with progress.stage("Refitting"):
-        half_life, rounds = _half_life(manifest, reweighted(arrays, shares), dataset)
+        head, own = Bundle(manifest, None).first_head(reweighted(arrays, shares))
+        half_life, rounds = _half_life(head.manifest, own, dataset)
         factors = shares * fading(arrays.day[rows].astype(np.int64), half_life)
-        weighted = reweighted(arrays, factors)
-        changes = {
-            "learned": learned_from(dataset, rows, refit=True, half_life=half_life),
-            "rules": old.rules | old.objective.fit_rules(manifest.encoding, weighted),
-            "tree_rounds": {name: max(own, rounds * (name == TREES)) for name, own in old.tree_rounds.items()},
-        }
-        manifest, network = manifest.model_copy(update=changes), None
+        learned = learned_from(dataset, rows, refit=True, half_life=half_life)
+        manifest, network = manifest.model_copy(update={"learned": learned}), None
         if validated.network:
             is_new = dataset.arrays.split[rows] != SPLITS.index("train")
-            is_shown = manifest.learned.shows_a_change_since(old.learned)
+            is_shown = learned.shows_a_change_since(old.learned)
             has_changed = is_shown or _has_common_new_value(old.encoding, arrays, rows[is_new])
             network = _trained_on(validated, manifest, _with_few_old_rows(arrays, factors, is_new), has_changed)
-        bundle = with_trees(Bundle(manifest, network), weighted, list(manifest.tree_rounds))
-        level = followed_level(validated, dataset.arrays, bundle, weighted, _wait_days(dataset))
-    learned = bundle.manifest.learned.model_copy(update={"follows_level": bool(level)})
-    return replace(
-        bundle, manifest=bundle.manifest.model_copy(update={"level": level, "learned": learned}), validated=validated
-    )
+        bundle, before = Bundle(manifest, network), validated.by_head(dataset.arrays)
+        after = bundle.by_head(reweighted(arrays, factors))
+        heads = [_refitted_head(*before[name], *after[name], rounds) for name in after]
+    learned = learned.model_copy(update={"follows_level": any(head.manifest.level for head in heads)})
+    return replace(bundle.with_heads(heads).changed(learned=learned), validated=validated)
+
+
+def _refitted_head(validated: Bundle, held_out: Arrays, head: Bundle, arrays: Arrays, least_rounds: int) -> Bundle:
+    rounds = {name: max(own, least_rounds * (name == TREES)) for name, own in head.manifest.tree_rounds.items()}
+    head = with_trees(with_rules(head, arrays).changed(tree_rounds=rounds), arrays, list(rounds))
+    return head.changed(level=followed_level(validated, held_out, head, arrays, _wait_days(head.manifest)))
 
 
 def scoring_model(job: Job, validated: Bundle, dataset: Dataset, drift: DriftBaseline) -> tuple[Bundle, DriftBaseline]:
@@ -87,8 +88,8 @@ def _every_label(dataset: Dataset) -> tuple[Arrays, Floats]:
     return replace(arrays, split=split, label=label), np.where(is_judged, 1 / dataset.task.sampler.step_days, 1.0)
 
 
-def _wait_days(dataset: Dataset, horizon: int = 0) -> int:
-    return math.ceil(dataset.spec.target.waits(horizon) / timedelta(1))
+def _wait_days(manifest: Manifest, horizon: int = 0) -> int:
+    return math.ceil(manifest.spec.target.waits(horizon) / timedelta(1))
 
 
 def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[int | None, int]:
@@ -103,7 +104,7 @@ def _half_life(manifest: Manifest, arrays: Arrays, dataset: Dataset) -> tuple[in
     half_life, rounds = choose_half_life(
         manifest,
         arrays,
-        rows[days < first - _wait_days(dataset, horizon=-1)],
+        rows[days < first - _wait_days(manifest, horizon=-1)],
         rows[days >= first],
         next_slower(manifest.learned.half_life),
     )

@@ -64,13 +64,8 @@ def train(
         model=job.model.name,
         run_id=run.id,
         rows=dataset.rows,
-        metrics=evaluation.metrics,
-        baseline=evaluation.baseline,
-        rules=evaluation.rules,
-        blend=fitted.manifest.weights,
-        loss=fitted.manifest.objective.loss_name,
-        importance=evaluation.drift.importance,
-        inputs=evaluation.drift.effects,
+        **dict(evaluation.drift.result(fitted.manifest)),
+        targets=evaluation.drift.target_results(fitted.manifest),
         epochs=round(fitted.epochs, 2),
         learned=learned,
         seconds=Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began),
@@ -157,7 +152,7 @@ def _write_report(
 ) -> Path:
     registry = run.registry
     title = f"{registry.name}, version {version}: {fitted.manifest.model}"
-    html = training_report(title, fitted.manifest, fitted.points, evaluation, learned, dataset)
+    html = training_report(title, fitted.points, evaluation, learned, dataset)
     run.log_report(html)
     file = registry.workspace.report(registry.name, f"version-{version}")
     file.write_text(html, encoding="utf-8")

@@ -5,7 +5,7 @@ from datetime import date
 
 from fmpipe.events.store import Logs
 from fmpipe.features.arrays import REFIT_ONLY, SPLITS
-from fmpipe.job import Split
+from fmpipe.job import Split, Target
 from fmpipe.queries import splits
 from fmpipe.queries.histories import attach_histories
 from fmpipe.queries.overlap import check_overlap
@@ -13,6 +13,7 @@ from fmpipe.queries.related_rows import measure_matches
 from fmpipe.queries.sampler import Sampler
 from fmpipe.queries.task import Task
 from fmpipe.results import Rows
+from fmpipe.runtime.errors import about_target
 from fmpipe.tables.warehouse import Connection, Warehouse, run
 
 
@@ -28,6 +29,8 @@ class Queries:
 class Splits:
     split: Split
     """The job's split, with relative lengths replaced by fixed times."""
+    targets: dict[str, Target]
+    """Each `for_each` with its values."""
     rows: Rows
     warnings: list[str]
     match_rates: dict[str, float]
@@ -41,10 +44,15 @@ def training_queries(task: Task, logs: Logs) -> tuple[Queries, Splits]:
     with logs.warehouse.connect() as db:
         split = splits.resolve(db, task)
         task = task.with_spec(split=split)
-        warnings = _build_labelled(db, logs.warehouse, task, (*SPLITS, REFIT_ONLY))
-        task.target.check_labels(db)
-        rows = splits.count_rows(db, task)
-        warnings += splits.one_class_warnings(db, task.spec.target)
+        task = task.with_spec(targets=task.target.resolved(db))
+        warnings = _build_labelled(db, logs, task, (*SPLITS, REFIT_ONLY))
+        for n, (name, head) in enumerate(task.heads.items()):
+            with about_target(name):
+                head.target.check_labels(db, labelled := task.target.labelled_rows(n))
+                splits.check_rows(db, head, labelled)
+            found = splits.one_class_warnings(db, head.spec.target, labelled)
+            warnings += [f"For {name}: {text}" if name else text for text in found]
+        rows = Rows(**dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall()))
         db.execute(
             "CREATE TABLE boundaries AS SELECT ?::TIMESTAMPTZ AS valid_from", [split.sql_parameters["valid_from"]]
         )
@@ -53,13 +61,13 @@ def training_queries(task: Task, logs: Logs) -> tuple[Queries, Splits]:
         matches, everything = measure_matches(db, task), splits.after_everything(db, task)
     warnings += [match.warning for match in matches.values() if match.warning]
     rates = {name: match.rate for name, match in matches.items()}
-    return Queries(task, logs.warehouse), Splits(split, rows, warnings, rates, everything)
+    return Queries(task, logs.warehouse), Splits(split, task.spec.targets, rows, warnings, rates, everything)
 
 
 def held_out_queries(task: Task, logs: Logs) -> Queries:
     """Build the queries of the test split alone, whose labels neither trained the model nor chose its checkpoint."""
     with logs.warehouse.connect() as db:
-        _build_labelled(db, logs.warehouse, task, ("test",))
+        _build_labelled(db, logs, task, ("test",))
     return Queries(task, logs.warehouse)
 
 
@@ -72,7 +80,7 @@ def day_queries(task: Task, logs: Logs, part: Sampler, days: list[date] | None) 
     return Queries(task, logs.warehouse)
 
 
-def _build_labelled(db: Connection, warehouse: Warehouse, task: Task, names: tuple[str, ...]) -> list[str]:
-    labelled, warnings = task.target.labelled(db, task.sampler.for_training(db))
-    attach_histories(db, warehouse, task, task.sampler.completed(db, labelled), names)
+def _build_labelled(db: Connection, logs: Logs, task: Task, names: tuple[str, ...]) -> list[str]:
+    labelled, warnings = task.target.labelled(db, task.sampler.for_training(db), logs.log)
+    attach_histories(db, logs.warehouse, task, task.sampler.completed(db, labelled), names)
     return warnings

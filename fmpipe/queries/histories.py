@@ -71,6 +71,10 @@ def attach_histories(db: Connection, warehouse: Warehouse, task: Task, rows: str
     placed = f"(SELECT * REPLACE ({task.sampler.split_sql} AS split) FROM {rows})" if splits else rows
     wanted = f"split IN ({', '.join(map(literal, splits))})" if splits else "true"
     chosen = f"FROM {placed} WHERE {wanted} AND NOT {is_forgotten(warehouse.forgotten)}"
+    if share := task.spec.sample:
+        chosen += (
+            f" AND bucket('sample' || coalesce(nullif(entity, ''), id, content::VARCHAR), 10000) < {10_000 * share}"
+        )
     _create_views(db, warehouse, task, chosen)
     if counting := task.sampler.condition(db, task):
         db.execute(f"CREATE OR REPLACE TABLE counting_queries AS {counting}")

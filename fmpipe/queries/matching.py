@@ -3,7 +3,6 @@
 from dataclasses import replace
 from datetime import date
 
-import numpy as np
 import pyarrow as pa
 
 from fmpipe.events.casting import Cast, RawColumns, create_macros
@@ -15,12 +14,13 @@ from fmpipe.job import Events
 from fmpipe.job.inputs import Input
 from fmpipe.queries.building import Queries
 from fmpipe.queries.task import Task
+from fmpipe.queries.treatments import EXPOSURE, exposures
 from fmpipe.runtime.errors import UserError
-from fmpipe.tables.warehouse import Connection, Warehouse, only_row, script
+from fmpipe.tables.warehouse import Connection, only_row, script
 
 
-def rows_in_common(ours: Queries, theirs: Queries) -> tuple[Indices, Indices, bool]:
-    """Return the numbers, among each, of the queries that both hold, and whether all their labels agree."""
+def rows_in_common(ours: Queries, theirs: Queries) -> tuple[Indices, Indices]:
+    """Return the numbers, among each, of the queries that both hold."""
     key = "coalesce(id, nullif(entity, '') || ' ' || epoch_us(time), keys::VARCHAR)"
     query = f"SELECT query, label, {key} AS key FROM queries"
     with theirs.warehouse.connect() as db:
@@ -29,17 +29,25 @@ def rows_in_common(ours: Queries, theirs: Queries) -> tuple[Indices, Indices, bo
         db.register("their_tests", their_tests)
         db.execute(f"CREATE TEMP VIEW our_tests AS {query}")
         pairs = db.sql(script("queries/rows_in_common")).to_arrow_table()
-    return pairs["ours"].to_numpy(), pairs["theirs"].to_numpy(), bool(np.all(pairs["same_label"].to_numpy()))
+    return pairs["ours"].to_numpy(), pairs["theirs"].to_numpy()
 
 
-def actual_labels(warehouse: Warehouse, task: Task, keys: dict[date, pa.Table]) -> pa.Table:
-    """Return `day`, `position` within that day, `label` and `weight` for the rows whose key columns are in `keys`."""
-    with warehouse.connect() as db:
+def actual_labels(logs: Logs, task: Task, keys: dict[date, pa.Table]) -> pa.Table:
+    """Return `day`, `position` within that day, `label` and `weight` for the rows whose key columns are in `keys`.
+
+    With `[treatment]`, each also has the columns of its exposure.
+    """
+    with logs.warehouse.connect() as db:
+        task.target.completeness(logs.log).create_macros(db, logs.log.coverage)
         key = _create_published(db, task, keys)
-        labels = task.target.actual_labels(db, task.sampler, min(keys), max(keys))
-        db.execute(
-            f"CREATE TEMP VIEW labels_by_key AS SELECT day, {key} AS key, label, weight, pending FROM ({labels})"
+        labels = f"({task.target.actual_labels(db, task.sampler, min(keys), max(keys))})"
+        labels = (
+            f"({labels} LEFT JOIN {exposures(db, task, labels)} USING (entity, cutoff))" if task.treatments else labels
         )
+        cells = ", ".join(
+            ["day", f"{key} AS key", "label", "weight", "pending", *(EXPOSURE if task.treatments else ())]
+        )
+        db.execute(f"CREATE TEMP VIEW labels_by_key AS SELECT {cells} FROM {labels}")
         return db.sql(script("queries/actual_labels")).to_arrow_table()
 
 

@@ -94,7 +94,11 @@ def _match(db: Connection, table: RelatedTable) -> Match:
     db.execute(f"CREATE OR REPLACE TEMP VIEW their_keys AS SELECT entity AS key FROM {rows}")
     rate, used, ours, theirs = only_row(run(db, "queries/matches"))
     # Few customers may have a ticket. Its key is right all the same if most tickets have a customer.
-    if rate >= _FEW or (not (is_labels or table.has_attributes) and used >= _FEW):
+    if (
+        rate >= _FEW
+        or (table.kind == "treatments" and not theirs)
+        or (not (is_labels or table.has_attributes) and used >= _FEW)
+    ):
         return Match(rate, None)
     place, other = ("target.path", "the events") if is_labels else (f"{table.section}.on", f"'{table.name}'")
     ours, theirs = (", ".join(map(readable_key, keys or [])) for keys in (ours, theirs))

@@ -5,10 +5,9 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NoReturn
 
 from fmpipe.events.labels import LABEL_KINDS
-from fmpipe.features.arrays import REFIT_ONLY, SPLITS
+from fmpipe.features.arrays import SPLITS
 from fmpipe.job import Split, Target
 from fmpipe.queries.task import Task
-from fmpipe.results import Rows
 from fmpipe.runtime.errors import UserError
 from fmpipe.tables.warehouse import Connection, Warehouse, only_row, run
 
@@ -35,7 +34,7 @@ def resolve(db: Connection, task: Task) -> Split:
         times = db.execute("SELECT $valid_from::TIMESTAMPTZ, $test_from::TIMESTAMPTZ", split.sql_parameters)
     else:
         most = _most_days(db, task)
-        if split == Split() and (own := task.target.default_split(db, most)):
+        if split == Split() and (own := task.target.default_split(db, most, target.waits())):
             return own
         lengths = {"valid_days": split.valid_days, "test_days": split.test_days, "most": most}
         times = run(db, "queries/split_times", least=task.sampler.label_spacing(db), **lengths)
@@ -92,14 +91,12 @@ def after_everything(db: Connection, task: Task) -> Split:
     return Split(valid_from=end.isoformat(), test_from=(end.astimezone(UTC) + timedelta(microseconds=1)).isoformat())
 
 
-def count_rows(db: Connection, task: Task) -> Rows:
-    """Return the size of each split in `queries`, or refuse splits and labels that nothing can be learned from."""
-    counts = dict(db.execute("SELECT split, count(*) FROM queries GROUP BY split").fetchall())
-    counts.pop(REFIT_ONLY, None)
+def check_rows(db: Connection, task: Task, rows: str) -> None:
+    """Refuse splits and labels of the queries `rows` that nothing can be learned from."""
+    counts = dict(db.execute(f"SELECT split, count(*) FROM {rows} GROUP BY split").fetchall())
     if empty := next((split for split in SPLITS if split not in counts), None):
         raise UserError(_explain_empty(db, empty, task))
-    _check_labels(db, task.spec.target)
-    return Rows(**dict.fromkeys(SPLITS, 0) | counts)
+    _check_labels(db, task.spec.target, rows)
 
 
 def _explain_empty(db: Connection, name: str, task: Task) -> str:
@@ -123,14 +120,14 @@ def _explain_empty(db: Connection, name: str, task: Task) -> str:
     )
 
 
-def _check_labels(db: Connection, target: Target) -> None:
+def _check_labels(db: Connection, target: Target, rows: str) -> None:
     (unweighted,) = only_row(db.execute("SELECT count(*) - count(weight) FROM queries"))
     if unweighted:
         raise UserError(f"target.weight: '{target.weight}' is null in {unweighted:,} labelled rows. Fill it in.")
     for (name,) in db.execute("SELECT split FROM queries GROUP BY split HAVING sum(weight) = 0").fetchall():
         if name in SPLITS:
             raise UserError(f"target.weight: '{target.weight}' is 0 in every row of the {name} split.")
-    labels = "SELECT count(DISTINCT label), min(label) FROM queries WHERE split = 'train' AND weight > 0"
+    labels = f"SELECT count(DISTINCT label), min(label) FROM {rows} WHERE split = 'train' AND weight > 0"
     distinct, example = only_row(db.execute(labels))
     has_classes = LABEL_KINDS[target.kind].has_classes
     if distinct == 1 and LABEL_KINDS[target.kind].varies:
@@ -147,10 +144,10 @@ def _check_labels(db: Connection, target: Target) -> None:
         )
 
 
-def one_class_warnings(db: Connection, target: Target) -> list[str]:
+def one_class_warnings(db: Connection, target: Target, queries: str) -> list[str]:
     """Warn about a valid or test split whose labels are all the same."""
     word = "class" if LABEL_KINDS[target.kind].has_classes else "value"
-    alike = """SELECT split, min(label), count(*) FROM queries WHERE weight > 0 GROUP BY split
+    alike = f"""SELECT split, min(label), count(*) FROM {queries} WHERE weight > 0 GROUP BY split
                HAVING min(label) = max(label) ORDER BY split DESC"""
     return [
         f"The {split} split has only one {word} ({label}, in all {rows:,} rows), so its metrics cannot show whether "

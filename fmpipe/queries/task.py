@@ -5,16 +5,17 @@ from datetime import date
 from functools import cached_property
 from typing import Any, Self
 
-from fmpipe.events.coverage import Coverage
 from fmpipe.events.formula_columns import aggregated_columns
 from fmpipe.events.log import EventLog
-from fmpipe.events.related import RelatedTable, links_in, related_tables
+from fmpipe.events.related import RelatedTable, links_in, related_tables, treatment_table
 from fmpipe.events.schema import Schema
 from fmpipe.events.source import Lookup
 from fmpipe.events.stored_rows import Reach
 from fmpipe.features.encoding import Encoding
 from fmpipe.job.data_spec import DataSpec
-from fmpipe.queries.completeness import Completeness, gap_warnings
+from fmpipe.job.targets import column_of
+from fmpipe.job.values import seconds
+from fmpipe.queries.completeness import gap_warnings
 from fmpipe.queries.sampler import Sampler
 from fmpipe.targets.target import Target
 
@@ -29,6 +30,19 @@ class Task:
         """Return the same sampler and target over a changed spec."""
         spec = self.spec.model_copy(update=changes)
         return type(self)(spec, replace(self.sampler, spec=spec), replace(self.target, spec=spec))
+
+    @cached_property
+    def heads(self) -> dict[str, "Task"]:
+        """By name, the task of each forecast as if it were the only one. A single target has the empty name."""
+        heads = self.target.heads.items()
+        return {
+            name: Task(own.spec, replace(self.sampler, spec=own.spec), own) if name else self for name, own in heads
+        }
+
+    @property
+    def score_columns(self) -> list[str]:
+        """The column of each head's `score`. The guards and drift follow the first."""
+        return list(map(column_of, self.heads))
 
     @cached_property
     def schema(self) -> Schema:
@@ -75,7 +89,18 @@ class Task:
     @property
     def other_tables(self) -> list[RelatedTable]:
         """All tables that are loaded besides the main log."""
-        return [*related_tables(self.spec), *self.sampler.tables]
+        return [*related_tables(self.spec), *self.sampler.tables, *filter(None, [self.treatments])]
+
+    @property
+    def treatments(self) -> RelatedTable | None:
+        """Only labels depend on them, so scoring does not read them."""
+        return treatment_table(self.spec) if self.spec.treatment and not self.spec.scoring else None
+
+    @property
+    def label_tables(self) -> list[RelatedTable]:
+        """The tables that a day's queries and their labels need, besides the main log."""
+        needed = (*self.sampler.label_tables, *(head.source for head in self.target.heads.values()), self.treatments)
+        return list({table.name: table for table in needed if table}.values())
 
     @property
     def lookups(self) -> list[Lookup]:
@@ -119,18 +144,16 @@ class Task:
         within, whole_log = self.sampler.active_within, self.target.needs_whole_log
         return Reach(first=first, active_within=within, whole_log=whole_log, labels_only=True)
 
-    def completeness(self, log: EventLog) -> Completeness:
-        return self.target.completeness(log.coverage, self._coverage_of_labels(log))
-
     def gap_warnings(self, log: EventLog) -> list[str]:
         """Name the gaps of the tables that labels depend on."""
-        horizon, source = self.target.horizon, self.target.source
-        counts_exits = bool(source and source.has_attributes)  # which no gap in the log falsifies
-        found = gap_warnings(log.coverage, None if counts_exits else horizon, "The log", "events")
-        if horizon and source and not counts_exits:
-            found += gap_warnings(self._coverage_of_labels(log), horizon, f"The table '{source.name}'", source.section)
+        heads = self.target.heads.values()
+        # No gap in the log falsifies exits.
+        counting = [head for head in heads if head.horizon and not (head.source and head.source.has_attributes)]
+        shortest_last = sorted(counting, key=lambda head: -seconds(str(head.horizon)))
+        found = gap_warnings(log.coverage, shortest_last[-1].horizon if counting else None, "The log", "events")
+        for head in {head.spec.target.of: head for head in shortest_last}.values():
+            if table := head.source:
+                found += gap_warnings(
+                    head.coverage_of_labels(log), head.horizon, f"The table '{table.name}'", table.section
+                )
         return found
-
-    def _coverage_of_labels(self, log: EventLog) -> Coverage:
-        """Scoring does not always read the table that labels come from."""
-        return log.related.get(self.target.source.name, log).coverage if self.target.source else log.coverage

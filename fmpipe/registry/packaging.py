@@ -18,6 +18,7 @@ from fmpipe.events.schema import Schema as TableSchema
 from fmpipe.inference.bundle import Manifest, read_manifest
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.inputs import Input
+from fmpipe.job.targets import column_of
 from fmpipe.storage.locations import DatabaseUrl, Url
 from fmpipe.tables.iceberg import catalog_extra
 from fmpipe.tables.snapshot import format_of
@@ -76,11 +77,13 @@ def _inputs(manifest: Manifest) -> Schema:
 def _outputs(manifest: Manifest) -> Schema:
     """Return the columns of the scores. Keys keep the types in which they come, so they may have any."""
     task, objective = task_of(manifest.spec.for_scoring()), manifest.objective
+    output = manifest.spec.output
     names = [
         *task.leading_columns,
         *objective.score_names(manifest.encoding.classes),
-        *manifest.spec.target.quantile_columns,
-        *(["reasons"] if manifest.spec.output.reasons else []),
+        *manifest.spec.quantile_columns,
+        *(column_of(head, name) for name in ("reasons", "percentile") for head in task.heads if getattr(output, name)),
+        *(["holdout"] if output.holdout else []),
         "model_version",
     ]
     # Candidates are ranked only for a date.
@@ -108,7 +111,7 @@ _NEEDED_TO_SCORE = (
 
 def requirements(spec: DataSpec) -> list[str]:
     """Return pip's requirements: those of every model, and those of each table that the spec names."""
-    logs: list[DataSpec | TableSchema] = [spec, *task_of(spec).other_tables]
+    logs: list[DataSpec | TableSchema] = [spec, *task_of(spec.for_scoring()).other_tables]
     tables = [*(named for log in logs for named in log.events.inputs.values()), *filter(None, [spec.candidates])]
     names = {name for named in tables for name in _packages_for(named)}
     return [_pinned(name) for name in (*_NEEDED_TO_SCORE, *sorted(names))]

@@ -44,8 +44,8 @@ class Run:
             **settings_for(job.model).model_dump(),
         }
         # Users' names are no parameter names.
-        settings |= {name: str(settings[name]) for name in ("rules", "derived")}
-        tables = (settings.get(name, {}) for name in ("events", "features", "population", "target"))
+        settings |= {name: str(settings[name]) for name in ("rules", "derived", "targets")}
+        tables = (settings.get(name, {}) for name in ("events", "features", "population", "target", "treatment"))
         for section in (*tables, *settings["related"].values()):
             section.update({key: str(value) for key, value in section.items() if isinstance(value, dict)})
         self.log_params({**settings, **facts})
@@ -54,7 +54,8 @@ class Run:
         """Log the metrics that a model stores. Rules and importance have users' names, so they go into files."""
         stored = found.model_dump(exclude={"tables"})
         self.log_metrics({**(stored["metrics"] or {}), "baseline": stored["baseline"] or {}})
-        self.log_json("rules.json", stored["rules"])
+        self.log_metrics({"targets": {name: own["metrics"] for name, own in stored["heads"].items()}})
+        self.log_json("rules.json", {name: own["rules"] for name, own in stored["heads"].items()} or stored["rules"])
         self.log_json("importance.json", found.importance)
 
     def log_params(self, values: Mapping[str, Any]) -> None:

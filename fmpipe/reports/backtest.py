@@ -2,44 +2,76 @@
 
 from collections import defaultdict
 from functools import partial
-from itertools import pairwise
+from itertools import takewhile
+from statistics import mean
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from fmpipe.evaluation.periods import Period
-from fmpipe.reports.page import Chart, page
+from fmpipe.job.data_spec import DataSpec
+from fmpipe.reports.page import Chart, Section, page
 from fmpipe.reports.parts import Grid, Part, grid
+from fmpipe.reports.question import question_lines
 from fmpipe.reports.shared_parts import (
     fold_grid,
     rival_parts,
 )
-from fmpipe.results import BacktestResult, as_loss, best_of, gain
+from fmpipe.results import BacktestResult, Fold, as_loss, best_of, gain
 
 _STALE = 0.01
 """A model is stale once its criterion is this much worse than that of a new one."""
 
 
-def backtest_report(name: str, result: BacktestResult, periods: list[Period], top: int | None) -> str:
-    objective, ageing = periods[0].objective, _ageing(result)
-    by_score, score_charts = objective.view().of_backtest(periods, top)
-    parts: list[Part] = [
+class _Rise(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def backtest_report(
+    name: str, spec: DataSpec, result: BacktestResult, periods: dict[str, list[Period]], top: int | None
+) -> str:
+    """`periods` has those of the whole model under the empty name, and those of each of several targets."""
+    about: list[Part] = [
+        *question_lines(spec),
         "Each period was scored by a model that was trained on what was known when it began. ± is half of the 95% "
         "interval over resampled entities. The best rule is the period's own, chosen with hindsight.",
-        fold_grid(result),
-        _gains(periods),
-        *rival_parts(result),
-        *by_score,
-        *_by_segment(periods, result.criterion),
-        _retraining(ageing),
         *(f"Warning: {warning}" for warning in result.warnings),
     ]
-    better = "Lower" if as_loss(result.criterion, 1) > 0 else "Higher"
-    about = f"The {result.criterion}, with its interval. {better} is better."
-    charts = [Chart("Each period", about, partial(_errors, result)), *score_charts]
-    if ageing:
-        charts.append(Chart("Going stale", "How much worse a model is than a new one.", partial(_stale, ageing)))
-    return page(f"{name}: backtest", _verdict(result, periods), parts, charts)
+    sections, ageing = [Section("What was tested", about)], _ageing(periods[""])
+    for head, own in periods.items():
+        prefix, folds, criterion = f"{head}: " if head else "", [each.fold for each in own], own[0].objective.criterion
+        better = f"The {criterion}, with its interval. {'Lower' if as_loss(criterion, 1) > 0 else 'Higher'} is better."
+        parts: list[Part] = [*([_verdict(own)] if head else rival_parts(result)), fold_grid(folds), _gains(own)]
+        charts = [] if head else [Chart("Each period", better, partial(_errors, criterion, folds))]
+        sections.append(Section(f"{prefix}Results", parts, charts))
+        if head or not result.targets:
+            sections.append(Section(f"{prefix}Acting on the scores", *own[0].objective.view().of_backtest(own, top)))
+            sections.append(Section(f"{prefix}By segment", _by_segment(own)))
+    stale = Chart(
+        "Going stale", "How much worse a model is than a new one, with its interval.", partial(_stale, ageing)
+    )
+    sections.append(Section("How often to retrain", _retraining(ageing), [stale] if ageing else []))
+    return page(f"{name}: backtest", _against_theirs(result) + _verdict(periods[""]), sections)
+
+
+def _against_theirs(result: BacktestResult) -> str:
+    """A user's own scores are the rival that matters, so they come first."""
+    rivals = [own for fold in result.folds if (own := fold.against) and own.compared_by and own.gain_interval]
+    if not rivals:
+        return ""
+    name = str(rivals[0].compared_by)
+    lead = mean(gain(name, own.model[name], own.metrics[name]) for own in rivals if name in own.metrics)
+    wins = sum(bool(own.gain_interval and own.gain_interval[0] > 0) for own in rivals)
+    losses = sum(bool(own.gain_interval and own.gain_interval[1] < 0) for own in rivals)
+    outcome = "This model is better than yours" if lead > 0 else "Your scores are better than this model"
+    outcome = outcome if (wins if lead > 0 else losses) else "This model and your scores cannot be told apart"
+    return (
+        f"{outcome}: on average its {name} is {abs(lead):.1%} {'better' if lead > 0 else 'worse'}. Beyond chance, it "
+        f"wins {wins} and loses {losses} of {len(rivals)} periods. "
+    )
 
 
 def _gain_over_rule(period: Period) -> float:
@@ -47,12 +79,16 @@ def _gain_over_rule(period: Period) -> float:
     return gain(name, period.fold.metrics[name], theirs) if theirs else 0.0
 
 
-def _verdict(result: BacktestResult, periods: list[Period]) -> str:
+def _verdict(periods: list[Period]) -> str:
     gains, rival = list(map(_gain_over_rule, periods)), "best one-line rule" if periods[0].fold.rules else "constant"
-    sure, mean = sum(period.gain_interval[0] > 0 for period in periods), float(np.mean(gains))
+    sure, lead, name = (
+        sum(period.gain_interval[0] > 0 for period in periods),
+        mean(gains),
+        periods[0].objective.criterion,
+    )
     return (
         f"The model beats the {rival} in {sum(each > 0 for each in gains)} of {len(gains)} periods, and in {sure} "
-        f"beyond chance. On average its {result.criterion} is {abs(mean):.1%} {'better' if mean >= 0 else 'worse'}."
+        f"beyond chance. On average its {name} is {abs(lead):.1%} {'better' if lead >= 0 else 'worse'}."
     )
 
 
@@ -64,50 +100,57 @@ def _gains(periods: list[Period]) -> Grid:
     return grid(["from", "better than the best rule by", "95% interval"], rows)
 
 
-def _by_segment(periods: list[Period], criterion: str) -> list[Part]:
-    found = defaultdict[tuple[str, str], list[list[float]]](list)
+def _by_segment(periods: list[Period]) -> list[Part]:
+    found, objective = defaultdict[tuple[str, str], list[list[float]]](list), periods[0].objective
     for period in periods:
-        scores, hits = period.scores_and_hits
         for segment, rows in period.segments.items():
-            errors = (
-                period.objective.error(own[rows], period.truth.part(rows))
-                for own in (period.predictions, period.of_rule)
-            )
-            found[segment].append([len(rows), scores[rows].mean(), hits[rows].mean(), *errors])
+            truth, own = period.truth.part(rows), period.objective
+            errors = (own.error(each[rows], truth) for each in (period.predictions, period.of_rule))
+            shown = own.view().of_segment(period.predictions[rows], truth)
+            found[segment].append([len(rows), truth.weight.sum(), *shown.values(), *errors])
     lines = []
-    for (column, value), own in sorted(found.items()):
-        sizes, *figures = np.transpose(own)
-        lines.append([f"{column} = {value}", f"{sizes.sum():,.0f}", *np.average(figures, axis=1, weights=sizes)])
-    header = ["segment", "rows", "mean score", "mean label", criterion, "the best rule's"]
-    return ["By segment, as means over the periods:", grid(header, lines)] if lines else []
+    for (column, value), figures in sorted(found.items()):
+        sizes, weights, *means = np.transpose(figures)
+        lines.append([f"{column} = {value}", f"{sizes.sum():,.0f}", *np.average(means, axis=1, weights=weights)])
+    about = "Queries by what they see at their cutoff, as means over the periods."
+    return [about, grid(["segment", "rows", *shown, objective.criterion, "the best rule's"], lines)] if lines else []
 
 
-def _ageing(result: BacktestResult) -> dict[int, float]:
-    """Return by a model's extra days of age how much worse it is, on average, than a new model."""
-    found = defaultdict[int, list[float]](list)
-    for n, fold in enumerate(result.folds):
-        for error, fresh in zip(fold.later, result.folds[n + 1 :], strict=True):
-            days = (fresh.first_day - fold.first_day).days
-            found[days].append(-gain(result.criterion, error, fresh.metrics[result.criterion] or 1))
-    return {days: float(np.mean(own)) for days, own in sorted(found.items())}
+def _ageing(periods: list[Period]) -> dict[int, _Rise]:
+    """Return by a model's extra days of age how much worse it is, on average, than a new model.
+
+    The interval holds the chance in the entities, and that in the trainings where several pairs of them show it.
+    """
+    found, name = defaultdict[int, list[tuple[float, float]]](list), periods[0].objective.criterion
+    for n, old in enumerate(periods):
+        for error, resampled, new in zip(old.fold.later, old.resampled[1:], periods[n + 1 :], strict=False):
+            rise, variance = (
+                -gain(name, error, new.fold.metrics[name] or 1),
+                gain(name, resampled, new.resampled[0]).var(),
+            )
+            found[(new.fold.first_day - old.fold.first_day).days].append((rise, variance))
+    ageing = {}
+    for days, pairs in sorted(found.items()):
+        rises, variances = np.transpose(pairs)
+        half = 1.96 * np.sqrt(max(variances.mean(), rises.var(ddof=1) if pairs[1:] else 0) / len(pairs))
+        ageing[days] = _Rise(rises.mean(), rises.mean() - half, rises.mean() + half)
+    return ageing
 
 
-def _retraining(ageing: dict[int, float]) -> str:
+def _retraining(ageing: dict[int, _Rise]) -> list[Part]:
     if not ageing:
-        return "One period cannot show how fast a model goes stale."
-    figures = ", ".join(f"{rise:+.1%} at {days} days" for days, rise in ageing.items())
-    fresh = next((before for before, days in pairwise([0, *ageing]) if ageing[days] > _STALE), None)
-    if fresh is None:
-        advice = f"Retraining every {max(ageing)} days loses under {_STALE:.0%}."
-    else:
-        advice = f"To lose under {_STALE:.0%}, retrain " + (
-            f"every {fresh} days." if fresh else f"within {min(ageing)} days."
-        )
-    return f"How much worse an older model is than a new one, on the same period: {figures}. {advice}"
+        return ["One period cannot show how fast a model goes stale."]
+    fresh = list(takewhile(lambda days: ageing[days].high < _STALE, ageing))
+    stale = next((days for days, rise in ageing.items() if rise.low > _STALE), None)
+    advice = [f"Retraining every {fresh[-1]} days loses under {_STALE:.0%}."] if fresh else []
+    advice += [f"A model that is {stale} days older loses more than {_STALE:.0%}."] if stale else []
+    if not fresh:
+        advice += [f"These periods cannot tell how often to retrain in order to lose under {_STALE:.0%}."]
+    rows = ([days, f"{rise.mean:+.1%}", f"{rise.low:+.1%} to {rise.high:+.1%}"] for days, rise in ageing.items())
+    return [" ".join(advice), grid(["days older", "worse than a new model by", "95% interval"], rows)]
 
 
-def _errors(result: BacktestResult, axes: Axes) -> None:
-    name, folds = result.criterion, result.folds
+def _errors(name: str, folds: list[Fold], axes: Axes) -> None:
     days = np.array([fold.first_day for fold in folds], "datetime64[D]")
     axes.plot(days, [fold.metrics[name] for fold in folds], "C0o-", gid="model")
     axes.vlines(days, *np.transpose([fold.intervals[name] for fold in folds]), color="C0")
@@ -118,6 +161,8 @@ def _errors(result: BacktestResult, axes: Axes) -> None:
     axes.set(ylabel=name)
 
 
-def _stale(ageing: dict[int, float], axes: Axes) -> None:
-    axes.plot([0, *ageing], [0, *(100 * rise for rise in ageing.values())], "o-")
+def _stale(ageing: dict[int, _Rise], axes: Axes) -> None:
+    means, lows, highs = 100 * np.transpose(list(ageing.values()))
+    axes.plot([0, *ageing], [0, *means], "o-")
+    axes.vlines(list(ageing), lows, highs)
     axes.set(xlabel="days older", ylabel="% worse")

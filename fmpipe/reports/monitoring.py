@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import date2num
 
 from fmpipe.job.days import every_day, listed
-from fmpipe.reports.page import COLOURS, Chart, page
+from fmpipe.reports.page import COLOURS, Chart, Section, page
 from fmpipe.reports.parts import Part, grid
 from fmpipe.reports.shared_parts import held_parts
 from fmpipe.results import HeldDay, OpenAlert
@@ -64,7 +64,7 @@ def monitoring_report(name: str, entries: list[Entry], held: Sequence[HeldDay] =
         "An alert is circled in red, and a day that is still held is shaded. A dotted line is the limit of the line in "
         "its colour.",
     ]
-    return page(f"{name}: monitoring", verdict, parts, charts)
+    return page(f"{name}: monitoring", verdict, [Section("", parts, charts)])
 
 
 def _quality_line(days: list[date], measured: set[date]) -> str:

@@ -4,10 +4,12 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import resources
+from datetime import UTC, datetime
+from importlib import metadata, resources
 
 import jinja2
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
@@ -25,6 +27,7 @@ _STYLE = {
 }
 
 
+_LEAST_DAYS = 3
 _PAIRS = matplotlib.color_sequences["tab20"]
 COLOURS = [to_hex(colour) for colour in (*_PAIRS[::2], *_PAIRS[1::2])]
 """Twenty colours, the strong ones first."""
@@ -46,14 +49,22 @@ class Bars:
     caption: str
     values: dict[str, float]
     notes: dict[str, str]
-    """What some of the names mean."""
+    """What to say beside some of the names."""
 
 
-def page(title: str, verdict: str, parts: Sequence[Part], figures: Sequence[Chart | Bars]) -> str:
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Part] = ()
+    figures: Sequence[Chart | Bars] = ()
+
+
+def page(title: str, verdict: str, sections: Sequence[Section]) -> str:
     source = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
-    drawn = [(figure, *(_drawn(figure) if isinstance(figure, Chart) else ("", {}))) for figure in figures]
-    return template.render(title=title, verdict=verdict, parts=parts, figures=drawn)
+    made = f"Made on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC by fmpipe {metadata.version('fmpipe')}."
+    shown = [section for section in sections if section.parts or section.figures]
+    return template.render(title=title, verdict=verdict, made=made, sections=shown, drawn=_drawn)
 
 
 def _drawn(chart: Chart) -> tuple[str, dict[str, str]]:
@@ -61,6 +72,8 @@ def _drawn(chart: Chart) -> tuple[str, dict[str, str]]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
         figure, text = Figure(figsize=(4.8, 3.2), layout="constrained"), io.StringIO()
         chart.draw(axes := figure.subplots())
+        if axes.xaxis.get_converter() and np.ptp(days := axes.dataLim.intervalx) < _LEAST_DAYS:
+            axes.set_xlim(days.mean() - _LEAST_DAYS, days.mean() + _LEAST_DAYS)  # or a single day gets years around it
         legend = {name: to_hex(line.get_color()) for line in axes.lines if (name := line.get_gid())}
         for line in axes.lines:
             line.set_gid("")

@@ -1,20 +1,27 @@
 """The grids and sentences that more than one view, report or log shows."""
 
+from collections.abc import Mapping
+
 from fmpipe.reports.parts import Grid, Part, grid
 from fmpipe.results import (
+    RELATIVE_LOSS,
     BacktestResult,
+    Effect,
+    Fold,
     HeldDay,
     LeaderboardRow,
     Learned,
     OpenAlert,
     Rows,
     SplitMetrics,
+    TargetEffect,
+    TargetResult,
     as_loss,
     best_of,
 )
 from fmpipe.runtime.terms import command
 
-_SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall"}
+_SECOND_METRIC = {"log_loss": "auc", "rmse": "mae", "ndcg": "recall", RELATIVE_LOSS: ""}
 """By criterion, the metric that is shown beside it."""
 
 _ALERT_ADVICE = (
@@ -27,11 +34,26 @@ def row_counts(rows: Rows) -> str:
     return f"Queries: {rows.train:,} train, {rows.valid:,} valid, {rows.test:,} test."
 
 
-def metric_grid(metrics: SplitMetrics, baseline: SplitMetrics) -> Grid:
-    columns = [metrics.valid, baseline.valid, metrics.test, baseline.test]
+def metric_grid(
+    metrics: SplitMetrics, baseline: SplitMetrics, intervals: Mapping[str, tuple[float, float]] = {}
+) -> Grid:
+    spans = {name: f"{low:.4f} to {high:.4f}" for name, (low, high) in intervals.items()}
+    columns: list[Mapping[str, object]] = [metrics.valid, baseline.valid, metrics.test, baseline.test]
+    columns += [spans] if spans else []
     names = dict.fromkeys(name for column in columns for name in column)
     rows = ([name, *(column.get(name, "") for column in columns)] for name in names)
-    return grid(["metric", "valid", "constant", "test", "constant"], rows)
+    return grid(["metric", "valid", "constant", "test", "constant", "95% interval of test"][: len(columns) + 1], rows)
+
+
+def target_parts(targets: Mapping[str, TargetResult]) -> list[Part]:
+    """Return a line for each of several targets, with its figures on the test split."""
+    lines = []
+    for name, own in targets.items():
+        criterion = next(each for each in _SECOND_METRIC if each in own.metrics.test)
+        rule = min((each.test[criterion] for each in own.rules.values()), default="")
+        errors = own.metrics.test[criterion], own.baseline.test[criterion], rule
+        lines.append([name, criterion, *errors, own.metrics.test.get("auc", ""), ", ".join(list(own.importance)[:2])])
+    return [grid(["target", "error", "test", "constant", "best rule", "auc", "most important"], lines)] if lines else []
 
 
 def rule_parts(rules: dict[str, SplitMetrics], most: int = 3) -> list[Part]:
@@ -54,27 +76,18 @@ def member_line(weights: dict[str, float], loss: str) -> str:
     return f"The prediction is {members}. The loss was {loss}."
 
 
-def fold_grid(result: BacktestResult) -> Grid:
+def fold_grid(folds: list[Fold]) -> Grid:
     """Return a line per period, with half the width of the model's interval."""
-    name, lines = result.criterion, []
-    second = _SECOND_METRIC[name]
-    for fold in result.folds:
-        low, high = fold.intervals[name]
-        rule = best_of(name, fold.rules)
-        ours = [
-            f"{fold.metrics[name]:.4f} ±{(high - low) / 2:.4f}",
-            fold.metrics.get(second, ""),
-        ]
-        lines.append(
-            [
-                f"{fold.first_day} to {fold.last_day}",
-                f"{fold.rows:,}",
-                *ours,
-                rule or "",
-                fold.rules[rule][name] if rule else "",
-            ]
-        )
-    return grid(["period", "rows", name, second, "best rule", f"its {name}"], lines)
+    name, lines = next(iter(folds[0].intervals)), []
+    others = {_SECOND_METRIC[name]: _SECOND_METRIC[name], "total_ratio": "predicted over actual"}
+    others |= {"coverage": "within the quantiles"} if "pinball" in folds[0].metrics else {}
+    others = {key: title for key, title in others.items() if any(key in fold.metrics for fold in folds)}
+    for fold in folds:
+        (low, high), rule = fold.intervals[name], best_of(name, fold.rules)
+        ours = [f"{fold.metrics[name]:.4f} ±{(high - low) / 2:.4f}", *(fold.metrics.get(key, "") for key in others)]
+        theirs = [rule, fold.rules[rule][name]] if rule else ["", ""]
+        lines.append([f"{fold.first_day} to {fold.last_day}", f"{fold.rows:,}", *ours, *theirs])
+    return grid(["period", "rows", name, *others.values(), "best rule", f"its {name}"], lines)
 
 
 def rival_parts(result: BacktestResult) -> list[Part]:
@@ -138,3 +151,15 @@ def learned_line(learned: Learned) -> str:
 
 def unchecked_lines(features: list[str]) -> list[str]:
     return [f"Not checked for leaks, since their times are unknown: {', '.join(features)}."] if features else []
+
+
+def effect_parts(found: TargetEffect) -> list[Part]:
+    def line(name: str, own: Effect) -> list[object]:
+        sizes = f"{own.treated_rows:,}", f"{own.control_rows:,}"
+        return [name, *sizes, own.treated, own.control, own.difference, f"{own.low:.4f} to {own.high:.4f}"]
+
+    groups: dict[str, Effect] = {"all": found.overall}
+    groups |= {f"tenth {own.tenth}: {own.lowest_score:.3g} to {own.highest_score:.3g}": own for own in found.by_score}
+    groups |= {f"{own.column} = {own.value}": own for own in found.by_segment}
+    header = ["group", "treated rows", "control rows", "treated", "control", "difference", "95% interval"]
+    return [grid(header, map(line, groups, groups.values()))]

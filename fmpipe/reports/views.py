@@ -9,6 +9,7 @@ from typing import TypeVar
 from fmpipe.job.days import listed, stretches
 from fmpipe.reports.parts import Part, ReportPath, grid, plain_text
 from fmpipe.reports.shared_parts import (
+    effect_parts,
     fold_grid,
     held_parts,
     leaderboard,
@@ -19,6 +20,7 @@ from fmpipe.reports.shared_parts import (
     rival_parts,
     row_counts,
     rule_parts,
+    target_parts,
     unchecked_lines,
 )
 from fmpipe.results import (
@@ -27,6 +29,7 @@ from fmpipe.results import (
     CleanResult,
     CompareResult,
     DailyResult,
+    EffectResult,
     ForgetResult,
     InitResult,
     ModelEntry,
@@ -58,13 +61,15 @@ def render(result: Result) -> list[Part]:
 
 @render.register
 def _(result: TrainResult) -> list[Part]:
+    registered = f"and registered version {result.version} as @challenger"
+    registered = registered if result.version else "on a sample, and registered nothing"
     return [
-        f"Trained {result.model}{f' for {result.epochs:g} epochs' * bool(result.epochs)} and registered version "
-        f"{result.version} as @challenger.",
+        f"Trained {result.model}{f' for {result.epochs:g} epochs' * bool(result.epochs)} {registered}.",
         member_line(result.blend, result.loss),
         row_counts(result.rows),
         metric_grid(result.metrics, result.baseline),
         *rule_parts(result.rules),
+        *target_parts(result.targets),
         learned_line(result.learned),
         "Most important: " + ", ".join(list(result.importance)[:5]) + ".",
         *unchecked_lines(result.unchecked),
@@ -163,11 +168,19 @@ def _(result: CompareResult) -> list[Part]:
 @render.register
 def _(result: BacktestResult) -> list[Part]:
     return [
-        fold_grid(result),
+        fold_grid(result.folds),
+        *(part for name, folds in result.targets.items() for part in (f"{name}:", fold_grid(folds))),
         *rival_parts(result),
         f"Predictions: {result.predictions}",
         ReportPath(f"Report: {result.report}"),
     ]
+
+
+@render.register
+def _(result: EffectResult) -> list[Part]:
+    each = result.targets or {"": result}
+    parts = (part for name, own in each.items() for part in (f"{name}: {own.verdict}".lstrip(": "), *effect_parts(own)))
+    return [*parts, ReportPath(f"Report: {result.report}")]
 
 
 @render.register

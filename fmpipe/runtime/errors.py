@@ -76,3 +76,14 @@ def import_extra(module: str, extra: str, place: object) -> Any:
             f"{place} needs fmpipe's extra `{extra}`. Install it as fmpipe[{extra}]: in a clone, run "
             f"`pip install '.[{extra}]'`."
         ) from None
+
+
+@contextmanager
+def about_target(name: str) -> Iterator[None]:
+    """Make the block's mistakes name the target that they are about, if it is one of several."""
+    try:
+        yield
+    except UserError as error:
+        if not name:
+            raise
+        raise UserError(f"For {name}: {error}") from None

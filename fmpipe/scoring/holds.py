@@ -69,12 +69,14 @@ class Decisions:
     def _score_doubts(self, table: Location, version: int, day: date, draft: Path) -> list[Doubt]:
         if not (self.guards and self.guards.compares_scores):
             return []
-        columns = [*self.guards.task.unique_columns, "score"]
+        keys = self.guards.task.unique_columns
+        columns = [*keys, self.guards.task.score_columns[0]]
         before = max((each for each in scored_days(table) if each < day), default=None)
         if not (before and set(columns) <= set(read_schema(file := day_file(table, before)).names)):
             return []
         same_model = version_of(read_metadata(file)) == version
-        return self.guards.score_doubts(day, read_rows(draft, columns), before, read_rows(file, columns), same_model)
+        rows, earlier = (read_rows(each, columns).rename_columns([*keys, "score"]) for each in (draft, file))
+        return self.guards.score_doubts(day, rows, before, earlier, same_model)
 
     def remember(self, stored: Memory) -> None:
         """Teach the guards the days that were healthy or released, and record those that were held."""

@@ -16,10 +16,20 @@ from pydantic import BaseModel, ValidationError
 
 from fmpipe.events.entities import forgotten_keys, without_forgotten
 from fmpipe.job import Job
+from fmpipe.job.targets import column_of
 from fmpipe.job.values import fold
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.scoring.columns import stored_targets
 from fmpipe.scoring.owners import NotTheOwner, Owner
-from fmpipe.scoring.score_table import day_file, day_versions, read_rows, read_schema, stored_days, table_of
+from fmpipe.scoring.score_table import (
+    day_file,
+    day_versions,
+    read_metadata,
+    read_rows,
+    read_schema,
+    stored_days,
+    table_of,
+)
 from fmpipe.storage import files
 from fmpipe.storage.forgotten import Forgotten
 from fmpipe.storage.locations import Location
@@ -116,8 +126,11 @@ class _Publisher:
             return True
         for day in (day for day in stored_days(self.record) if str(day) in self.ledger.days):
             with suppress(Damaged):
-                ours = np.unique(read_rows(day_file(self.record, day), ["score"])["score"].to_numpy())
-                theirs = np.sort(np.array(self.sink.texts(day, ["score"]), float).ravel())
+                score = column_of(min(stored_targets(read_metadata(file := day_file(self.record, day)))))
+                if score not in (self.sink.schema() or read_schema(file)).names:
+                    continue
+                ours = np.unique(read_rows(file, [score])[score].to_numpy())
+                theirs = np.sort(np.array(self.sink.texts(day, [score]), float).ravel())
                 if len(ours) and np.array_equal(ours, theirs):
                     return True
         return False

@@ -17,6 +17,7 @@ from fmpipe.job import Output
 from fmpipe.queries.day_fingerprints import day_fingerprints
 from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import UserError
+from fmpipe.scoring.columns import metadata_key
 from fmpipe.scoring.score_table import (
     RULE_SAMPLE,
     day_file,
@@ -66,8 +67,13 @@ def scores_have_changed(scorer: Scorer, table: Location, day: date) -> bool:
     """Whether the model that scored a stored day would now give it other scores."""
     if version_of(read_metadata(day_file(table, day))) != scorer.version:
         return False
-    then, now = (rows["score"].to_numpy() for rows in (read_rows(day_file(table, day), ["score"]), scorer.table(day)))
-    return then.shape != now.shape or not np.allclose(then, now, rtol=0, atol=_SAME * np.abs(then).max(initial=1))
+    names = scorer.task.score_columns
+    then, now = (_scores(rows, names) for rows in (read_rows(day_file(table, day), names), scorer.table(day)))
+    return then.shape != now.shape or bool((np.abs(then - now) > _SAME * np.abs(then).max(axis=0, initial=1)).any())
+
+
+def _scores(rows: pa.Table, names: list[str]) -> Floats:
+    return np.column_stack([rows[name].to_numpy() for name in names])
 
 
 def describe_failures(failures: Failures) -> str:
@@ -86,10 +92,15 @@ def _publish_batch(encoded: EncodedDays, table: Location, model_name: str, accep
     metadata = {
         "run": scorer.runner.run_id,
         "model": f"{model_name}/{scorer.version}",
-        "error": str(baseline.error),
-        "error_limit": str(baseline.error_limit),
-        "target": scorer.task.spec.target.model_dump_json(exclude_defaults=True),
     } | ({"source_versions": json.dumps(scorer.log.versions)} if scorer.log.versions else {})
+    for head, spec in ({"": scorer.task.spec} | scorer.task.spec.heads).items():
+        own = baseline.heads.get(head, baseline)
+        facts = {
+            "error": own.error,
+            "error_limit": own.error_limit,
+            "target": spec.target.model_dump_json(exclude_defaults=True),
+        }
+        metadata |= {metadata_key(head, key): str(value) for key, value in facts.items()}
     fingerprints = day_fingerprints(scorer.warehouse, scorer.task, encoded.days or [])
     rows, failures = 0, Failures()
     for day in encoded.days or (None,):
@@ -120,15 +131,16 @@ def _publish_day(
 
     def parts() -> Iterator[pa.Table]:
         for part in encoded.scores(day, queries.append):
-            scores.append(part["score"].to_numpy())
+            scores.append(_scores(part, task.score_columns))
             yield part
-        measurements.extend(_measure(encoded, day, baseline, np.concatenate(scores)))
+        measurements.extend(_measure(encoded, day, baseline, np.concatenate(scores)[:, 0]))
 
     def stamps() -> dict[str, str]:
-        manifest, is_whole = encoded.scorer.bundle.manifest, len(encoded.parts) == 1
         found, rows = {"readings": MEASUREMENTS.dump_json(measurements).decode()}, np.concatenate(queries)
-        if (name := manifest.best_rule) and is_whole and len(rows):
-            found[RULE_SAMPLE] = manifest.rules[name].sample(name, encoded.arrays, rows).model_dump_json()
+        for head, model in encoded.scorer.bundle.heads.items():
+            if (name := model.manifest.best_rule) and len(encoded.parts) == 1 and len(rows):
+                sample = model.manifest.rules[name].sample(name, encoded.arrays, rows)
+                found[metadata_key(head, RULE_SAMPLE)] = sample.model_dump_json()
         return metadata | found
 
     refuse_newer(day_file(table, day))

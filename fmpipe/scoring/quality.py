@@ -9,51 +9,60 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fmpipe.evaluation.drift_baseline import LEAST_ROWS, Measurement
+from fmpipe.events.store import Logs
 from fmpipe.features.arrays import Floats, Indices, Truth
 from fmpipe.features.coding import label_numbers
+from fmpipe.features.controls import Exposure, stand_in_weights
 from fmpipe.inference.bundle import Manifest
 from fmpipe.inference.rules import RuleSample
 from fmpipe.job import Target
+from fmpipe.job.targets import column_of
 from fmpipe.queries.matching import actual_labels
 from fmpipe.queries.task import Task
+from fmpipe.scoring.columns import as_only_head, head_metadata
 from fmpipe.scoring.list_quality import measure_lists
 from fmpipe.scoring.score_table import RULE_SAMPLE, read_metadata, read_rows
-from fmpipe.tables.warehouse import Warehouse
-from fmpipe.targets.metrics import range_metrics
+from fmpipe.targets.metrics import mid_ranks, range_metrics
 from fmpipe.targets.objective import Objective, ValueObjective
 
 
 def measure_quality(
-    warehouse: Warehouse, task: Task, manifest: Manifest, day_files: dict[date, Path]
+    logs: Logs, task: Task, manifest: Manifest, day_files: dict[date, Path]
 ) -> dict[date, list[Measurement]]:
     """Measure each day's published scores or lists against the labels that are known by now."""
     columns = {day: pq.read_schema(file).names for day, file in day_files.items()}
-    found, key_columns = (
-        measure_lists(warehouse, task, manifest.objective.criterion, day_files, columns),
-        task.sampler.key_columns,
-    )
-    keys = {
-        day: read_rows(file, key_columns)
-        for day, file in day_files.items()
-        if columns[day][: len(key_columns) + 1] == [*key_columns, "score"]
-    }
-    if not keys:
-        return found
-    labels = actual_labels(warehouse, task, keys)
-    for day in pc.unique(labels["day"]).to_pylist():
-        rows = labels.filter(pc.field("day") == day)
-        if pc.sum(rows["weight"]).as_py() > 0:
-            scores = read_rows(day_files[day]).take(rows["position"])
-            found[day] = _measurements(manifest.value_objective, scores, rows, read_metadata(day_files[day]))
+    found = measure_lists(logs.warehouse, task, manifest.objective.criterion, day_files, columns)
+    keys = task.sampler.key_columns
+    for name, head in task.heads.items():
+        has_scores = (
+            day
+            for day, own in columns.items()
+            if own[: len(keys)] == keys and column_of(name) in own and "rank" not in own
+        )
+        if not (rows := {day: read_rows(day_files[day], keys) for day in has_scores}):
+            continue
+        labels, model = actual_labels(logs, head, rows), manifest.of_head(name) if name else manifest
+        for day in pc.unique(labels["day"]).to_pylist():
+            own = labels.filter(pc.field("day") == day)
+            scores = as_only_head(read_rows(day_files[day]), name, keys).take(own["position"])
+            metadata = head_metadata(read_metadata(day_files[day]), name)
+            for each in _measurements(model.value_objective, scores, own, metadata):
+                column = ": ".join(filter(None, [name, each.column]))
+                found.setdefault(day, []).append(each.model_copy(update={"column": column}))
     return found
 
 
 def _measurements(
     objective: ValueObjective, scores: pa.Table, labels: pa.Table, metadata: dict[str, str]
 ) -> list[Measurement]:
-    predictions, classes = objective.read_scores(scores)
-    none = np.full(len(labels), -1)
     weights = labels["weight"].to_numpy().astype(np.float64)
+    if "treated_after" in labels.column_names:  # among rows with like scores, the controls stand in for the treated
+        ranks = mid_ranks(scores["score"].to_numpy(), np.zeros(len(labels), np.int64))
+        weights = weights * stand_in_weights((10 * (ranks - 1) / len(ranks)).astype(np.int64), Exposure.of(labels))[0]
+        scores, labels, weights = scores.filter(weights > 0), labels.filter(weights > 0), weights[weights > 0]
+    if not weights.any():
+        return []
+    (predictions, classes), none = objective.read_scores(scores), np.full(len(labels), -1)
     truth = Truth(label_numbers(labels["label"].combine_chunks(), classes), weights, none, none)
     metrics, target = objective.metrics(predictions, truth), Target.model_validate_json(metadata["target"])
     if names := target.quantile_columns:

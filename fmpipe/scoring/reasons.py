@@ -19,10 +19,10 @@ _HISTORY_COUNTS = 0.5
 """A history has no value to quote, so it is named only if it has twice the effect of any other input."""
 
 
-def reason_column(bundle: Bundle, encoded: Encoded, rows: Indices, count: int) -> pa.Array:
-    """Return, per row, the `count` features that move its score most: `field`, `effect`, `value` and `text`."""
+def reason_column(bundle: Bundle, head: str, encoded: Encoded, rows: Indices, count: int) -> pa.Array:
+    """Return, per row, the `count` features that move a head's score most: `field`, `effect`, `value` and `text`."""
     inputs = inputs_of(bundle.manifest.encoding)
-    work = partial(_largest_effects, count)
+    work = partial(_largest_effects, head, count)
     found = in_shards(work, "reasons", bundle, encoded.queries.warehouse, encoded.arrays, rows)
     effects, told = found[:, : found.shape[1] // 2], found[:, found.shape[1] // 2 :].astype(np.int64)
     members = {
@@ -30,18 +30,19 @@ def reason_column(bundle: Bundle, encoded: Encoded, rows: Indices, count: int) -
         "effect": effects.ravel(),
     }
     if bundle.manifest.reasons_in_words:
-        values = readable_inputs(encoded, rows, typical_rules(bundle.manifest))
+        values = readable_inputs(encoded, rows, typical_rules(bundle.heads[head].manifest))
         members["value"], members["text"] = _in_words(inputs, told, values)
     offsets = pa.array(np.arange(len(rows) + 1) * told.shape[1], pa.int32())
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(list(members.values()), list(members)))
 
 
-def _largest_effects(count: int, bundle: Bundle, arrays: Arrays, rows: Indices) -> Floats:
+def _largest_effects(head: str, count: int, bundle: Bundle, arrays: Arrays, rows: Indices) -> Floats:
     """Return for each query its largest effects, and then for each the position of the input that has most of it.
 
     The inputs of one column, or of one column and type, are withheld together. They say much the same, so each alone
     would seem to matter little.
     """
+    bundle, arrays = bundle.by_head(arrays)[head]
     inputs, predictions = inputs_of(bundle.manifest.encoding), bundle.predict(arrays, rows)
     features = list(grouped(inputs, lambda each: (each.owner, each.type)).values())
     effects = np.column_stack([effect_of(bundle, arrays, rows, predictions, own) for own in features])

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fmpipe.events.log import EventLog
 from fmpipe.events.profile import Profile
@@ -20,11 +21,13 @@ from fmpipe.guards.memory import Memory
 from fmpipe.inference.bundle import Bundle
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.days import in_batches
+from fmpipe.job.targets import column_of
 from fmpipe.queries.building import day_queries
 from fmpipe.queries.sampler import KeyedRows, Sampler
 from fmpipe.queries.task import Task
 from fmpipe.runtime import progress
 from fmpipe.runtime.runner import Runner
+from fmpipe.scoring.columns import ScoredPart, with_percentiles
 from fmpipe.scoring.days import newest_day
 from fmpipe.scoring.reasons import reason_column
 from fmpipe.scoring.sharded import in_shards
@@ -135,6 +138,16 @@ class EncodedDays:
 
         `on_rows` is told the query numbers of each part.
         """
+        task, parts = self.scorer.task, self._predicted(day, on_rows)
+        for table, held_out, _ in (
+            with_percentiles(list(parts), list(task.heads)) if task.spec.output.percentile else parts
+        ):
+            table = table.append_column("holdout", pa.array(held_out)) if task.spec.output.holdout else table
+            yield table.append_column(
+                "model_version", pa.repeat(pa.scalar(self.scorer.version, pa.int64()), len(table))
+            )
+
+    def _predicted(self, day: date | None, on_rows: Callable[[Indices], object]) -> Iterator[ScoredPart]:
         scorer, bundle, manifest = self.scorer, self.scorer.bundle, self.scorer.bundle.manifest
         for rows, table in self.keyed_rows(day):
             on_rows(rows)
@@ -145,13 +158,21 @@ class EncodedDays:
                 predictions[position], self.arrays, manifest.encoding.classes
             )
             quantiles = self._quantiles(in_order).T
-            added: dict[str, Any] = dict(zip(manifest.spec.target.quantile_columns, quantiles, strict=True))
+            added: dict[str, Any] = dict(zip(manifest.spec.quantile_columns, quantiles, strict=True))
             if count := scorer.task.spec.output.reasons:
-                added["reasons"] = reason_column(bundle, self.encoded, in_order, count)
+                for head in bundle.heads:
+                    added[column_of(head, "reasons")] = reason_column(bundle, head, self.encoded, in_order, count)
             table = table.take(source)
             for name, column in (columns | {name: pa.array(own).take(position) for name, own in added.items()}).items():
                 table = table.append_column(name, pa.array(column))
-            yield table.append_column("model_version", pa.repeat(pa.scalar(scorer.version, pa.int64()), len(table)))
+            yield ScoredPart(table, self._held_out(rows[source]), self.arrays.day[rows[source]])
+
+    def _held_out(self, rows: Indices) -> NDArray[np.bool_]:
+        if not (share := self.scorer.task.spec.output.holdout):
+            return np.zeros(len(rows), bool)
+        with self.scorer.warehouse.connect() as db:
+            found = db.sql(f"SELECT is_held_out(entity, {share}::DOUBLE) FROM queries ORDER BY query")
+            return found.to_arrow_table()[0].to_numpy()[rows]
 
     def _predict(self, rows: Indices) -> Predictions:
         if self._all_predictions is None and not self.scorer.warehouse.workers:
@@ -165,7 +186,7 @@ class EncodedDays:
         return self._all_predictions
 
     def _quantiles(self, rows: Indices) -> Floats:
-        if not (bundle := self.scorer.bundle).manifest.spec.target.quantiles:
+        if not (bundle := self.scorer.bundle).manifest.spec.quantile_columns:
             return np.empty((len(rows), 0))
         return in_shards(Bundle.quantiles, "quantiles", bundle, self.scorer.warehouse, self.arrays, rows)
 

@@ -71,7 +71,8 @@ class Binary(ValueObjective):
 
     def resampled_metrics(self, predictions: Floats, truth: Truth) -> dict[str, Callable[[Floats], float]]:
         found = super().resampled_metrics(predictions, truth)
-        return found | {"auc": weighted_auc(predictions[:, 0], truth.label)} if np.ptp(truth.label) else found
+        of_weights = weighted_auc(predictions[:, 0], truth.label)
+        return found | {"auc": lambda draws: of_weights(draws * truth.weight)} if np.ptp(truth.label) else found
 
     def read_scores(self, scores: "pa.Table") -> tuple[Floats, list[str]]:
         return super().read_scores(scores)[0], ["false", "true"]

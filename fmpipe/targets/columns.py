@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from fmpipe.events.coverage import Coverage
+from fmpipe.events.log import EventLog
 from fmpipe.events.related import RelatedTable, label_table
 from fmpipe.job.data_spec import DataSpec
 from fmpipe.queries.completeness import Completeness, of_listed_labels
@@ -21,14 +21,16 @@ class EventLabel(Target):
         rows = f"{self.source.database}.events" if self.source else "events"
         return f"SELECT min(time) AS first, max(time) AS last FROM {rows} WHERE label IS NOT NULL AND is_complete(time)"
 
-    def labelled(self, db: Connection, queries: str) -> tuple[str, list[str]]:
+    def labelled(self, db: Connection, queries: str, log: EventLog) -> tuple[str, list[str]]:
         """The sampler's rows bring their labels along."""
         return queries, []
 
     def actual_labels(self, db: Connection, sampler: Sampler, first: date, last: date) -> str:
         rows = f"{self.source.database}.events" if self.source else "query_events"
         pending = "known IS NULL OR NOT is_complete(time)"
-        return f"SELECT time::DATE AS day, keys.*, label, weight, {pending} AS pending FROM {rows}"
+        return (
+            f"SELECT time::DATE AS day, entity, time AS cutoff, keys.*, label, weight, {pending} AS pending FROM {rows}"
+        )
 
 
 class ListedLabel(EventLabel):
@@ -40,5 +42,5 @@ class ListedLabel(EventLabel):
     def source(self) -> RelatedTable:
         return label_table(self.spec)
 
-    def completeness(self, log: Coverage, source: Coverage) -> Completeness:
-        return of_listed_labels(self.spec.target, log)
+    def completeness(self, log: EventLog) -> Completeness:
+        return of_listed_labels(self.spec.target, log.coverage)

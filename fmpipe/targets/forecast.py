@@ -1,12 +1,13 @@
 """Labels from the events of a query's horizon, and the forecast, whose label is the user's aggregate over them."""
 
 import re
+import zlib
 from abc import abstractmethod
 from datetime import date
 
 from fmpipe import job
-from fmpipe.events.coverage import Coverage
-from fmpipe.events.labels import LABEL_KINDS
+from fmpipe.events.labels import LABEL_KINDS, of_value
+from fmpipe.events.log import EventLog
 from fmpipe.events.related import RelatedTable, related_tables
 from fmpipe.events.schema import Schema
 from fmpipe.job.data_spec import DataSpec
@@ -39,18 +40,24 @@ class HorizonTarget(Target):
         span = "SELECT labels_from() AS first, labels_until() - label_wait() AS last"
         return f"SELECT min(first) AS first, max(last) AS last FROM ({span}) WHERE first <= labels_until()"
 
-    def completeness(self, log: Coverage, source: Coverage) -> Completeness:
-        return (of_exits if self.source and self.source.has_attributes else of_horizons)(self.spec.target, log, source)
+    def completeness(self, log: EventLog) -> Completeness:
+        of_rows = of_exits if self.source and self.source.has_attributes else of_horizons
+        return of_rows(self.spec.target, log.coverage, self.coverage_of_labels(log))
 
-    def labelled(self, db: Connection, queries: str) -> tuple[str, list[str]]:
+    def check_inputs(self, warehouse: Warehouse, snapshot: Snapshot, schema: Schema) -> None:
+        if (target := self.spec.target).sql:
+            with warehouse.connect() as db:
+                parsed_expression(db, target.sql, target.place)
+
+    def labelled(self, db: Connection, queries: str, log: EventLog) -> tuple[str, list[str]]:
         self._create_horizons(db, queries, self.spec.split.sql_parameters)
         return "labelled", self._label_horizons(db) + self._late_outcome_warnings(db) + self._once_warnings(db)
 
     def actual_labels(self, db: Connection, sampler: Sampler, first: date, last: date) -> str:
         self._label_days(db, sampler, first, last)
         keys = ", ".join(f"canonical(keys.key_{n}) AS key_{n}" for n in range(len(sampler.key_columns)))
-        return f"""SELECT * EXCLUDE (entity), 1 AS weight, false AS pending
-                   FROM (SELECT DISTINCT entity, day, label FROM labelled)
+        return f"""SELECT *, 1 AS weight, false AS pending
+                   FROM (SELECT DISTINCT entity, day, cutoff, label FROM labelled)
                    JOIN (SELECT DISTINCT entity, {keys} FROM {sampler.keyed_rows}) USING (entity)"""
 
     @abstractmethod
@@ -64,11 +71,18 @@ class HorizonTarget(Target):
         self._label_horizons(db)
 
     @property
-    def _revisions(self) -> str:
-        return self.source.outcomes if self.source else "revisions"
+    def latest_label(self) -> str:
+        """The column of `labelled` that has all that is known by now."""
+        return "label"
+
+    @property
+    def outcome_rows(self) -> str:
+        """The revisions that labels are made from."""
+        rows, condition = self.source.outcomes if self.source else "revisions", of_value(self.spec.target, "cells.")
+        return f"(FROM {rows} WHERE {condition})" if condition else rows
 
     def _create_horizons(self, db: Connection, queries: str, split: dict[str, str | None]) -> None:
-        db.execute(f"CREATE OR REPLACE TEMP VIEW outcome_revisions AS FROM {self._revisions}")
+        db.execute(f"CREATE OR REPLACE TEMP VIEW outcome_revisions AS FROM {self.outcome_rows}")
         db.execute(f"CREATE OR REPLACE TEMP VIEW sampled AS FROM {queries}")
         run(db, "queries/horizons", **split)
 
@@ -79,7 +93,7 @@ class HorizonTarget(Target):
 
     def _once_warnings(self, db: Connection) -> list[str]:
         """Warn if entities are still asked after something that, by all signs, happens only once."""
-        if not self._happens or self.spec.population:
+        if not self._happens or self.spec.population or self.spec.target.for_each:
             return []
         db.execute(
             f"CREATE OR REPLACE TEMP VIEW happenings AS SELECT entity, cutoff, {self._happens} AS happens FROM labelled"
@@ -109,24 +123,25 @@ class Forecast(HorizonTarget):
     def fits(cls, spec: DataSpec) -> bool:
         return bool(spec.target.aggregate)
 
-    def check_inputs(self, warehouse: Warehouse, snapshot: Snapshot, schema: Schema) -> None:
-        with warehouse.connect() as db:
-            parsed_expression(db, self.spec.target.aggregate, self.spec.target.place)
-
-    def check_labels(self, db: Connection) -> None:
+    def check_labels(self, db: Connection, rows: str) -> None:
         target = self.spec.target
         tree = parse(db, f"SELECT {parsed_expression(db, target.aggregate, target.place)}")
-        if name := _numbers_ordered_as_text(db, tree, self._revisions):
+        if name := _numbers_ordered_as_text(db, tree, self.outcome_rows):
             raise UserError(
                 f"target.aggregate compares '{name}' as text, in which '10' comes before '9', though it holds "
                 "numbers. Cast it to DOUBLE in the aggregate, or list it under features.numeric."
             )
-        (nulls,) = only_row(db.execute("SELECT count(*) - count(outcome) FROM outcomes"))
+        (nulls,) = only_row(db.execute(f"FROM {self._null_count}"))
         if nulls and not target.when_null and target.kind == "regression" and _needs_events(tree):
             raise UserError(
                 f"{target.place} has no value for {nulls:,} horizons, such as those without events. Set "
                 "target.when_null to 'skip' to leave them out, or to 'fill' if their label is 0."
             )
+
+    @property
+    def _null_count(self) -> str:
+        """The table that says how many horizons have no value. Each of several forecasts has its own."""
+        return f"null_outcomes_{zlib.crc32(self.spec.target.model_dump_json().encode())}"
 
     def _label_horizons(self, db: Connection) -> list[str]:
         target = self.spec.target
@@ -139,9 +154,10 @@ class Forecast(HorizonTarget):
         )
         if example is not None:
             raise UserError(f"{target.place} gives '{example}'. {label_kind.advice}")
+        db.execute(f"CREATE OR REPLACE TEMP TABLE {self._null_count} AS SELECT {nulls or 0}")
         fill = None if target.when_null == "skip" else label_kind.without_events
         db.execute(
-            f"""CREATE TEMP TABLE labelled AS
+            f"""CREATE OR REPLACE TEMP TABLE labelled AS
                 SELECT entity, day, cutoff, split, coalesce({label}, ?) AS label
                 FROM outcomes WHERE label IS NOT NULL""",
             [fill],
@@ -162,7 +178,7 @@ def _aggregate(db: Connection, target: job.Target) -> None:
         target.place, "It may use the events' columns; list one that is text under features.numeric to sum it."
     ):
         db.execute(f"""
-            CREATE TEMP TABLE outcomes AS
+            CREATE OR REPLACE TEMP TABLE outcomes AS
             WITH busy AS (
                 SELECT "(entity)" AS "(who)", "(day)" AS "(when)", {aggregate} AS "(outcome)"
                 FROM horizon_events GROUP BY "(entity)", "(day)"

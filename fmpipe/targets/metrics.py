@@ -35,7 +35,7 @@ def range_metrics(quantiles: Floats, shares: list[float], names: list[str], trut
 
 
 def auc(scores: Floats, truth: Truth) -> float | None:
-    return weighted_auc(scores, truth.label)(np.ones(len(scores))) if np.ptp(truth.label) else None
+    return weighted_auc(scores, truth.label)(truth.weight) if np.ptp(truth.label[truth.weight > 0]) else None
 
 
 def weighted_auc(scores: Floats, labels: Floats) -> Callable[[Floats], float]:

@@ -60,9 +60,9 @@ class Objective(BaseModel, ABC):
     """Its name in `OBJECTIVES`."""
 
     @classmethod
-    @abstractmethod
     def fit(cls, target: Target, arrays: Arrays, setup: Setup) -> "Objective":
-        """Fit to the training labels."""
+        """Fit to the training labels. One that consists of others is put together from those instead."""
+        raise NotImplementedError
 
     def with_head(
         self, encoder: Callable[[int], Network], settings: Section, encoding: Encoding, spec: DataSpec

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from fmpipe import job
 from fmpipe.evaluation.leaks import leaking_features
 from fmpipe.events.casting import Cast, RawColumns
 from fmpipe.events.coverage import Coverage
+from fmpipe.events.log import EventLog
 from fmpipe.events.related import RelatedTable
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.events.source import Lookup
@@ -48,13 +50,26 @@ class Target(ABC):
     models: ClassVar[tuple[str, ...]] = tuple(MODELS)
     """Those that can learn it."""
 
+    @property
+    def heads(self) -> "dict[str, Target]":
+        """By name, the targets that it consists of."""
+        return {"": self}
+
+    def labelled_rows(self, head: int) -> str:
+        """Return a relation of those `queries` that have a label for the nth head, with that as `label`."""
+        return "queries"
+
+    def resolved(self, db: Connection) -> dict[str, job.Target]:
+        """Return `[targets]` with all that the training period decides about them."""
+        return self.spec.targets
+
     @classmethod
     @abstractmethod
     def fits(cls, spec: DataSpec) -> bool:
         """Whether a job asks for this target."""
 
     @abstractmethod
-    def labelled(self, db: Connection, queries: str) -> tuple[str, list[str]]:
+    def labelled(self, db: Connection, queries: str, log: EventLog) -> tuple[str, list[str]]:
         """Return a relation of a sampler's `queries` with their `label` and `split`, and warnings."""
 
     @property
@@ -62,12 +77,18 @@ class Target(ABC):
     def span(self) -> str:
         """A SELECT of the `first` and `last` time of the queries with complete labels, or null if there are none."""
 
-    def completeness(self, log: Coverage, source: Coverage) -> Completeness:
-        """Return when labels are complete, given the coverage of the log and of the table that they come from."""
-        return of_events(log)
+    def completeness(self, log: EventLog) -> Completeness:
+        return of_events(log.coverage)
 
-    def default_split(self, db: Connection, most_days: int) -> Split | None:
-        """Return the split of a job that states none, if the usual one does not suit. It may read `label_span`."""
+    def coverage_of_labels(self, log: EventLog) -> Coverage:
+        """Scoring does not always read the table that labels come from."""
+        return log.related.get(self.source.name, log).coverage if self.source else log.coverage
+
+    def default_split(self, db: Connection, most_days: int, wait: timedelta) -> Split | None:
+        """Return the split of a job that states none, if the usual one does not suit.
+
+        It may read `label_span`, which ends `wait` before the data does.
+        """
         return None
 
     @property
@@ -75,8 +96,13 @@ class Target(ABC):
         """The SQL of one class or number for a row of `queries`, by which candidate features are tried."""
         return "label"
 
+    @property
+    def outcome(self) -> str | None:
+        """The SQL of the number that `score` predicts, from a `label`, if there is one."""
+        return {"binary": "(label = 'true')::INTEGER", "regression": "label"}.get(self.spec.target.kind)
+
     def actual_labels(self, db: Connection, sampler: Sampler, first: date, last: date) -> str:
-        """Return a SELECT of these days' labels, with the columns day, key_0, key_1..., label, weight and pending.
+        """Return a SELECT of these days' labels, with day, entity, cutoff, key_0, key_1..., label, weight and pending.
 
         A target whose scores are values has this method, and one whose scores are lists has `create_actual_items`.
         """
@@ -130,8 +156,8 @@ class Target(ABC):
         """Refuse any mistake in its own keys and files that can be found without reading rows."""
         return
 
-    def check_labels(self, db: Connection) -> None:
-        """Refuse to train on the labels that `labelled` has made, if the job may not mean them."""
+    def check_labels(self, db: Connection, rows: str) -> None:
+        """Refuse to train on the labelled `rows`, if the job may not mean them."""
         return
 
     def before_scoring(self, db: Connection, logs: Logs) -> None:

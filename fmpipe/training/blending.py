@@ -17,7 +17,7 @@ def best_rule(
     rules: dict[str, RulePredictor], encoding: Encoding, objective: Objective, arrays: Arrays, rows: Indices
 ) -> str | None:
     """Return the rule that does best on `rows`, among those that scoring can always compute."""
-    left_out, truth = {rule.name for rule in encoding.rules if not rule.from_features}, arrays.truth(rows)
+    left_out, truth = {rule.name for rule in encoding.own_rules.values() if not rule.from_features}, arrays.truth(rows)
 
     def loss(name: str) -> float:
         return as_loss(objective.criterion, objective.error(rules[name].predict(arrays, rows), truth))

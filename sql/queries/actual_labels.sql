@@ -5,9 +5,9 @@ WITH unique_labels AS (
 ),
 
 matched AS (
-    SELECT published.day, published.position, label, weight, pending
+    SELECT * EXCLUDE (key)
     FROM published JOIN unique_labels USING (day, key)
     QUALIFY avg(pending::INTEGER) OVER (PARTITION BY published.day) <= 0.1
 )
 
-SELECT day, position, label, coalesce(weight, 1) AS weight FROM matched WHERE label IS NOT NULL ORDER BY day, position;
+SELECT * EXCLUDE (pending) REPLACE (coalesce(weight, 1) AS weight) FROM matched WHERE label IS NOT NULL ORDER BY day, position;

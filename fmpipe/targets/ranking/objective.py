@@ -31,7 +31,10 @@ if TYPE_CHECKING:
 
 
 class Ranking(Objective):
-    """A prediction is a list, as `empty_lists` makes. The labels are `items`, and how many `choices` competed."""
+    """A prediction is a list, as `empty_lists` makes. The labels are `items`, and how many `choices` competed.
+
+    Only a query with an item has a label. It stands for `lists` of its day's published lists.
+    """
 
     criterion = "ndcg"
     loss_name = "softmax"

@@ -8,10 +8,11 @@ import numpy as np
 from fmpipe.events.casting import Cast, RawColumns, create_macros
 from fmpipe.events.cell_formats import cast_all
 from fmpipe.events.keys import KeyColumn, check_spellings
+from fmpipe.events.log import EventLog
 from fmpipe.events.schema import Feature, Schema
 from fmpipe.events.source import Lookup
 from fmpipe.events.store import Logs
-from fmpipe.features.arrays import Arrays, Indices, Predictions
+from fmpipe.features.arrays import Arrays, Indices, Predictions, save_labels
 from fmpipe.features.encoding import Encoding
 from fmpipe.job import Candidates
 from fmpipe.job.data_spec import DataSpec
@@ -91,6 +92,10 @@ class ItemsTarget(Target):
 
     def write_arrays(self, db: Connection, task: Task, encoding: Encoding, arrays: Arrays, folder: Path) -> None:
         write_items(db, task, encoding, arrays, folder)
+        if not self.spec.scoring:
+            lists = f"lists * {self.spec.sample or 1} / count(*) OVER (PARTITION BY day)"
+            found = db.sql(f"SELECT {lists} FROM queries JOIN lists_by_day USING (day) ORDER BY query")
+            save_labels(folder, lists=found.to_arrow_table()[0].to_numpy().astype(np.float64))
 
     def leaks(self, encoding: Encoding, arrays: Arrays) -> dict[str, float]:
         return {}
@@ -180,14 +185,17 @@ class NextBasket(ItemsTarget):
         """The next basket may come at any time."""
         return None
 
-    def labelled(self, db: Connection, queries: str) -> tuple[str, list[str]]:
-        db.execute(f"CREATE OR REPLACE TEMP VIEW horizons AS FROM {queries}")
-        run(db, "ranking/basket_items")
-        self._create_labels(db)
+    def labelled(self, db: Connection, queries: str, log: EventLog) -> tuple[str, list[str]]:
+        self._label_baskets(db, queries)
         return "labelled", []
 
     def create_actual_items(self, db: Connection, sampler: Sampler, first: date, last: date) -> list[str]:
         db.execute(f"CREATE OR REPLACE TEMP VIEW sampled AS FROM {sampler.for_days(db, first, last)}")
         run(db, "ranking/next_baskets")
-        self.labelled(db, "next_baskets")
+        self._label_baskets(db, "next_baskets")
         return self._actual_items(db)
+
+    def _label_baskets(self, db: Connection, queries: str) -> None:
+        db.execute(f"CREATE OR REPLACE TEMP VIEW horizons AS FROM {queries}")
+        run(db, "ranking/basket_items")
+        self._create_labels(db)

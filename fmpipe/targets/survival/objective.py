@@ -56,7 +56,8 @@ class Survival(ValueObjective):
         learned = (arrays.split == SPLITS.index("train")) & (arrays.weight > 0)
         blank = cls(kind="survival", horizons=target.horizon_days, constant=[0.0] * len(target.horizons), offset=[])
         outcomes = blank._in_intervals(arrays.label[learned])
-        hazards = (np.nansum(outcomes, axis=0) + 0.5) / (np.isfinite(outcomes).sum(axis=0) + 1)
+        weights = arrays.weight[learned].astype(np.float64)
+        hazards = (weights @ np.nan_to_num(outcomes) + 0.5) / (weights @ np.isfinite(outcomes) + 1)
         fitted = {"constant": _curve(hazards[None])[0].tolist(), "offset": np.log(hazards / (1 - hazards)).tolist()}
         return blank.model_copy(update=fitted)
 
@@ -89,10 +90,8 @@ class Survival(ValueObjective):
 
     def level_of(self, predictions: Floats, truth: Truth) -> Floats:
         """All intervals move as the first does, since the newest labels have no other."""
-        (scores, hits), level = self.scores_and_hits(predictions, truth), np.zeros(1)
-        for _ in range(20):
-            level += np.log((hits.sum() + 1) / (self.moved(scores[:, None], level).sum() + 1))
-        return level.repeat(self.outputs)
+        first = self.model_copy(update={"horizons": self.horizons[:1], "constant": self.constant[:1]})
+        return ValueObjective.level_of(first, predictions[:, :1], truth).repeat(self.outputs)
 
     def as_predictions(self, labels: Floats) -> Floats:
         over, days = np.divmod(labels[:, None], MOST_SURVIVAL_DAYS)
@@ -138,7 +137,7 @@ class Survival(ValueObjective):
 
     def series(self, predictions: Floats, truth: Truth, classes: list[str]) -> dict[str, tuple[Floats, Floats]]:
         columns = zip(self.names, predictions.T, self.as_predictions(truth.label).T, strict=True)
-        return {name: (own[hits >= 0], hits[hits >= 0]) for name, own, hits in columns if (hits >= 0).any()}
+        return {name: (own, hits) for name, own, hits in columns}
 
     def label_column(self, predictions: Floats, truth: Truth, classes: list[str]) -> Any:
         return self.scores_and_hits(predictions, truth)[1]

@@ -8,7 +8,6 @@ import numpy as np
 
 from fmpipe.evaluation.leaks import leaking_features
 from fmpipe.events.casting import Cast, RawColumns
-from fmpipe.events.schema import Schema
 from fmpipe.features.arrays import LATEST_LABEL, Arrays, save_labels
 from fmpipe.features.encoding import Encoding
 from fmpipe.job import Split
@@ -16,9 +15,8 @@ from fmpipe.job.data_spec import DataSpec
 from fmpipe.job.question import MOST_SURVIVAL_DAYS
 from fmpipe.queries.task import Task
 from fmpipe.runtime.errors import UserError
-from fmpipe.tables.snapshot import Snapshot
 from fmpipe.tables.sql_tree import parsed_expression
-from fmpipe.tables.warehouse import Connection, Warehouse, as_user_error, only_row, run
+from fmpipe.tables.warehouse import Connection, as_user_error, only_row, run
 from fmpipe.targets.forecast import HorizonTarget
 
 _VALID_ENTITIES = 0.2
@@ -38,25 +36,30 @@ class TimeToEvent(HorizonTarget):
         """Whether the event came within the horizons that are over, less the share of like queries in which it did."""
         return f"{self._has_come} - avg({self._has_come}) OVER (PARTITION BY {_OVER}, split = 'train')"
 
-    def default_split(self, db: Connection, most_days: int) -> Split | None:
+    @property
+    def outcome(self) -> str:
+        return f"({self._happens})::INTEGER"
+
+    @property
+    def latest_label(self) -> str:
+        return "latest_label"
+
+    def default_split(self, db: Connection, most_days: int, wait: timedelta) -> Split | None:
         """Validate on other entities, whose labels have every horizon. Test on as many horizons as the log allows."""
         days = self.spec.target.horizon_days
         last, span = only_row(db.execute("SELECT last::DATE, last::DATE - first::DATE + 1 FROM label_span"))
         tested = max(min(round(span / 10), most_days), 1)
-        room = span - tested - _ROOM_TO_TRAIN * days[-1] + days[0]
-        judged = max((each for each in days if each - days[0] <= room), default=days[0])
-        first = last - timedelta(judged - days[0] + tested - 1)
+        waited = days[0] + (wait - self.spec.target.waits()).days
+        room = span - tested - _ROOM_TO_TRAIN * days[-1] + waited
+        judged = max([waited, *(each for each in days if each - waited <= room)])
+        first = last - timedelta(judged - waited + tested - 1)
         (test_from,) = only_row(db.execute("SELECT midnight(?::DATE)", [first]))
         return Split(test_from=test_from.isoformat(), valid_entities=_VALID_ENTITIES)
 
-    def check_inputs(self, warehouse: Warehouse, snapshot: Snapshot, schema: Schema) -> None:
-        with warehouse.connect() as db:
-            parsed_expression(db, self.spec.target.sql, self.spec.target.place)
-
-    def check_labels(self, db: Connection) -> None:
+    def check_labels(self, db: Connection, rows: str) -> None:
         target = self.spec.target
         over, events = only_row(
-            db.execute(f"SELECT max({_OVER}), sum({self._has_come}) FROM queries WHERE split = 'train'")
+            db.execute(f"SELECT max({_OVER}), sum({self._has_come}) FROM {rows} WHERE split = 'train'")
         )
         if over and over < len(target.horizons):
             raise UserError(
