@@ -1,11 +1,15 @@
 """The published table equals the Parquet table, day by day, whatever interrupts it."""
 
+import json
 import random
+import re
+import sqlite3
 import subprocess
 import sys
 import time
 import uuid
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 
@@ -17,10 +21,14 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from fmpipe.pipeline.clean import clean
-from fmpipe.runtime.errors import Denied, UserError
+from fmpipe.runtime.errors import Denied, Fault, UserError
 from fmpipe.scoring.published_table import publish_scores
 from fmpipe.scoring.score_table import day_file, replacing, write_parts
+from fmpipe.storage.locations import DatabaseUrl, locate_data
 from fmpipe.storage.workspace import Workspace
+from fmpipe.tables.databases import adbc
+from fmpipe.tables.databases.dialects import WAREHOUSES
+from fmpipe.tables.sinks.opening import open_sink
 from fmpipe.tables.warehouse import identifier
 from tests.logs import DAY, job_over
 
@@ -40,14 +48,17 @@ class Target:
     def __post_init__(self):
         self.space, self.name = Workspace(self.folder / "workspace"), f"it's {uuid.uuid4().hex}"
         places = {"duckdb": self.folder / "bi.duckdb", "delta": self.folder / "my scores"}
+        places |= {"sqlite": f"sqlite://{self.folder}/bi.sqlite", "adbc": "duckdb://bi.duckdb"}
+        self.schema = "ml." if self.kind in ("duckdb", "postgresql") else ""
         self.path = places.get(self.kind) or self.postgres.url()
 
     def job(self, changes=None):
-        keys = {"output.publish": self.path, "output.table": f"ml.{identifier(self.name)}"}
+        keys = {"output.publish": self.path, "output.table": self.schema + identifier(self.name)}
         return job_over(self.folder, None, keys | (changes or {}))
 
     def score(self, day, rows=3, version=1, **more):
         table, columns = self.space.scores("shop"), {KEY: np.arange(rows), "score": np.full(rows, 0.25), **more}
+        columns = {name: cells for name, cells in columns.items() if cells is not None}
         with replacing(day_file(table, day), table) as draft:
             write_parts(iter([pa.table(columns | {"model_version": np.full(rows, version)})]), draft)
 
@@ -59,10 +70,13 @@ class Target:
             with duckdb.connect() as db:
                 db.register("scores", pa.table(DeltaTable(self.path).scan()))
                 return db.execute(query.format("scores")).fetchall()
-        query = query.format(f"ml.{identifier(self.name + view)}")
+        query = query.format(self.schema + identifier(self.name + view))
         if self.kind == "postgresql":
             return self.postgres.sql(query)
-        with duckdb.connect(self.path) as db:
+        if self.kind == "sqlite":
+            with closing(sqlite3.connect(self.folder / "bi.sqlite", detect_types=sqlite3.PARSE_COLNAMES)) as db, db:
+                return db.execute(query.replace("SELECT score_date", 'SELECT score_date AS "d [date]"')).fetchall()
+        with duckdb.connect(self.folder / "duckdb:/bi.duckdb" if self.kind == "adbc" else self.path) as db:
             return db.execute(query).fetchall()
 
     def days(self, view=""):
@@ -70,10 +84,18 @@ class Target:
 
 
 @pytest.fixture(params=["duckdb", "postgresql", "delta"])
-def target(request, tmp_path, postgres):
+def target(request, tmp_path, postgres, monkeypatch):
+    (tmp_path / "duckdb:").mkdir()  # DuckDB's ADBC driver takes the whole URL for a relative path
+    monkeypatch.chdir(tmp_path)
     return Target(request.param, tmp_path, postgres)
 
 
+GENERIC = ["sqlite", "adbc"]
+"""The ADBC drivers of SQLite and DuckDB."""
+every_sink = pytest.mark.parametrize("target", ["duckdb", "postgresql", "delta", *GENERIC], indirect=True)
+
+
+@every_sink
 def test_days_are_added_replaced_restored_and_removed(target):
     target.score(DAY)
     target.score(NEXT, rows=2)
@@ -112,6 +134,7 @@ def test_a_table_without_days_is_replaced_whole_and_every_type_arrives(target):
     ]
 
 
+@pytest.mark.parametrize("target", ["duckdb", "postgresql", "delta", "adbc"], indirect=True)
 def test_a_column_of_another_type_is_refused_and_left_alone(target):
     target.score(DAY)
     target.publish()
@@ -135,6 +158,82 @@ def test_new_columns_are_added_and_the_view_and_views_on_it_follow(target):
         assert target.sql("SELECT * FROM {}", "_mine") == [(0.25,)]
 
 
+@every_sink
+@pytest.mark.parametrize("rows", [0, 2])
+def test_days_may_gain_and_lack_columns_and_need_none_named_score(target, rows):
+    def score(day, rows, **columns):
+        target.score(day, rows, score=None, **{name: np.full(rows, cell) for name, cell in columns.items()})
+        assert (target.publish(), target.publish()) == ([day], [])
+
+    query = 'SELECT churn, "Spend, p90", plan FROM {} ORDER BY score_date'
+    score(DAY, 1, churn=0.5)
+    score(NEXT, rows, **{"Spend, p90": 2.5, "plan": "a"})
+    score(NEXT + timedelta(1), 1, plan="b", **{"Spend, p90": 1.5, "churn": 0.25})
+    assert target.sql(query) == [(0.5, None, None), *[(None, 2.5, "a")] * rows, (0.25, 1.5, "b")]
+    score(DAY, 1, plan="c", late=1)
+    assert target.sql(query) == [(None, None, "c"), *[(None, 2.5, "a")] * rows, (0.25, 1.5, "b")]
+    assert target.kind == "delta" or target.sql("SELECT late, plan FROM {}", "_latest") == [(None, "b")]
+
+
+@pytest.mark.parametrize("target", GENERIC, indirect=True)
+def test_any_driver_takes_lists_as_json_and_removes_an_entity_by_its_text(target):
+    target.score(None, rows=2, reasons=REASON * 2, **{KEY: ["a\\' OR 1 = 1 --", "b"]})
+    target.publish()
+    with open_sink(target.job()) as sink:
+        sink.remove(None, {KEY: min(sink.texts(None, [KEY]))[0]})
+    ((key, reasons),) = target.sql(f"SELECT {identifier(KEY)}, reasons FROM {{}}", "_latest")
+    assert (key, json.loads(reasons)) == ("b", REASON[0])
+
+
+@pytest.mark.parametrize("target", GENERIC, indirect=True)
+def test_any_driver_keeps_the_old_day_if_the_new_one_is_refused(target):
+    target.score(DAY)
+    target.publish()
+    target.sql(f"CREATE UNIQUE INDEX once ON {{}} ({identifier(KEY)})")
+    target.score(DAY, version=2, **{KEY: [7, 7, 7]})
+    with pytest.raises((UserError, Fault), match=r"(?i)constraint"):
+        target.publish()
+    assert target.days() == [(DAY, 1, 3)]
+
+
+@pytest.mark.parametrize("target", ["sqlite"], indirect=True)
+def test_a_warehouses_quotes_are_used_for_publishing_and_reading(target, monkeypatch):
+    """SQLite takes backticks too. Unlike Databricks it also takes double quotes, so the statements are looked at."""
+    from adbc_driver_manager.dbapi import Cursor
+
+    sent, execute = [], Cursor.execute
+    monkeypatch.setattr(Cursor, "execute", lambda cursor, sql: (sent.append(sql), execute(cursor, sql)))
+    monkeypatch.setattr(adbc, "STANDARD", replace(WAREHOUSES["databricks"], text="TEXT"))
+    target.score(DAY, **{KEY: None})
+    target.score(NEXT, **{KEY: None, "a`b": [1, 2, 3]})
+    target.publish()
+    with closing(adbc.AdbcDatabase(DatabaseUrl(target.path))) as db:
+        cell = next(column.sql for column in db.columns((target.name,)) if column.field.name == "a`b")
+        assert db.rows(f"SELECT sum({cell}) FROM {db.sql_name((target.name,))}") == [(6,)]
+    assert [sql for sql in sent if re.search(r'"|[^`]score_date', sql)] == []
+
+
+@pytest.mark.parametrize(
+    ("scheme", "name", "text"),
+    [
+        ("snowflake", r'"a\`""b"', r"'a\\\'\nb'"),
+        ("bigquery", r'`a\\\`"b`', r"'a\\\'\nb'"),
+        ("databricks", r'`a\``"b`', r"'a\\\'\nb'"),
+    ],
+)
+def test_names_and_texts_stay_text_in_a_warehouse_and_its_driver_is_named(scheme, name, text, monkeypatch):
+    assert (WAREHOUSES[scheme].identifier('a\\`"b'), WAREHOUSES[scheme].literal("a\\'\nb")) == (name, text)
+    monkeypatch.setitem(WAREHOUSES, "nowhere", WAREHOUSES[scheme])
+    with pytest.raises(UserError, match="dbc install nowhere"):
+        adbc.AdbcDatabase(DatabaseUrl("nowhere://127.0.0.1/shop"))
+
+
+def test_a_bigquery_key_in_the_url_is_refused_and_the_path_of_its_file_is_not():
+    assert locate_data("bigquery:///shop?AuthCredentials=/keys/a.json")
+    with pytest.raises(UserError, match="a password in the URL"):
+        locate_data("bigquery:///shop?AuthCredentials=%7B%22type%22")
+
+
 def test_rows_that_were_deleted_added_or_changed_in_the_table_are_mended(target):
     third = NEXT + timedelta(1)
     for day in (DAY, NEXT, third):
@@ -150,6 +249,7 @@ def test_rows_that_were_deleted_added_or_changed_in_the_table_are_mended(target)
     assert target.sql("SELECT count(*), max(score) FROM {}") == [(9, 0.25)]
 
 
+@every_sink
 def test_a_table_refuses_another_workspace(target, tmp_path):
     target.score(DAY)
     target.publish()

@@ -210,9 +210,9 @@ class Output(Section):
     @model_validator(mode="after")
     def _known_sink(self) -> Self:
         if self.table and not self.publish:
-            raise ValueError("table goes with publish. Name a DuckDB file or a PostgreSQL URL there")
+            raise ValueError("table goes with publish. Name a DuckDB file or a database's URL there")
         local_duckdb = isinstance(self.publish, Path) and self.publish.suffix.lower() in DUCKDB_SUFFIXES
         is_file = str(self.publish).lower().endswith((*DATABASE_SUFFIXES, ".csv", ".parquet", ".json", ".jsonl"))
         if is_file and not (local_duckdb or isinstance(self.publish, DatabaseUrl)):
-            raise ValueError("publish must be a local DuckDB file, a PostgreSQL URL or a Delta folder")
+            raise ValueError("publish must be a local DuckDB file, a database's URL or a Delta folder")
         return self

@@ -56,7 +56,11 @@ Location = Annotated[
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _OF_FILES = re.compile(r"s3[an]?|https?|s?ftp|file|gc?s|az|abfss?|wasbs?|adl|hdfs|dbfs|r2|hf|oss", re.IGNORECASE)
-_PASSWORDS = (r"^[^:]+://[^:@]*:(.*)@", r"(?i)[?&;][\w.]*(?:password|pwd|token|secret|private_?key)=([^&;]*)")
+_PASSWORDS = (
+    r"^[^:]+://[^:@]*:(.*)@",
+    r"(?i)[?&;][\w.]*(?:password|pwd|token|secret|private_?key)=([^&;]*)",
+    r"(?i)credentials=(%7B|\{)",  # BigQuery takes a key's JSON, or the path of its file
+)
 
 
 class DatabaseUrl(str):

@@ -76,9 +76,10 @@ class DayCopies:
     def _fetch(
         self, database: UserDatabase, selection: Selection, where: str, folder: Path, scratch: Path
     ) -> dict[str, _Day]:
-        day = f"CAST({identifier(selection.watermark)} AS DATE)" if selection.watermark else "NULL"
+        day = f"CAST({database.dialect.identifier(selection.watermark)} AS DATE)" if selection.watermark else "NULL"
         schema = selection.schema.append(pa.field("day", pa.string()))
-        query = f"SELECT {selection.cells}, CAST({day} AS VARCHAR(40)) FROM {selection.table} {where}"
+        text = database.dialect.text.replace("VARCHAR", "VARCHAR(40)")  # some databases need a length
+        query = f"SELECT {selection.cells}, CAST({day} AS {text}) FROM {selection.table} {where}"
         fetched, days = write_batches(database.batches(query, schema), schema, scratch), {}
         folder.mkdir(parents=True, exist_ok=True)
         with Warehouse(fetched.parent / "split", "UTC", self.memory_limit).connect() as db:

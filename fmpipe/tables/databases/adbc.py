@@ -1,5 +1,6 @@
 """A database behind any ADBC driver."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -11,31 +12,36 @@ import pyarrow as pa
 from fmpipe.runtime.errors import Denied, Fault, UserError, import_extra
 from fmpipe.storage.locations import DatabaseUrl
 from fmpipe.tables.databases.connection import ArrowDatabase, Column, Name
-from fmpipe.tables.warehouse import identifier
+from fmpipe.tables.databases.dialects import STANDARD, WAREHOUSES
 
 
 class AdbcDatabase(ArrowDatabase):
     """The URL's scheme names the driver: the package adbc_driver_<scheme>, or else an installed driver manifest."""
 
+    _autocommit = False
+
     def __init__(self, url: DatabaseUrl) -> None:
         self._url, self._api = url, import_extra("adbc_driver_manager.dbapi", "postgres", url)
         self._connection: Any = None
-        with self.explaining_errors():
+        self.dialect = WAREHOUSES.get(url.scheme, STANDARD)
+        with self.explaining_errors(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Cannot disable autocommit")
             self._connection = self._connect()
             self._cursor = self._connection.cursor()
 
     def _connect(self) -> Any:
-        package = f"adbc_driver_{self._url.scheme}"
-        if find_spec(package):
-            return import_module(f"{package}.dbapi").connect(self._url.with_secrets())
+        scheme, url = self._url.scheme, self._url.with_secrets()
+        if scheme not in WAREHOUSES and find_spec(f"adbc_driver_{scheme}"):  # their packages take no such URL
+            return import_module(f"adbc_driver_{scheme}.dbapi").connect(url, autocommit=self._autocommit)
         try:
-            return self._api.connect(driver=self._url.scheme, db_kwargs={"uri": self._url.with_secrets()})
+            return self._api.connect(driver=scheme, db_kwargs={"uri": url}, autocommit=self._autocommit)
         except self._api.Error as error:
             if "[Driver Manager]" not in str(error):
                 raise
+            install = f"dbc install {scheme}" if scheme in WAREHOUSES else f"pip install adbc-driver-{scheme}"
             raise UserError(
-                f"{self._url}: there is no ADBC driver '{self._url.scheme}'. Install it, as with `pip install "
-                f"adbc-driver-{self._url.scheme}` if its makers publish one, or check the URL's scheme."
+                f"{self._url}: there is no ADBC driver '{scheme}'. Install it, as with `{install}` if its makers "
+                "publish one, or check the URL's scheme."
             ) from None
 
     def close(self) -> None:
@@ -72,8 +78,15 @@ class AdbcDatabase(ArrowDatabase):
     def columns(self, table: Name) -> list[Column]:
         *_, catalog, schema, name = None, None, *table
         with self.explaining_errors():
-            fields = self._connection.adbc_get_table_schema(name, catalog_filter=catalog, db_schema_filter=schema)
-        return [Column(pa.field(field.name, field.type), identifier(field.name)) for field in fields]
+            try:
+                fields = self._connection.adbc_get_table_schema(name, catalog_filter=catalog, db_schema_filter=schema)
+            except self._api.NotSupportedError:
+                fields = self.schema(f"SELECT * FROM {self.sql_name(table)}")
+        return [Column(pa.field(field.name, field.type), self.dialect.identifier(field.name)) for field in fields]
+
+    def execute(self, sql: str) -> None:
+        with self.explaining_errors():
+            self._cursor.execute(sql)
 
     def _reader(self, sql: str) -> pa.RecordBatchReader:
         """`fetch_record_batch` unwraps this reader, and so turns every error into an `OSError` without its SQLSTATE."""

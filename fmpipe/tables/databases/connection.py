@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from fmpipe.tables.warehouse import identifier, literal
+from fmpipe.tables.databases.dialects import STANDARD
+from fmpipe.tables.warehouse import literal
 
 Name = tuple[str, ...]
 """The parts of a table's name, such as ('raw', 'orders')."""
@@ -21,6 +22,8 @@ class Column(NamedTuple):
 
 class UserDatabase(ABC):
     """One connection with one transaction, which closing rolls back. Every error is one message without secrets."""
+
+    dialect = STANDARD
 
     @abstractmethod
     def close(self) -> None: ...
@@ -39,7 +42,7 @@ class UserDatabase(ABC):
     def columns(self, table: Name) -> list[Column]: ...
 
     def sql_name(self, table: Name) -> str:
-        return ".".join(map(identifier, table))
+        return ".".join(map(self.dialect.identifier, table))
 
     def row_hash(self, cells: str) -> str | None:
         """Return the SQL of a 64-bit hash of these cells, or None if none is known for this database."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.locations import DatabaseUrl, DataLocation
 from fmpipe.tables.databases.adbc import AdbcDatabase
+from fmpipe.tables.databases.adbc_writer import AdbcWriter
 from fmpipe.tables.databases.connection import UserDatabase, WritableDatabase
 from fmpipe.tables.databases.duckdb_file import DuckDBFile
 from fmpipe.tables.databases.postgresql import PostgreSQL
@@ -24,9 +25,7 @@ def connect_to_read(path: DataLocation, memory_limit: str | None, spill: Path) -
     return SQLiteFile(path) if is_sqlite else DuckDBFile(path, False, memory_limit, spill)
 
 
-def connect_to_write(path: Path | DatabaseUrl, memory_limit: str | None, spill: Path) -> WritableDatabase:
+def connect_to_write(path: Path | DatabaseUrl, memory_limit: str | None, spill: Path) -> WritableDatabase | AdbcWriter:
     if isinstance(path, Path):
         return DuckDBFile(path, True, memory_limit, spill)
-    if path.scheme not in _POSTGRESQL:
-        raise UserError(f"output.publish: {path} is not PostgreSQL. Name that, a DuckDB file or a Delta folder.")
-    return PostgreSQLWriter(path)
+    return PostgreSQLWriter(path) if path.scheme in _POSTGRESQL else AdbcWriter(path)

@@ -143,10 +143,6 @@ class PostgreSQL(AdbcDatabase):
                 return False
         return True
 
-    def execute(self, sql: str) -> None:
-        with self.explaining_errors():
-            self._cursor.execute(sql)
-
 
 def _column(name: str, kind: str, is_array: bool, precision: int | None, scale: int | None) -> Column:
     """Read a column as its own type, a numeric as a decimal where its size allows, and all else as text."""

@@ -36,7 +36,7 @@ class PostgreSQLWriter(PostgreSQL, WritableDatabase):
     def staged(self, rows: pa.Table) -> Iterator[str]:
         """Copy the rows into a temporary table, which goes before the commit. Lists and maps become jsonb."""
         self.execute("DROP TABLE IF EXISTS pg_temp.fmpipe_day")
-        columns = pa.table(list(map(_storable, rows.columns)), [f"c{n}" for n in range(rows.num_columns)])
+        columns = pa.table(list(map(storable, rows.columns)), [f"c{n}" for n in range(rows.num_columns)])
         with self.explaining_errors():
             self._cursor.adbc_ingest("fmpipe_day", columns, temporary=True)
         cells = (f"c{n}{_cast(field.type)} AS {self.sql_name((field.name,))}" for n, field in enumerate(rows.schema))
@@ -84,7 +84,8 @@ class PostgreSQLWriter(PostgreSQL, WritableDatabase):
         return bool(self.rows(f"SELECT {condition}")[0][0])
 
 
-def _storable(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+def storable(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """Return lists and maps as JSON, and texts without NUL."""
     if pa.types.is_nested(column.type):
         cells = column.to_pylist(maps_as_pydicts="strict")
         return pa.array([None if cell is None else _as_json(cell) for cell in cells], pa.string())

@@ -6,7 +6,7 @@ from datetime import date
 import pyarrow as pa
 
 from fmpipe.tables.databases.connection import Name, WritableDatabase
-from fmpipe.tables.sinks.sink import DAY_COLUMN, Sink, on_day, with_day
+from fmpipe.tables.sinks.sink import DAY_COLUMN, Sink, with_day
 from fmpipe.tables.warehouse import identifier
 
 _OWNER_LINE = "Written by fmpipe for "
@@ -45,12 +45,12 @@ class DatabaseSink(Sink):
                 database.execute(f"ALTER TABLE {table} ADD COLUMN {name} {database.type_of(name, staged)}")
             self._update_view()
             columns = ", ".join(map(identifier, rows.column_names))
-            database.execute(f"DELETE FROM {table} WHERE {on_day(day)}")
+            database.execute(f"DELETE FROM {table} WHERE {self._on_day(day)}")
             database.execute(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {staged}")
         database.commit()
 
     def remove(self, day: date | None, cells: Mapping[str, str] = {}) -> None:
-        self._database.execute(f"DELETE FROM {self._sql_table} WHERE {on_day(day, cells)}")
+        self._database.execute(f"DELETE FROM {self._sql_table} WHERE {self._on_day(day, cells)}")
         self._database.commit()
 
     def erase_removed(self) -> None:
@@ -86,7 +86,7 @@ class DatabaseSink(Sink):
             for name, quoted in ((name, identifier(name)) for name in dict.fromkeys([*shown, *names]))
         ]
         own = database.name_in_view(self._table)
-        newest = f"{DAY_COLUMN} = (SELECT max({DAY_COLUMN}) FROM {own}) OR {on_day(None)}"
+        newest = f"{DAY_COLUMN} = (SELECT max({DAY_COLUMN}) FROM {own}) OR {self._on_day(None)}"
         database.execute(
             f"CREATE OR REPLACE VIEW {self._sql_view} AS SELECT {', '.join(cells)} FROM {own} WHERE {newest}"
         )

@@ -13,7 +13,7 @@ from fmpipe.storage import files
 from fmpipe.storage.locations import Location
 from fmpipe.tables import delta
 from fmpipe.tables.databases.duckdb_file import row_hash
-from fmpipe.tables.sinks.sink import DAY_COLUMN, Sink, on_day, with_day, with_their_reasons
+from fmpipe.tables.sinks.sink import DAY_COLUMN, Sink, with_day, with_their_reasons
 
 _OWNER_PROPERTY = "fmpipe.owner"
 
@@ -56,13 +56,13 @@ class DeltaSink(Sink):
                 self._table,
                 rows.select([*theirs.names, *new]),
                 mode="overwrite",
-                predicate=on_day(day),
+                predicate=self._on_day(day),
                 schema_mode="merge" if new else None,
             )
 
     def remove(self, day: date | None, cells: Mapping[str, str] = {}) -> None:
         with delta.explaining_errors(self._path):
-            self._table.delete(on_day(day, cells))
+            self._table.delete(self._on_day(day, cells))
 
     def _select(
         self, day_condition: str, columns: Sequence[str], cells: str, rest: str = ""

@@ -8,7 +8,9 @@ from fmpipe.job import Job
 from fmpipe.job.inputs import DUCKDB_SUFFIXES, name_parts
 from fmpipe.storage.locations import DatabaseUrl
 from fmpipe.storage.owner_locks import scratch_in
+from fmpipe.tables.databases.adbc_writer import AdbcWriter
 from fmpipe.tables.databases.opening import connect_to_write
+from fmpipe.tables.sinks.adbc import AdbcSink
 from fmpipe.tables.sinks.database import DatabaseSink
 from fmpipe.tables.sinks.delta import DeltaSink
 from fmpipe.tables.sinks.sink import Sink
@@ -32,7 +34,11 @@ def open_sink(job: Job) -> Iterator[Sink]:
     with scratch_in() as folder:
         if isinstance(path, Path | DatabaseUrl) and _is_database(job):
             with closing(connect_to_write(path, limit, folder / "spill")) as database:
-                yield DatabaseSink(database, name_parts(table) if table else (job.name,), place_of(job))
+                name, place = name_parts(table) if table else (job.name,), place_of(job)
+                if isinstance(database, AdbcWriter):
+                    yield AdbcSink(database, name, place)
+                else:
+                    yield DatabaseSink(database, name, place)
         else:
             assert not isinstance(path, DatabaseUrl)
             yield DeltaSink(path, offline_settings(limit, folder / "spill"))

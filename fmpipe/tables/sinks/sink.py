@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
+from typing import Any
 
 import pyarrow as pa
 
 from fmpipe.runtime.errors import UserError
-from fmpipe.tables.warehouse import identifier, literal
+from fmpipe.tables.databases.dialects import STANDARD
 
 DAY_COLUMN = "score_date"
 
@@ -22,6 +24,7 @@ class Sink(ABC):
     place: str
     keeps_old_rows: str = ""
     """What to tell a user who needs replaced rows gone for good, if they are not."""
+    _dialect = STANDARD
 
     @abstractmethod
     def schema(self) -> pa.Schema | None:
@@ -48,51 +51,58 @@ class Sink(ABC):
         return
 
     @abstractmethod
-    def _select(
-        self, day_condition: str, columns: Sequence[str], cells: str, rest: str = ""
-    ) -> list[tuple[object, ...]]:
+    def _select(self, day_condition: str, columns: Sequence[str], cells: str, rest: str = "") -> list[tuple[Any, ...]]:
         """Return `SELECT cells FROM table WHERE day_condition rest`, which reads only these `columns`."""
 
     @abstractmethod
-    def _row_hash(self, cells: str) -> str: ...
+    def _row_hash(self, cells: str) -> str | None: ...
+
+    def _has_days(self, schema: pa.Schema) -> bool:
+        return DAY_COLUMN in schema.names and pa.types.is_date(schema.field(DAY_COLUMN).type)
 
     def counts(self) -> dict[date | None, int]:
         """Return the number of rows of each day that has any."""
         if (schema := self.schema()) is None:
             return {}
-        if DAY_COLUMN not in schema.names or not pa.types.is_date(schema.field(DAY_COLUMN).type):
-            raise UserError(
-                f"output.publish: {self.place} has the columns {', '.join(schema.names)}, and no dates in "
-                f"{DAY_COLUMN}, so it is no table of scores. Publish to another."
-            )
-        return dict(self._select("true", [DAY_COLUMN], f"{DAY_COLUMN}, count(*)", "GROUP BY 1"))  # type: ignore[arg-type]
+        if self._has_days(schema):
+            column = self._dialect.identifier(DAY_COLUMN)
+            found = self._select("true", [DAY_COLUMN], f"{column}, count(*)", "GROUP BY 1")
+            with suppress(ValueError):
+                return {day and date.fromisoformat(str(day)): int(rows) for day, rows in found}
+        raise UserError(
+            f"output.publish: {self.place} has the columns {', '.join(schema.names)}, and no dates in "
+            f"{DAY_COLUMN}, so it is no table of scores. Publish to another."
+        )
 
     def checksum(self, day: date | None, columns: Sequence[str]) -> str:
-        """Return a text that changes with any of a day's cells in these columns."""
-        total = f"sum({self._row_hash(', '.join(map(identifier, columns)))})"
-        return str(self._select(on_day(day), columns, f"CAST({total} AS VARCHAR)")[0][0])
+        """Return a text that changes with any of a day's cells in these columns, if the table can hash them."""
+        hashed = self._row_hash(", ".join(map(self._dialect.identifier, columns)))
+        return str(self._select(self._on_day(day), columns, f"CAST(sum({hashed}) AS VARCHAR)")[0][0]) if hashed else ""
 
     def texts(self, day: date | None, columns: Sequence[str]) -> list[tuple[object, ...]]:
         """Return a day's distinct rows of these columns, as text."""
-        cells = ", ".join(f"CAST({identifier(name)} AS VARCHAR) AS text_{n}" for n, name in enumerate(columns))
-        return self._select(on_day(day), columns, f"DISTINCT {cells}")
+        cells = ", ".join(f"{self._as_text(name)} AS text_{n}" for n, name in enumerate(columns))
+        return self._select(self._on_day(day), columns, f"DISTINCT {cells}")
+
+    def _on_day(self, day: date | None, cells: Mapping[str, str] = {}) -> str:
+        """Return the SQL condition for a day's rows, or for those of them that have these `cells` as text."""
+        column = self._dialect.identifier(DAY_COLUMN)
+        equal = (f"{self._as_text(name)} = {self._dialect.literal(text)}" for name, text in cells.items())
+        return " AND ".join([f"{column} = '{day}'" if day else f"{column} IS NULL", *equal])
+
+    def _as_text(self, column: str) -> str:
+        return f"CAST({self._dialect.identifier(column)} AS {self._dialect.text})"
 
     def _new_columns(self, theirs: pa.Schema, ours: pa.Schema) -> list[str]:
         """Return the columns that the table lacks. Refuse one whose type holds other values than the scores have."""
-        has = {field.name: _family(field.type) for field in theirs}
-        for name, needed in ((field.name, _family(field.type)) for field in ours):
+        has = {field.name: family(field.type) for field in theirs}
+        for name, needed in ((field.name, family(field.type)) for field in ours):
             if has.get(name, needed) != needed:
                 raise OtherShape(
                     f"output.publish: '{name}' holds {has[name]} values in {self.place}, and {needed} values in the "
                     "scores. fmpipe changes no column's type. Change it there, or publish to another table."
                 )
         return [name for name in ours.names if name not in has]
-
-
-def on_day(day: date | None, cells: Mapping[str, str] = {}) -> str:
-    """Return the SQL condition for a day's rows, or for those of them that have these `cells` as text."""
-    equal = (f"CAST({identifier(name)} AS VARCHAR) = {literal(text)}" for name, text in cells.items())
-    return " AND ".join([f"{DAY_COLUMN} = '{day}'" if day else f"{DAY_COLUMN} IS NULL", *equal])
 
 
 def with_day(rows: pa.Table, day: date | None) -> pa.Table:
@@ -121,7 +131,7 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     return column.cast(kind.value_type) if pa.types.is_dictionary(kind) else column
 
 
-def _family(kind: pa.DataType) -> str:
+def family(kind: pa.DataType) -> str:
     types = pa.types
     if types.is_timestamp(kind):
         return "time with zone" if kind.tz else "time"
