@@ -30,6 +30,7 @@ train = { epochs = 2, ensemble = 1, learning_rate = 0.05 }
 promotion = { margin = -0.9, confidence = 0 }
 """
 """Any of its models passes the gate."""
+_PASSWORDS = {}
 
 
 @contextmanager
@@ -38,7 +39,11 @@ def one_server(workspace):
     from prefect.settings import get_current_settings
 
     with connected(Workspace(workspace)):
-        yield get_current_settings().api.url
+        api = get_current_settings().api
+        _PASSWORDS[api.url] = api.auth_string.get_secret_value()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PREFECT_API_AUTH_STRING", _PASSWORDS[api.url])
+            yield api.url
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Site:
         """`before` is called in the new process."""
         handle, output = tempfile.mkstemp(".log", dir=self.folder)
         os.close(handle)
-        process = FORKS.Process(target=_perform, args=[self, command, output, before])
+        process = FORKS.Process(target=_perform, args=[self, command, output, before, _PASSWORDS.get(self.prefect)])
         process.start()
         return Started(process, Path(output))
 
@@ -116,8 +121,8 @@ needs_small_disks = pytest.mark.skipif(
 )
 
 
-def _perform(site, command, output, before):
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+def _perform(site, command, output, before, password):
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
     from fmpipe.cli.app import app
 
@@ -128,5 +133,5 @@ def _perform(site, command, output, before):
     if before:
         before()
     verb, *options = command.split()
-    with temporary_settings({PREFECT_API_URL: site.prefect} if site.prefect else {}):
+    with temporary_settings({PREFECT_API_URL: site.prefect, PREFECT_API_AUTH_STRING: password} if site.prefect else {}):
         app([verb, "job.toml", *options])

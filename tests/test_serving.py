@@ -3,6 +3,7 @@
 import uuid
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import prefect
 import pytest
 from prefect.events.worker import EventsWorker
@@ -29,6 +30,19 @@ def site(workspace, tmp_path_factory):
 
 def runs_of(client, deployment):
     return [run for run in client.read_flow_runs() if run.deployment_id == deployment and not run.auto_scheduled]
+
+
+def test_the_embedded_server_refuses_a_request_without_its_password(site):
+    assert httpx.post(f"{site.prefect}/flow_runs/filter", trust_env=False).status_code == 401
+
+
+def test_a_workspaces_password_is_its_own_lasts_and_is_for_its_owner_alone(tmp_path):
+    password, file = Workspace(tmp_path).password(), tmp_path / "password"
+    assert (file.read_text(), file.stat().st_mode & 0o777) == (password, 0o600)
+    file.chmod(0o644)
+    assert (Workspace(tmp_path).password(), file.stat().st_mode & 0o777) == (password, 0o600)
+    file.write_text("\n")
+    assert len({"", password, Workspace(tmp_path).password()}) == 3
 
 
 def test_runs_that_wait_in_a_copy_are_sent_to_the_copy(site, tmp_path):

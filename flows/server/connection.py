@@ -18,7 +18,7 @@ from fmpipe.runtime import child_process
 from fmpipe.runtime.errors import Fault
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.storage import sqlite
-from fmpipe.storage.workspace import Workspace
+from fmpipe.storage.workspace import Workspace, new_password
 
 _LEAST_ROOM = 10_000_000
 
@@ -89,6 +89,7 @@ class EmbeddedServer:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._workspace, self._url = Workspace(Path()), ""
+        self.password = new_password()
 
     def start(self, workspace: Workspace) -> None:
         """Start it unless it is running on this workspace. This does not wait until it serves."""
@@ -98,6 +99,7 @@ class EmbeddedServer:
         self.stop()
         set_aside_damaged_database(workspace)
         settings = prefect_storage(workspace) | {
+            "PREFECT_SERVER_API_AUTH_STRING": self.password,
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",  # it would import every Prefect plugin
             "PREFECT_SERVER_UI_ENABLED": "false",
@@ -183,6 +185,8 @@ def connected(workspace: Workspace) -> Iterator[None]:
         }
         if served := workspace.served().get("prefect"):
             chosen[settings.PREFECT_UI_URL] = served
+        if not other or other.rstrip("/") == f"{served}/api":  # no other server is told the password
+            chosen[settings.PREFECT_API_AUTH_STRING] = workspace.password() if other else _embedded.password
         with settings.temporary_settings(chosen), quiet_console():
             yield
 

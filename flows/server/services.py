@@ -15,7 +15,6 @@ from pathlib import Path
 import httpx
 
 from fmpipe.flows.server.connection import prefect_storage
-from fmpipe.registry.store import Registry
 from fmpipe.runtime import child_process
 from fmpipe.runtime.errors import UserError
 from fmpipe.storage.workspace import Workspace
@@ -59,39 +58,32 @@ def prefect_server(workspace: Workspace, port: int | None) -> Iterator[Service]:
     settings = prefect_storage(workspace) | {
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.root / "prefect" / "ui"),
         "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_SERVER_API_AUTH_STRING": workspace.password(),
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # By default any web page that the user opens could call the API.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://127.0.0.1:{port}",
     }
-    with _started(workspace, ["prefect", "server", "start"], port, "/api/health", settings) as service:
+    command = child_process.module_command("prefect", "server", "start", "--host", "127.0.0.1", "--port", port)
+    with _started(workspace.folder("logs") / "prefect.log", command, port, "/api/health", settings) as service:
         yield service
 
 
 @contextmanager
-def mlflow_ui(registry: Registry, port: int | None) -> Iterator[Service]:
-    workspace, command = registry.workspace, ["mlflow", "server", "--workers", "1", "--uvicorn-opts=--no-access-log"]
-    # Artifacts that went through the server could not be found again once it has stopped.
-    command += ["--no-serve-artifacts", "--default-artifact-root", (workspace.root / "artifacts").as_uri()]
+def mlflow_ui(workspace: Workspace, port: int | None) -> Iterator[Service]:
+    port = _free_port(port, 5000, "--mlflow-port")
     # With docker on its PATH, MLflow would call it to clean up containers.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PATH": str(Path(sys.executable).parent)}
-    # As arguments, their passwords would show in the list of processes.
-    settings |= {"MLFLOW_BACKEND_STORE_URI": registry.uri, "MLFLOW_REGISTRY_STORE_URI": registry.uri}
-    if not registry.registry_uri.startswith(("http", "databricks")):
-        settings["MLFLOW_REGISTRY_STORE_URI"] = registry.registry_uri
-    with _started(workspace, command, _free_port(port, 5000, "--mlflow-port"), "/health", settings) as service:
+    command = child_process.module_command("fmpipe.registry.ui", workspace.root, port)
+    with _started(workspace.folder("logs") / "mlflow.log", command, port, "/health", settings) as service:
         yield service
 
 
 @contextmanager
-def _started(
-    workspace: Workspace, command: list[str], port: int, health: str, settings: dict[str, str]
-) -> Iterator[Service]:
-    log = workspace.folder("logs") / f"{command[0]}.log"
-    whole = child_process.module_command(command[0], *command[1:], "--host", "127.0.0.1", "--port", port)
+def _started(log: Path, command: list[str], port: int, health: str, settings: dict[str, str]) -> Iterator[Service]:
     log.write_bytes(b"")
     with log.open("a") as file:  # appending goes on at the start once `fmpipe clean` has emptied it
-        process = child_process.start_program(whole, settings, stdout=file, stderr=file)
+        process = child_process.start_program(command, settings, stdout=file, stderr=file)
     with process:  # leaving it closes stdin, and waits
         yield Service(f"http://127.0.0.1:{port}", health, process, log)
 

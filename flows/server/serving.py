@@ -25,7 +25,7 @@ from fmpipe.runtime.errors import UserError
 from fmpipe.scoring.arrival import missing_days
 from fmpipe.scoring.score_table import scored_days, table_of
 from fmpipe.storage import files
-from fmpipe.storage.workspace import SERVED, Workspace
+from fmpipe.storage.workspace import PASSWORD, SERVED, Workspace
 
 
 def serve(
@@ -45,6 +45,9 @@ def serve(
         for _, job in jobs:
             _catch_up(job, workspace)
         idle = [name for name in names if CHAMPION not in Registry(workspace, name).aliases()]
+        warnings = [f"'{name}' has no champion to score with yet. Run retrain/{name}." for name in idle]
+        if addresses:
+            warnings.append(f"To sign in, use the user:password in {workspace.root / PASSWORD}.")
         announce(
             ServeResult(
                 prefect=str(get_current_settings().ui_url),
@@ -52,7 +55,7 @@ def serve(
                 or os.environ.get("FMPIPE_MLFLOW_UI")
                 or os.environ.get("MLFLOW_TRACKING_URI"),
                 deployments=[f"{each.flow_name}/{each.name}" for each in deployments],
-                warnings=[f"'{name}' has no champion to score with yet. Run retrain/{name}." for name in idle],
+                warnings=warnings,
             )
         )
         # Pausing would delete the scheduled runs, and those missed meanwhile would never happen.
@@ -91,7 +94,7 @@ def _servers(
                 services["prefect"] = stack.enter_context(prefect_server(workspace, ports[0]))
             if registry.is_database:
                 registry.client.search_experiments(max_results=1)  # creates the store, under its lock
-                services["mlflow"] = stack.enter_context(mlflow_ui(registry, ports[1]))
+                services["mlflow"] = stack.enter_context(mlflow_ui(workspace, ports[1]))
             for service in services.values():
                 service.wait_until_up()
                 service.interrupt_if_it_ends()

@@ -68,6 +68,9 @@ class Registry:
     def client(self) -> "MlflowClient":
         from mlflow import MlflowClient
 
+        if self.server and self.uri == self.registry_uri == self.workspace.served().get("mlflow"):
+            user, _, password = self.workspace.password().partition(":")
+            os.environ.update(MLFLOW_TRACKING_USERNAME=user, MLFLOW_TRACKING_PASSWORD=password)
         # Two processes that create one SQLite store at once leave it broken for good.
         with self.workspace.lock("mlflow"):
             if self.tracks_in_workspace:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import uuid
 from contextlib import AbstractContextManager, suppress
@@ -12,14 +13,19 @@ from typing import Self
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from fmpipe.runtime.errors import UserError
+from fmpipe.runtime.errors import Denied, UserError
 from fmpipe.runtime.terms import option
 from fmpipe.storage import files
 from fmpipe.storage.locations import is_url
 from fmpipe.storage.owner_locks import scratch_in
 
 FORMAT_VERSION = 1
-SERVED = "serve.json"
+SERVED, PASSWORD = "serve.json", "password"
+
+
+def new_password() -> str:
+    """Return one as `user:password`, which is how Prefect takes it."""
+    return f"fmpipe:{secrets.token_hex(16)}"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,21 @@ class Workspace:
             with suppress(FileNotFoundError):  # it has just stopped
                 return json.loads(file.read_bytes())
             return {}
+
+    def password(self) -> str:
+        """Return the password of the servers of `fmpipe serve`. It is drawn on first use, for the owner alone."""
+        file = self.root / PASSWORD
+        try:
+            with self.lock(PASSWORD):
+                if not (file.exists() and file.read_bytes().strip()):
+                    with files.replacing(file, self.folder("scratch")) as draft:
+                        draft.touch(0o600)
+                        draft.write_text(new_password(), encoding="utf-8")
+            if file.stat().st_mode & 0o077:  # as after a restore
+                file.chmod(0o600)
+            return file.read_text(encoding="utf-8").strip()
+        except PermissionError:
+            raise Denied(f"{file} is another user's. Run this as the user of `fmpipe serve`.") from None
 
     def lock(self, name: str) -> FileLock:
         """Return a lock between processes. The system frees it when its holder dies."""

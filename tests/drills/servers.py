@@ -12,6 +12,7 @@ import httpx
 import pandas as pd
 import psutil
 
+from fmpipe.storage.workspace import Workspace
 from tests.logs import DAYS, START, shop
 
 JOB = """
@@ -83,11 +84,12 @@ def running(command, log, **options):
 
 
 class Prefect:
-    def __init__(self, port):
-        self.url = f"http://127.0.0.1:{port}"
+    def __init__(self, port, password):
+        self.url, self.password, self.auth = f"http://127.0.0.1:{port}", password, tuple(password.split(":", 1))
 
     def call(self, method, path, **body):
-        while (reply := httpx.request(method, f"{self.url}/api/{path}", json=body, timeout=30)).status_code == 503:
+        url = f"{self.url}/api/{path}"
+        while (reply := httpx.request(method, url, json=body, auth=self.auth, timeout=30)).status_code == 503:
             time.sleep(0.5)  # SQLite is busy, and Prefect's own client would retry too
         return reply.raise_for_status().json()
 
@@ -114,7 +116,8 @@ class Served:
 
     def __init__(self, folder):
         self.folder, self.job, self.ports = folder, write_files(folder), (free_port(), free_port())
-        self.prefect, self.table = Prefect(self.ports[0]), folder / "workspace" / "scores" / "shop"
+        workspace = Workspace(folder / "workspace")
+        self.prefect, self.table = Prefect(self.ports[0], workspace.password()), workspace.scores("shop")
 
     def command(self, name, *arguments):
         return subprocess.run(module("fmpipe", name, self.job, *arguments), cwd=self.folder, check=False).returncode
@@ -135,11 +138,17 @@ class Served:
 
 
 @contextmanager
-def browser_page(width=1200, height=725):
-    """A page of a browser that can reach only loopback."""
-    from playwright.sync_api import sync_playwright
+def browser_page(prefect, width=1200, height=725):
+    """A page of a browser that can reach only loopback, signed in to both servers."""
+    from playwright.sync_api import expect, sync_playwright
 
     with sync_playwright() as playwright:
         only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[only_here])
-        yield browser.new_context(viewport={"width": width, "height": height}).new_page()
+        credentials = dict(zip(("username", "password"), prefect.auth, strict=True))
+        page = browser.new_context(viewport={"width": width, "height": height}, http_credentials=credentials).new_page()
+        page.goto(f"{prefect.url}/v2/")
+        page.locator("input[type=password]").fill(prefect.password)
+        page.keyboard.press("Enter")
+        expect(page.locator("input[type=password]")).to_have_count(0, timeout=30_000)
+        yield page

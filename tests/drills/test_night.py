@@ -34,7 +34,10 @@ def test_from_a_run_with_alerts_to_its_reports(tmp_path):
     write_log(site, shifted=False)
     assert site.command("run", "--date", TODAY - timedelta(9)) == 0
     write_log(site, shifted=True)
-    with site.serving("schedule.score=0 0 29 2 *", "output.guards=warn"), browser_page(1400, 1000) as page:
+    with (
+        site.serving("schedule.score=0 0 29 2 *", "output.guards=warn"),
+        browser_page(site.prefect, 1400, 1000) as page,
+    ):
         night, training = site.prefect.run("daily"), site.prefect.run("train")
         page.set_default_timeout(60_000)
         page.goto(f"{site.prefect.url}/v2/runs/flow-run/{night['id']}")

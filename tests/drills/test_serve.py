@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import psutil
 import pytest
@@ -55,6 +56,26 @@ def test_a_scheduled_run_writes_its_day_and_a_restart_fills_the_gap(site):
         process.kill()  # even this leaves no server
 
 
+def test_both_servers_need_the_password_and_commands_find_it(site, monkeypatch):
+    mlflow = f"http://127.0.0.1:{site.ports[1]}"
+    with site.serving():
+        for url in (
+            f"{site.prefect.url}/api/admin/version",
+            mlflow,
+            f"{mlflow}/api/2.0/mlflow/registered-models/search",
+        ):
+            tries = (None, ("fmpipe", "wrong"), site.prefect.auth)
+            assert [httpx.get(url, auth=auth).status_code for auth in tries] == [401, 401, 200]
+        monkeypatch.setenv("PREFECT_API_URL", f"{site.prefect.url}/api")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow)
+        assert site.command("clean") == 0
+        events = {"filter": {"event": {"prefix": ["prefect.task-run."]}}}  # they come over a WebSocket
+        assert until(lambda: site.prefect.call("POST", "events/filter", **events)["events"], 30)
+    printed = [file.read_text() for file in site.folder.rglob("*.log")]
+    assert str(site.folder / "workspace" / "password") in "".join(printed)
+    assert site.prefect.auth[1] not in "".join(printed)
+
+
 def test_a_run_that_is_killed_is_reported(site, hook):
     endless = ["train.epochs=100000", "train.patience=100000"]
     with site.serving(f"schedule.webhook={hook.url}", *endless) as process:
@@ -72,6 +93,8 @@ def test_a_run_that_is_killed_is_reported(site, hook):
 def test_training_goes_through_a_work_pool_with_the_model_as_a_parameter(site, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("worker")
     shared = {"PREFECT_API_URL": f"{site.prefect.url}/api", "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{site.ports[1]}"}
+    names = ("PREFECT_API_AUTH_STRING", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+    shared |= zip(names, (site.prefect.password, *site.prefect.auth), strict=True)
     worker = module("prefect", "worker", "start", "--pool", "gpu", "--type", "process")
     with (
         site.serving("schedule.train_pool=gpu"),
@@ -88,7 +111,7 @@ def test_training_goes_through_a_work_pool_with_the_model_as_a_parameter(site, t
 def test_a_backfill_starts_from_the_form_and_mlflow_shows_the_champion(site):
     days, pictures = [TODAY - timedelta(back) for back in (3, 2)], Path(os.environ.get("SCREENSHOTS", site.folder))
     assert site.command("run") == 0
-    with site.serving(), browser_page() as page:
+    with site.serving(), browser_page(site.prefect) as page:
         page.goto(f"{site.prefect.url}/v2/deployments/deployment/{site.prefect.deployment('backfill')['id']}/run")
         page.get_by_role("tab", name="date").click()
         for day in days:
