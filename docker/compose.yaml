@@ -1,4 +1,4 @@
-# See docs/serving.md. POSTGRES_PASSWORD, FMPIPE_JOBS and FMPIPE_JOB have no defaults.
+# See docs/serving.md. POSTGRES_PASSWORD, PREFECT_PASSWORD, FMPIPE_JOBS, FMPIPE_JOB and FMPIPE_GID have no defaults.
 name: fmpipe
 
 x-fmpipe: &fmpipe
@@ -15,8 +15,14 @@ x-patience: &patience
 
 x-client: &client
   <<: *fmpipe
+  # The jobs' secrets, such as PGPASSWORD and AWS's keys. As raw text, a value may hold $ and quotes.
+  env_file:
+    - {path: "${FMPIPE_SECRETS:-/dev/null}", format: raw}
+  # The image's user is not the host's, so it writes to the jobs' folder as a member of its group.
+  group_add: ["${FMPIPE_GID:?give the number of a group that may write to FMPIPE_JOBS}"]
   environment:
     PREFECT_API_URL: http://prefect:4200/api
+    PREFECT_API_AUTH_STRING: fmpipe:${PREFECT_PASSWORD:?choose a password for Prefect}
     PREFECT_UI_URL: http://127.0.0.1:4200
     PREFECT_RUNNER_SERVER_ENABLE: "true"
     PREFECT_RUNNER_SERVER_HOST: 127.0.0.1
@@ -27,7 +33,7 @@ x-client: &client
     FMPIPE_MLFLOW_UI: http://127.0.0.1:5000
     FMPIPE_WEBHOOK: ${FMPIPE_WEBHOOK:-}
   volumes:
-    - ${FMPIPE_JOBS:?name the folder with the job file and its data}:/jobs:ro
+    - ${FMPIPE_JOBS:?name the folder with the job file and its data}:/jobs
     - workspace:/home/mambauser/workspace
   depends_on:
     prefect: {condition: service_healthy}
@@ -58,6 +64,7 @@ services:
     environment:
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for PostgreSQL}
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://fmpipe@postgres:5432/prefect
+      PREFECT_SERVER_API_AUTH_STRING: fmpipe:${PREFECT_PASSWORD:?choose a password for Prefect}
       PREFECT_SERVER_UI_API_URL: /api
       PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT: "false"
       PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200

@@ -10,6 +10,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import duckdb
+import httpx
+import pandas as pd
 import pytest
 
 from fmpipe.scoring.score_table import scored_days
@@ -17,6 +20,7 @@ from tests.databases import postgresql
 from tests.drills.servers import TODAY, Prefect, free_port, running, until, write_files
 
 DOCKER = Path(__file__).parents[2] / "docker"
+SECRET = 'a$b "c" #d'
 
 pytestmark = [
     pytest.mark.drill,
@@ -25,6 +29,7 @@ pytestmark = [
 
 
 def config(**variables):
+    variables |= {"PREFECT_PASSWORD": "for-prefect", "FMPIPE_GID": "1234"}
     command = ["docker-compose", "--file", DOCKER / "compose.yaml", "--profile", "gpu", "config", "--format", "json"]
     return subprocess.run(
         command, env={"PATH": os.environ["PATH"], **variables}, capture_output=True, text=True, check=False
@@ -37,20 +42,28 @@ def test_compose_needs_a_password_publishes_on_loopback_and_checks_every_service
     services = json.loads(config(**variables, POSTGRES_PASSWORD="x").stdout)["services"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     assert all(service["healthcheck"]["test"] for service in services.values())
+    for service in (services["runner"], services["gpu-worker"]):  # rights that the native run below cannot show
+        (jobs,) = (volume for volume in service["volumes"] if volume["target"] == "/jobs")
+        assert (jobs.get("read_only", False), service["group_add"]) == (False, ["1234"])
     assert services["gpu-worker"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
 
 
-def test_the_services_train_and_score_on_postgresql(tmp_path):
+def test_the_services_read_a_database_with_its_secret_train_and_publish(tmp_path, monkeypatch):
     password, job = secrets.token_hex(8) + "@/", write_files(tmp_path)
     job.write_text(job.read_text().replace('retrain = ""', 'retrain = "", train_pool = "gpu"'))
-    services = json.loads(config(POSTGRES_PASSWORD=password, FMPIPE_JOBS=str(tmp_path), FMPIPE_JOB=job.name).stdout)[
-        "services"
-    ]
     ports = {usual: str(free_port()) for usual in ("4200", "5000", "5432")}
+    source = f'"postgresql://reader:${{SHOP_PASSWORD}}@127.0.0.1:{ports["5432"]}/postgres", table = "log"'
+    job.write_text(job.read_text().replace('"log.parquet"', source) + 'output = { publish = "bi.duckdb" }')
+    (tmp_path / "secrets.env").write_text(f"SHOP_PASSWORD={SECRET}\n")
+    places = {"FMPIPE_JOBS": str(tmp_path), "FMPIPE_JOB": job.name, "FMPIPE_SECRETS": str(tmp_path / "secrets.env")}
+    services = json.loads(config(POSTGRES_PASSWORD=password, **places).stdout.replace("$$", "$"))["services"]
+    monkeypatch.setenv("TEST_DB_PASSWORD", password)
     with ExitStack() as stack:
         database = stack.enter_context(postgresql(password, int(ports["5432"])))
         for statement in filter(str.strip, (DOCKER / "databases.sql").read_text().split(";")):
             database.sql(statement)
+        database.store("log", pd.read_parquet(tmp_path / "log.parquet"))
+        database.sql(f"CREATE ROLE reader LOGIN PASSWORD '{SECRET}'; GRANT SELECT ON log TO reader")
         for name in ("prefect", "mlflow", "runner", "gpu-worker"):
             text, own = json.dumps(services[name]).replace(password, "PASSWORD!"), ports | {"8080": str(free_port())}
             text = re.sub(r"0\.0\.0\.0|\b(prefect|mlflow|postgres)(?=:\d)", "127.0.0.1", text)
@@ -61,8 +74,11 @@ def test_the_services_train_and_score_on_postgresql(tmp_path):
             stack.enter_context(running(service["command"], tmp_path / f"{name}.log", cwd=tmp_path, env=variables))
             check = {"args": service["healthcheck"]["test"][1:], "env": variables, "capture_output": True}
             until(lambda check=check: not subprocess.run(**check, check=False).returncode)
-        prefect = Prefect(ports["4200"])
+        prefect = Prefect(ports["4200"], "fmpipe:for-prefect")
+        assert httpx.get(f"{prefect.url}/api/admin/version").status_code == 401
         assert "is now the champion" in prefect.artifacts(prefect.run("retrain"))["markdown"]
         prefect.run("daily")
     assert scored_days(tmp_path / "workspace" / "scores" / "shop") == [TODAY]
+    with duckdb.connect(tmp_path / "bi.duckdb") as db:
+        assert db.execute("SELECT DISTINCT score_date FROM shop_latest").fetchall() == [(TODAY,)]
     assert not (tmp_path / "workspace" / "mlflow.db").exists()
