@@ -4,16 +4,21 @@ import numpy as np
 import torch
 
 from fmpipe.batches.feed import Feed
-from fmpipe.features.arrays import Arrays
-from fmpipe.features.encoding import Sizes
+from fmpipe.features.arrays import Arrays, Sets, save_labels, save_mapped
+from fmpipe.features.encoding import RESERVED, Categories, Encoding, Sizes
 from fmpipe.inference.predictor import ValuePredictor
 from fmpipe.job import Target, Train
 from fmpipe.models.catalog import CATALOG
 from fmpipe.targets.catalog import fit_objective
+from fmpipe.targets.ranking.items import ALWAYS, COUNTS, MOST_LINE_NUMBERS
+from fmpipe.targets.ranking.network import Ranker
+from fmpipe.targets.ranking.objective import Ranking
+from fmpipe.targets.ranking.predictor import ListPredictor
 from fmpipe.training.loop import Checkpoints, fit
 
 WINDOW, SLOTS, VALUES, SUMMARIES = 5, (1, 1, 1, 2), 4, 3
 STARTS = 1 + (2 + VALUES) * np.repeat(np.arange(len(SLOTS)), SLOTS)
+ITEMS, DAYS = 100, 3
 
 
 def random_arrays(folder, *, seed=0, queries=400, label=None):
@@ -33,6 +38,42 @@ def random_arrays(folder, *, seed=0, queries=400, label=None):
     arrays.unseen[:], arrays.weight[:], arrays.group[:] = STARTS + 1, 1, -1
     arrays.label[:] = label(arrays, random) if label else random.integers(2, size=queries)
     return arrays
+
+
+def random_ranking(folder, queries=400):
+    """Each event has one item. A query's label is one of the five that go with its value in slot 1."""
+    arrays, random = random_arrays(folder, queries=queries, label=lambda *_: 1), np.random.default_rng(1)
+    events, every = np.arange(len(arrays.event_index)), np.arange(ITEMS)
+    counts = random.integers(5, size=(DAYS, ITEMS, len(COUNTS))).astype(np.float32)
+    save_mapped(
+        folder,
+        offered=np.full(ITEMS, ALWAYS),
+        version_item=every,
+        version_since=np.full(ITEMS, ALWAYS),
+        version_index=(1 + RESERVED + every[:, None]).astype(np.int32),
+        version_value=np.ones((ITEMS, 1), np.float32),
+        counts=counts,
+        mean_counts=counts.mean(axis=1),
+        event_time=events,
+        first_line=np.arange(len(events) + 1),
+        line_event=events,
+        line_version=random.integers(ITEMS, size=len(events), dtype=np.int32),
+        line_numbers=np.zeros((len(events), MOST_LINE_NUMBERS), np.float32),
+        cutoff=arrays.end,
+        count_day=random.integers(DAYS, size=queries),
+    )
+    wanted = 5 * own(arrays, 1) + random.integers(5, size=queries)
+    save_labels(folder, items=Sets(np.arange(queries + 1), wanted), choices=np.full(queries, ITEMS))
+    return Arrays.open(folder)
+
+
+def ranker_named(name, device="cpu", *, reads_popularity=True):
+    """An untrained model of `random_ranking`."""
+    names = Categories(name="item", column="item", in_query=True, in_history=True, values=list(map(str, range(ITEMS))))
+    items, settings = Encoding(fields=[names], classes=[]), CATALOG[name].settings_class()
+    sequence = network_named(name, outputs=settings.combination_size)
+    network = Ranker(sequence, settings, items, reads_popularity=reads_popularity).to(device)
+    return ListPredictor(network, Ranking(item="item", top_k=5, repeat=True), WINDOW, items)
 
 
 def gather(arrays, plan):
@@ -80,4 +121,5 @@ def without_dropout(network):
 
 
 def objective_for(kind, arrays, train=None, **options):
-    return fit_objective(Target(kind=kind, column="label"), arrays, train or Train(), **options)
+    label = {"horizons": ["10 days", "30 days"]} if kind == "survival" else {"column": "label"}
+    return fit_objective(Target(kind=kind, **label), arrays, train or Train(), **options)

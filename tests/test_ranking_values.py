@@ -11,7 +11,7 @@ from fmpipe.batches import plans
 from fmpipe.evaluation.evaluate import evaluate
 from fmpipe.job.days import every_day
 from fmpipe.targets.ranking import lists as top_k
-from fmpipe.targets.ranking.batches import Negatives, RankingFeed, popularity
+from fmpipe.targets.ranking.batches import Negatives, RankingFeed
 from fmpipe.targets.ranking.items import COUNTS, RECENT, Items, OwnItems
 from tests.logs import DAY, START, TEST_FROM
 from tests.purchases import HORIZON, NEXT, plain_metrics, prices, purchases, ranking_job, seen_at
@@ -103,7 +103,7 @@ def all_scores(case, row):
     every = network.item_vectors(
         torch.tensor(items.version_index[versions]).long(), torch.tensor(items.version_value[versions])
     )
-    counts = torch.tensor(popularity(items, items.count_day[row], np.arange(len(versions))))
+    counts = torch.tensor(items.popularity(items.count_day[row], np.arange(len(versions))))
     found = network.other_vectors(every, counts, network.chosen) @ query[0]
     found[batch.pair_item] = network.own_scores(batch, query, vectors, network.chosen[None])[0]
     return pd.Series(found.detach().numpy(), case.keys), plan

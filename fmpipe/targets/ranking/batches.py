@@ -5,7 +5,7 @@ had, W such pairs of the labels, and S negatives, which all queries share.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from fmpipe.batches.feed import Feed
 from fmpipe.batches.plans import Plan
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import UNSEEN
-from fmpipe.targets.ranking.items import COUNTS, MOST_LINES, OWN_FEATURES, WHOLE_LOG, Items, OwnItems, had_items
+from fmpipe.targets.ranking.items import MOST_LINES, OWN_FEATURES, Items, OwnItems, had_items
 
-POPULARITY_FEATURES = len(COUNTS) + 1
 _MOST_BASKET_LINES = 256
+_STEPS_PER_PART = 512
+"""On a CPU, reading a batch in one more part costs about as much as this many steps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,28 +45,48 @@ class RankingBatch(Batch):
     no_negative: Tensor  # (any,) places in the flattened (Q, S) that do not count, such as those of the pairs
 
 
-def popularity(items: Items, day: Indices | int, item: Indices) -> NDArray[np.float32]:
-    """Return what a network reads of these items on these rows of the counts: (..., POPULARITY_FEATURES).
+def by_length(batch: Batch) -> list[tuple[Tensor, Batch]]:
+    """Part a batch on the CPU into shared windows of similar length, unless that would save little padding.
 
-    Each count is taken against that day's mean, so that it means the same in a busy season or a longer log.
+    Each part is for `SequenceNetwork.read`, and comes with its rows of `index`: its queries, then its events.
     """
-    counts = items.counts.reshape(-1, len(COUNTS)).take(day * len(items.offered) + item, axis=0)
-    logs = np.log((counts + 1) / (items.mean_counts[day] + 1))
-    return np.concatenate([logs, counts[..., WHOLE_LOG, None] == 0], axis=-1, dtype=np.float32)
+    window, length = batch.shared_window.numpy(), np.ones(len(batch.steps), np.int64)
+    np.maximum.at(length, window, batch.seen.numpy())
+
+    def part(windows: Indices) -> tuple[Tensor, Batch]:
+        own = torch.from_numpy(np.flatnonzero(np.isin(window, windows)))
+        nth = torch.from_numpy(np.searchsorted(windows, window[own.numpy()]))
+        place = batch.reader_position[own] % batch.readers.shape[1]
+        readers = own.new_zeros(len(windows), int(place.max()) + 1).index_put_((nth, place), torch.arange(len(own)))
+        events, steps = batch.steps[torch.from_numpy(windows), : length[windows].max()].unique(return_inverse=True)
+        layout = {"steps": len(own) + steps, "readers": readers, "reader_position": nth * readers.shape[1] + place}
+        of_queries = {name: getattr(batch, name)[own] for name in ("summary", "label", "seen")}
+        return torch.cat([own, events]), replace(batch, **layout, **of_queries)
+
+    def similar(order: Indices) -> list[Indices]:
+        saved = np.arange(1, len(order) + 1) * (length[order[-1]] - length[order])
+        if saved.max() <= _STEPS_PER_PART:
+            return [np.sort(order)]
+        return [each for half in np.split(order, [saved.argmax() + 1]) for each in similar(half)]
+
+    groups = similar(np.argsort(length, kind="stable"))
+    return list(map(part, groups)) if len(groups) > 1 else []
 
 
 class Negatives:
     """Draws the items that a label competes with in training: all that training knows, or about `size` of them.
 
     An item's chance grows with the root of its count. Subtracting its log makes the softmax estimate that over all.
+    Unless they are scored `by_day`, as a network that reads popularity needs, a batch holds the counts of one day.
     """
 
-    def __init__(self, arrays: Arrays, size: int, dropout: float) -> None:
+    def __init__(self, arrays: Arrays, size: int, dropout: float, *, by_day: bool = True) -> None:
         items, rows = Items.of(arrays), arrays.rows("train")
         seen = np.bincount(arrays.labels["items"][rows].members, minlength=len(items.offered))[items.version_item]
         last = items.cutoff[rows].max()
         self.versions = np.flatnonzero((items.version_since < last) & ((items.version_from < last) | (seen > 0)))
         self.chance, self.dropout = _chances(np.sqrt(seen[self.versions] + 1.0), size), dropout
+        self.by_day = by_day
 
     def draw(self) -> tuple[Indices, Floats]:
         """Return versions and their offsets. Torch's generator draws them, since checkpoints hold its state."""
@@ -131,7 +152,7 @@ class RankingFeed(Feed):
             "pair_query": query,
             "pair_item": item,
             "pair_row": items.version_at(item, items.cutoff[rows][query]),
-            "pair_popularity": popularity(items, items.count_day[rows][query], item),
+            "pair_popularity": items.popularity(items.count_day[rows][query], item),
             "pair_share": share,
             "own_features": own.features if own else np.zeros((0, OWN_FEATURES), np.float32),
         }
@@ -143,15 +164,15 @@ class RankingFeed(Feed):
         if self.negatives and not self.repeat:
             had, item = had_items(self.arrays, rows, MOST_LINES)
             query, version = np.append(query, had), np.append(version, items.version_at(item, cutoff[had]))
-        column = np.full(len(items.version_item), -1)
-        column[versions] = np.arange(len(versions))
-        days, query_day = np.unique(items.count_day[rows], return_inverse=True)
-        paired = (query * len(versions) + column[version])[column[version] >= 0]
+        column = items.places_among(versions, version)
+        by_day = bool(self.negatives and self.negatives.by_day)
+        days, query_day = np.unique(items.count_day[rows] * by_day, return_inverse=True)
+        paired = (query * len(versions) + column)[column >= 0]
         late, columns = items.outside(items.version_since[versions], versions, cutoff)
         return {
             "negative_row": versions,
             "negative_offset": offset.astype(np.float32),
-            "negative_popularity": popularity(items, days[:, None], items.version_item[versions]),
+            "negative_popularity": items.popularity(days[:, None], items.version_item[versions]),
             "query_day": query_day,
             "no_negative": np.append(paired, late * len(versions) + columns),
         }

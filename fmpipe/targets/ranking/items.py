@@ -24,6 +24,9 @@ COUNTS = (
 )
 """What is counted of an item, and over how many days. `sql/ranking/daily_counts.sql` defines each."""
 RECENT, WHOLE_LOG = COUNTS.index(("entities", 30)), COUNTS.index(("entities", _EVER))
+POPULARITY_FEATURES = len(COUNTS) + 1
+_MOST_KEPT = 2**25
+"""With no more counts than this, their features are computed once and kept in memory."""
 
 _OPENED = WeakKeyDictionary[Arrays, "Items"]()
 MOST_LINE_NUMBERS = 4
@@ -98,6 +101,22 @@ class Items:
     def version_at(self, item: Indices, cutoff: Indices) -> Indices:
         return self._versions.at(item, cutoff)
 
+    def popularity(self, day: Indices | int, item: Indices) -> NDArray[np.float32]:
+        """Return what a network reads of these items on these rows of the counts: (..., POPULARITY_FEATURES).
+
+        Each count is taken against that day's mean, so that it means the same in a busy season or a longer log.
+        """
+        cells = day * len(self.offered) + item
+        if self.counts.size <= _MOST_KEPT:
+            return self._all_popularity.take(cells, axis=0)
+        return _against_mean(self.counts.reshape(-1, len(COUNTS)).take(cells, axis=0), self.mean_counts[day])
+
+    def places_among(self, versions: Indices, wanted: Indices) -> Indices:
+        """Return the position of each wanted version among `versions`, or -1."""
+        place = np.full(len(self.version_item), -1)
+        place[versions] = np.arange(len(versions))
+        return place[wanted]
+
     def outside(self, since: Indices, versions: Indices, cutoff: Indices) -> tuple[Indices, Indices]:
         """Return the pairs of a cutoff and a version that does not hold at it, as positions in the two arguments.
 
@@ -119,6 +138,17 @@ class Items:
     @cached_property
     def _versions(self) -> Versions:
         return Versions(self.version_item, self.version_since)
+
+    @cached_property
+    def _all_popularity(self) -> NDArray[np.float32]:
+        return _against_mean(self.counts, self.mean_counts[:, None]).reshape(-1, POPULARITY_FEATURES)
+
+
+def _against_mean(counts: NDArray[np.float32], means: NDArray[np.float32]) -> NDArray[np.float32]:
+    found = np.concatenate([counts, counts[..., WHOLE_LOG, None] == 0], axis=-1, dtype=np.float32)
+    logs = found[..., :-1]
+    np.log(np.divide(np.add(logs, 1, out=logs), means + 1, out=logs), out=logs)
+    return found
 
 
 MOST_LINES = 2_048

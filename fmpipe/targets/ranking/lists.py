@@ -88,6 +88,8 @@ def best_in_rows(scores: Tensor, names: Tensor, k: int) -> tuple[Tensor, Tensor]
 
 ItemVectors = Callable[[Indices, int], Tensor]
 """Return the vectors of these versions, with the counts of this row."""
+Ranked = tuple[Tensor, Tensor]
+"""Scores and their items, (Q, top_k) each."""
 
 
 @dataclass(frozen=True)
@@ -107,27 +109,34 @@ class Lists:
         best, names = best_in_rows(table, names.index_put_(place, item), self.top_k)
         return torch.cat([names.double(), best.double()], dim=1)
 
-    def best(self, rows: Indices, queries: Tensor, vectors: ItemVectors, own: Tensor | None) -> Predictions:
-        """Return predictions. With `own`, from `best_own`, an entity's own items compete with those scores."""
-        items, k = Items.of(self.arrays), self.top_k
-        most_left_out = NEVER if not self.repeat else 0 if own is None else MOST_LINES
-        predictions, order = empty_lists(len(rows), k), np.argsort(items.count_day[rows], kind="stable")
+    def best_others(self, rows: Indices, queries: Tensor, vectors: ItemVectors, *, with_own: bool) -> Ranked:
+        """Return the best by their vectors. In a list `with_own`, an entity's own items have other scores."""
+        items, device = Items.of(self.arrays), queries.device
+        most_left_out = NEVER if not self.repeat else MOST_LINES if with_own else 0
+        scores, names = queries.new_empty(len(rows), self.top_k), np.empty((len(rows), self.top_k), np.int64)
+        order = np.argsort(items.count_day[rows], kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(items.count_day[rows][order])) + 1):
-            part, on_device = rows[places], torch.from_numpy(places).to(queries.device)
+            part, on_device = rows[places], torch.from_numpy(places).to(device)
             cutoff = items.cutoff[part]
             versions = np.flatnonzero((items.version_from < cutoff.max()) & (items.version_until >= cutoff.min()))
-            left_out = partial(self._left_out, part, versions, most_left_out, bool(np.ptp(cutoff)), queries.device)
+            left_out = partial(self._left_out, part, versions, most_left_out, bool(np.ptp(cutoff)), device)
             table = vectors(versions, int(items.count_day[part[0]]))
-            scores, columns = best_products(queries[on_device], table, k, left_out)
-            names = np.append(items.version_item[versions], -1)[columns.cpu().numpy().clip(max=len(versions))]
-            found = scores, torch.from_numpy(names).to(queries.device)
-            if own is not None:
-                own_names, own_scores = own[on_device].split(k, dim=1)
-                both = torch.cat([scores, own_scores.float()], dim=1), torch.cat([found[1], own_names.long()], dim=1)
-                found = best_in_rows(*both, k)
-            best, names = (each.cpu().numpy() for each in found)
-            predictions["item"][places] = np.where(best == -np.inf, -1, names)
-            predictions["score"][places] = np.where(best == -np.inf, 0, best)
+            scores[on_device], columns = best_products(queries[on_device], table, self.top_k, left_out)
+            names[places] = np.append(items.version_item[versions], -1)[columns.cpu().numpy().clip(max=len(versions))]
+        return scores, torch.from_numpy(names).to(device)
+
+    def merged(self, others: Ranked, own: Tensor | None) -> Predictions:
+        """Return predictions, from `best_others` and perhaps `best_own`."""
+        if own is not None:
+            own_names, own_scores = own.split(self.top_k, dim=1)
+            both = torch.cat([others[0], own_scores.float()], dim=1), torch.cat([others[1], own_names.long()], dim=1)
+            others = best_in_rows(*both, self.top_k)
+        best, names = (each.cpu().numpy() for each in others)
+        predictions = empty_lists(len(best), self.top_k)
+        predictions["item"], predictions["score"] = (
+            np.where(best == -np.inf, -1, names),
+            np.where(best == -np.inf, 0, best),
+        )
         return predictions
 
     def _left_out(
@@ -136,10 +145,8 @@ class Lists:
         """Return the cells of the entities' last `most` lines, and those of versions that do not hold at a cutoff."""
         items, cutoff = Items.of(self.arrays), Items.of(self.arrays).cutoff[rows[part]]
         query, item = had_items(self.arrays, rows[part], most)
-        version = items.version_at(item, cutoff[query])
-        column = np.searchsorted(versions, version)
-        competes = versions[column.clip(max=len(versions) - 1)] == version if len(versions) else column < 0
-        query, column = query[competes], column[competes]
+        column = items.places_among(versions, items.version_at(item, cutoff[query]))
+        query, column = query[column >= 0], column[column >= 0]
         if within_day:
             late, columns = items.outside(items.version_from[versions], versions, cutoff)
             query, column = np.append(query, late), np.append(column, columns)

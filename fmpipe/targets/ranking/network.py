@@ -1,5 +1,7 @@
 """A sequence network that scores items, from their vectors and their interaction counts."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,8 +13,8 @@ from fmpipe.layers.fm import FieldEmbedding
 from fmpipe.layers.lookup import paired_products
 from fmpipe.layers.settings import StepEncoderSettings
 from fmpipe.models.network import Network, SequenceNetwork
-from fmpipe.targets.ranking.batches import POPULARITY_FEATURES, RankingBatch
-from fmpipe.targets.ranking.items import OWN_FEATURES
+from fmpipe.targets.ranking.batches import RankingBatch, by_length
+from fmpipe.targets.ranking.items import OWN_FEATURES, POPULARITY_FEATURES
 
 _HIDDEN = 64
 _PACE = 4
@@ -34,7 +36,8 @@ class CountScores(nn.Module):
 
     def of_items(self, popularity: Tensor) -> Tensor:
         """(..., POPULARITY_FEATURES) -> (...), for an item that the entity has not had"""
-        return popularity @ (self.weights * (_PACE * self.reads_popularity))
+        weights = self.weights[None] * (_PACE * self.reads_popularity)  # a matrix, whose product is far quicker
+        return (weights @ popularity.flatten(0, -2).T).view(popularity.shape[:-1])
 
     def forward(self, batch: RankingBatch) -> Tensor:
         """-> (P + W,)"""
@@ -110,8 +113,13 @@ class Ranker(Network):
             batch.line_row, items[:, :-1], batch.first_line, mode="sum", per_sample_weights=batch.line_share
         )
         baskets = self.basket_dropout(functional.layer_norm(baskets, baskets.shape[1:]))
-        read = self.sequence.read(self.sequence.encoder(batch.index, batch.value) * self.step_scale + baskets, batch)
-        mixed = self.query_dropout(read * self.mix[0] + self._fading_mean(batch, baskets) * self.mix[1])
+        steps = self.sequence.encoder(batch.index, batch.value) * self.step_scale + baskets
+        if steps.is_cpu and steps.requires_grad and (parts := by_length(batch)):  # scoring would gain little
+            read = [self._read(part, steps.index_select(0, own), baskets.index_select(0, own)) for own, part in parts]
+            order = torch.cat([own[: part.queries] for own, part in parts]).argsort()
+            mixed = self.query_dropout(torch.cat(read).index_select(0, order))
+        else:
+            mixed = self.query_dropout(self._read(batch, steps, baskets))
         unit = functional.normalize(self.centre(mixed) if self.centre else mixed, dim=1)
         return functional.pad(unit * self.log_length.exp(), (0, 1), value=1.0)
 
@@ -128,6 +136,10 @@ class Ranker(Network):
     def query_vectors(self, batch: Batch) -> Tensor:
         assert isinstance(batch, RankingBatch)
         return self.queries(batch, self.item_vectors(batch.item_index, batch.item_value))[:, :-1]
+
+    def _read(self, batch: Batch, steps: Tensor, baskets: Tensor) -> Tensor:
+        """(Q + E, C), (Q + E, C) -> (Q, C)"""
+        return self.sequence.read(steps, batch) * self.mix[0] + self._fading_mean(batch, baskets) * self.mix[1]
 
     def _fading_mean(self, batch: Batch, baskets: Tensor) -> Tensor:
         """(Q + E, C) -> (Q, C). A basket counts by a learned power of how far back it lies."""
@@ -150,9 +162,24 @@ def _products(batch: RankingBatch, queries: Tensor, items: Tensor) -> Tensor:
     return paired_products(queries, batch.pair_query, items, batch.pair_row).float()
 
 
+class _LogSumExp(torch.autograd.Function):
+    """(Q, S) -> (Q,). It keeps the softmax, which is the gradient. Torch's own takes the exponentials twice."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor) -> Tensor:
+        ctx.shares = scores.softmax(1)
+        if not scores.shape[1]:
+            return scores.new_full(scores.shape[:1], _IMPOSSIBLE)
+        return scores.amax(1) - ctx.shares.amax(1).log()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return vars(ctx).pop("shares").mul_(gradient[:, None])
+
+
 def _softmax_losses(batch: RankingBatch, negatives: Tensor, pairs: Tensor) -> Tensor:
     """(Q, S), (P + W,) -> (Q,), for a softmax over both"""
-    of_negatives, query = negatives.float().logsumexp(1).clamp(min=_IMPOSSIBLE), batch.pair_query
+    of_negatives, query = _LogSumExp.apply(negatives.float()), batch.pair_query
     largest = of_negatives.detach().scatter_reduce(0, query, pairs.detach(), "amax")
     total = (of_negatives - largest).exp().index_add(0, query, (pairs - largest[query]).exp())
     return (largest + total.log()).index_add(0, query, -batch.pair_share * pairs)

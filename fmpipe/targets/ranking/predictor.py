@@ -16,7 +16,7 @@ from fmpipe.inference.devices import explain_out_of_memory, full_precision
 from fmpipe.inference.members import Withheld
 from fmpipe.inference.predictor import Predictor
 from fmpipe.job import Train
-from fmpipe.targets.ranking.batches import Negatives, RankingBatch, RankingFeed, popularity
+from fmpipe.targets.ranking.batches import Negatives, RankingBatch, RankingFeed
 from fmpipe.targets.ranking.items import Items, empty_lists
 from fmpipe.targets.ranking.lists import Lists
 from fmpipe.targets.ranking.network import Ranker
@@ -44,7 +44,8 @@ class ListPredictor(Predictor):
         return RankingFeed(arrays, self.device, repeat=self.objective.repeat)
 
     def training_feed(self, arrays: Arrays, settings: Train, graphed: bool) -> Feed:
-        negatives = Negatives(arrays, settings.negatives, settings.field_dropout)
+        by_day = self._members[0].counts.reads_popularity
+        negatives = Negatives(arrays, settings.negatives, settings.field_dropout, by_day=by_day)
         return RankingFeed(arrays, self.device, repeat=self.objective.repeat, negatives=negatives)
 
     def choose(self, arrays: Arrays, rows: Indices) -> None:
@@ -113,7 +114,7 @@ class ListPredictor(Predictor):
         tables = [member.item_vectors(*self._without(withheld, index.long(), value)) for member in members]
 
         def vectors(choice: int, versions: Indices, day: int) -> Tensor:
-            counts = popularity(items, day, items.version_item[versions]) * reads_counts
+            counts = items.popularity(day, items.version_item[versions]) * reads_counts
             chosen, features = (torch.from_numpy(each).to(self.device) for each in (versions, counts))
             parts = [
                 member.other_vectors(own.index_select(0, chosen), features, choices[choice])
@@ -123,7 +124,12 @@ class ListPredictor(Predictor):
 
         width, uses_own = weights.shape[1] * size, self.objective.repeat and OWN_ITEMS not in withheld.names
         owns, queries = found[:, :width].split(size, dim=1), found[:, width:].float()
-        return [lists.best(rows, queries, partial(vectors, n), own if uses_own else None) for n, own in enumerate(owns)]
+        keys = [tuple(each) for each in weights[..., 0].T.tolist()]  # choices may differ only for own items
+        others = {
+            key: lists.best_others(rows, queries, partial(vectors, keys.index(key)), with_own=uses_own)
+            for key in set(keys)
+        }
+        return [lists.merged(others[key], own if uses_own else None) for key, own in zip(keys, owns, strict=True)]
 
 
 def _of_few_days(arrays: Arrays, rows: Indices) -> Indices:

@@ -41,7 +41,7 @@ class ListRule(RulePredictor):
 
         parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
         own = torch.cat([_most_often(lists, part) for part in parts]) if self.name == "buys_again" else None
-        return lists.best(rows, torch.ones(len(rows), 1), popular, own)
+        return lists.merged(lists.best_others(rows, torch.ones(len(rows), 1), popular, with_own=own is not None), own)
 
     def sample(self, name: str, arrays: Arrays, rows: Indices) -> BaseModel:
         every, names = -(-len(rows) * self.top_k // _MOST_SAMPLED_ITEMS), Items.of(arrays).names["name"]
