@@ -126,13 +126,26 @@ class TestOnMeta:
         assert_capturable(model_of(name, arrays), arrays)
 
     @pytest.mark.parametrize("name", ["fm_lstm", "fm_llama_reference", "finalmlp"])
-    @pytest.mark.parametrize("kind", ["multiclass", "squared", "tweedie"])
+    @pytest.mark.parametrize("kind", ["multiclass", "squared", "tweedie", "survival"])
     def test_each_objectives_step_can_be_captured(self, arrays, name, kind):
         amounts = {"kind": "regression", "constant": [1.0], "offset": [0.0], "uses_run_rate": True}
         objective = {"squared": Regression(**amounts), "tweedie": Tweedie(**amounts, ceiling=3.0)}.get(kind)
         settings = {"batch_norm": True} if name == "finalmlp" else {}
         model = model_of(name, arrays, objective or objective_for(kind, arrays), **settings)
         assert_capturable(model, arrays, embedding_l2=0.01)
+
+    @pytest.mark.parametrize("name", ["fm_lstm", "fm_llama", "fm_llama_reference", "autoint"])
+    def test_attention_may_not_take_cudnns_kernel(self, arrays, monkeypatch, name):
+        def noted(*given, attend=torch.nn.functional.scaled_dot_product_attention, **options):
+            if given[0].is_meta:
+                allowed.add((torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cuda.mem_efficient_sdp_enabled()))
+            return attend(*given, **options)
+
+        allowed = set()
+        monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noted)
+        assert_capturable(model_of(name, arrays), arrays)
+        assert allowed == {(False, True)}
+        assert torch.backends.cuda.cudnn_sdp_enabled()
 
     def test_a_rankings_step_stays_on_the_device(self, ranking):
         assert_capturable(*ranking)
@@ -175,7 +188,6 @@ def as_on_a_gpu(model, arrays, monkeypatch, half_precision):
 def assert_alike(found, half_precision):
     (loss, gradient), (plain_loss, plain_gradient) = found
     assert_close(plain_loss, loss, atol=0, rtol=0.02 if half_precision else 1e-4)
-    print("ERR", float((plain_gradient - gradient).norm() / gradient.norm()))
     assert (plain_gradient - gradient).norm() < (0.1 if half_precision else 1e-3) * gradient.norm()
 
 

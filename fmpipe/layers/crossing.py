@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from fmpipe.layers.attention import attend
 from fmpipe.layers.dense import xavier_linear
 
 
@@ -57,7 +57,7 @@ class FieldAttention(nn.Module):
         query, key, value = (
             w(v).unflatten(-1, (self.heads, -1)).transpose(1, 2) for w in (self.query, self.key, self.value)
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value, scale=1.0)
+        mixed = attend(query, key, value, scale=1.0)
         return torch.relu(mixed.transpose(1, 2).flatten(2) + self.residual(v))
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fmpipe.batches.batch import SharedWindows
+from fmpipe.layers.attention import attend
 from fmpipe.layers.dense import RMSNorm
 from fmpipe.layers.settings import LlamaSettings
 
@@ -74,7 +75,7 @@ class Attention(nn.Module):
         if inputs.many_queries:
             mixed = _attend_apart(query, key, value, inputs.mask)
         else:
-            mixed = functional.scaled_dot_product_attention(query, key, value, inputs.mask[:, :, first:].type_as(key))
+            mixed = attend(query, key, value, inputs.mask[:, :, first:].type_as(key))
         return self.wo(mixed.transpose(1, 2).flatten(2))
 
 
@@ -90,9 +91,7 @@ def _attend_apart(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Te
     mixed = torch.addcmul(on_past.mT @ past_value, on_self.mT, own_value)
     if not past_query.shape[2]:
         return mixed
-    return torch.cat(
-        [functional.scaled_dot_product_attention(past_query, past_key, past_value, is_causal=True), mixed], 2
-    )
+    return torch.cat([attend(past_query, past_key, past_value, is_causal=True), mixed], 2)
 
 
 class SwiGLU(nn.Module):

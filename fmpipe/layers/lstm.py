@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fmpipe.batches.batch import SharedWindows
+from fmpipe.layers.attention import attend
 from fmpipe.layers.dense import Dropout, xavier_linear
 from fmpipe.layers.settings import LSTMSettings
 
@@ -30,7 +30,7 @@ class Recurrence(nn.Module):
 
     def forward(self, steps: Tensor) -> Tensor:
         """(B, T, C) -> (B, T, lstm_size)"""
-        # Autocast would give cuDNN's LSTM float16, whose small gradients vanish.
+        # Autocast would give cuDNN's LSTM float16, whose small gradients vanish. Its TF32 has float32's range.
         with torch.autocast("cpu" if steps.device.type == "cpu" else "cuda", enabled=False):
             states, _ = self.lstm(steps.type_as(self.lstm.all_weights[0][0]))
         return self.dropout(self.norm(states), overwrite=True)
@@ -96,7 +96,7 @@ class AttentionPool(nn.Module):
         """With the probes (B, H, K, S) -> (B, H, K, S)"""
         key, value = self._by_head(self.key(states)), self._by_head(self.value(states))
         mask = None if visible is None else visible.unsqueeze(1)
-        return functional.scaled_dot_product_attention(probe.type_as(key), key, value, mask)
+        return attend(probe.type_as(key), key, value, mask)
 
     def pool_then_project(self, states: Tensor, probe: Tensor, visible: Tensor | None) -> Tensor:
         """The same, with the projections applied to the few probes and results, and not to every state."""
@@ -104,7 +104,7 @@ class AttentionPool(nn.Module):
         wide = torch.einsum("bhks,hsc->bhkc", probe, key).flatten(1, 2).unsqueeze(1).type_as(states)
         mask = None if visible is None else visible.repeat(1, self.heads, 1).unsqueeze(1)
         states, scale = states.unsqueeze(1), probe.shape[-1] ** -0.5
-        pooled = functional.scaled_dot_product_attention(wide.contiguous(), states, states, mask, scale=scale)
+        pooled = attend(wide.contiguous(), states, states, mask, scale=scale)
         return torch.einsum("bhkc,hsc->bhks", pooled.squeeze(1).unflatten(1, (self.heads, -1)), value)
 
     def _by_head(self, x: Tensor) -> Tensor:
