@@ -5,8 +5,9 @@ INSTALLED := .venv/installed
 STAGE := build/stage
 # FuxiCTR, apart from the environment and without its own pins.
 RIVALS := build/rivals
+WHEELS ?= build/wheels
 
-.PHONY: demo test lint postgresql drills bench quality gpu
+.PHONY: demo test lint postgresql drills bench quality gpu wheels
 
 demo: $(INSTALLED)
 	$(BIN)/fmpipe demo
@@ -43,11 +44,30 @@ bench: $(INSTALLED) $(RIVALS)
 quality: $(INSTALLED)
 	$(BIN)/python benchmarks/quality.py $(JOBS)
 
-# With the host's own Python and torch. It installs nothing.
+# With the host's own Python, torch, numpy, pyarrow and pytest, and no network. The tests may take half of the time, and
+# the benchmark runs even if they fail. DEVICE=cpu rehearses it.
+gpu: DEVICE ?= cuda
+gpu: MINUTES ?= 8
 gpu:
-	$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no GPU.")'
-	$(PYTHON) -m pytest tests/test_gpu.py
-	PYTHONPATH=. $(PYTHON) benchmarks/speed.py --device cuda
+	@ls "$(WHEELS)"/*.whl > /dev/null 2>&1 || { echo "$(WHEELS) has no wheels. Fill it with 'make wheels'."; exit 1; }
+	@end=$$(($$(date +%s) + $(MINUTES) * 60 - 10)); site=$$(mktemp -d); trap 'rm -rf "$$site"' EXIT; \
+	tag=$$($(PYTHON) -c 'import sys; print("cp%d%d" % sys.version_info[:2])'); \
+	for wheel in "$(WHEELS)"/*-none-any.whl "$(WHEELS)"/*-$$tag-$$tag-*$$(uname -m).whl; do \
+		$(PYTHON) -m zipfile -e "$$wheel" "$$site" 2> /dev/null || { echo "Cannot unpack $$wheel."; exit 1; }; \
+	done; \
+	export PYTHONPATH=".:$$site" PYTHONUNBUFFERED=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TEST_DEVICE=$(DEVICE); \
+	$(PYTHON) -c 'import sys, torch; sys.exit(None if "$(DEVICE)" == "cpu" or torch.cuda.is_available() else "torch finds no GPU.")' || exit; \
+	timeout --foreground -s INT -k 10 $$(($(MINUTES) * 30)) $(PYTHON) -m pytest --noconftest --tb=short tests/test_gpu.py; tests=$$?; \
+	left=$$((end - $$(date +%s))); \
+	timeout --foreground -s INT -k 10 $$left $(PYTHON) benchmarks/speed.py --device $(DEVICE) --seconds $$((left * 2 / 3)) && exit $$tests
+
+# What `make gpu` needs besides, for each Python that a Linux host may have.
+wheels: MACHINE ?= x86_64
+wheels:
+	for version in 3.11 3.12 3.13 3.14; do \
+		$(PYTHON) -m pip download --quiet --disable-pip-version-check --dest "$(WHEELS)" -c constraints.txt --only-binary :all: \
+			--python-version $$version --platform manylinux2014_$(MACHINE) --platform manylinux_2_28_$(MACHINE) pydantic joblib || exit; \
+	done
 
 $(RIVALS): | $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ \

@@ -79,8 +79,11 @@ def ctr_races(folder: Path, device: torch.device) -> Iterator[Race]:
         yield f"Train `deepfm`, {title}", ours, {"FuxiCTR": rivals}
 
 
-def rates(works: list[Work], device: torch.device) -> list[float]:
-    """They take turns, so that a busy moment of the machine meets them all. The first round warms up."""
+def rates(works: list[Work], device: torch.device, until: float = math.inf) -> list[float]:
+    """They take turns, so that a busy moment of the machine meets them all.
+
+    The first round warms up. After the second, none begins later than the time `until`.
+    """
 
     def rate(work: Work) -> float:
         began = time.perf_counter()
@@ -89,7 +92,7 @@ def rates(works: list[Work], device: torch.device) -> list[float]:
             torch.cuda.synchronize(device)
         return work.queries / (time.perf_counter() - began)
 
-    rounds = [[rate(work) for work in works] for _ in range(ROUNDS + 1)]
+    rounds = [[rate(work) for work in works] for n in range(ROUNDS + 1) if n < 2 or time.monotonic() < until]
     return [statistics.median(own) for own in zip(*rounds[1:], strict=True)]
 
 
@@ -114,8 +117,8 @@ def hardware(device: torch.device) -> str:
     return f"{torch.cpu.get_capabilities().get('cpu_name', platform.machine())}, {torch.get_num_threads()} threads"
 
 
-def row(title: str, ours: Work, rivals: dict[str, list[Work]], device: torch.device, peak: float) -> str:
-    found = iter(rates([ours, *chain(*rivals.values())], device))
+def row(title: str, ours: Work, rivals: dict[str, list[Work]], device: torch.device, peak: float, until: float) -> str:
+    found = iter(rates([ours, *chain(*rivals.values())], device, until))
     rate = next(found)
     best = {name: max(islice(found, len(works))) for name, works in rivals.items() if works}
     against = "; ".join(f"{name} {theirs:,.0f}/s" for name, theirs in best.items())
@@ -129,15 +132,19 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--only", default="", help="run the rows whose work has this text")
     parser.add_argument("--original", help="a Python file with the two original classes, to time as rivals too")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="time fewer rounds, to end after about these")
     arguments = parser.parse_args()
+    end = time.monotonic() + arguments.seconds
     device, original = choose_device(arguments.device), runpy.run_path(arguments.original) if arguments.original else {}
     peak = matrix_rate(device)
     print(f"{hardware(device)}, torch {torch.__version__}, {peak / 1e9:,.0f} GFLOPS in float32 matrix products\n")
     print("| Work | fmpipe | Against | Ratio | Of the matrix rate |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for race in chain(sequence_races(Path(folder), device, original), ctr_races(Path(folder), device)):
+        races = chain(sequence_races(Path(folder), device, original), ctr_races(Path(folder), device))
+        for left, race in zip(range(4 * len(REFERENCES) + len(RECIPES), 0, -1), races, strict=True):
             if arguments.only in race[0]:
-                print(row(*race, device, peak), flush=True)
+                now = time.monotonic()
+                print(row(*race, device, peak, until=now + (end - now) / left), flush=True)
 
 
 if __name__ == "__main__":
