@@ -96,7 +96,9 @@ def test_a_ranking_learns_on_the_gpu_and_lists_the_same_on_the_cpu(tmp_path, nam
     settings = Train(epochs=4, checks_per_epoch=1, batch_size=128, learning_rate=0.01, negatives=50)
     fit(model, arrays, settings, lambda point: None, Checkpoints())
     on_gpu = model.predict(arrays, rows := arrays.rows("test"))
-    assert model.objective.metrics(on_gpu, arrays.truth(rows))["recall"] > 0.7  # popular items would reach 0.25
+    assert (
+        model.objective.metrics(on_gpu, arrays.truth(rows))["recall"] > 0.7
+    )  # the most frequent items would reach 0.25
     on_cpu = replace(model, network=model.network.cpu()).predict(arrays, rows)
     assert on_cpu["score"] == pytest.approx(on_gpu["score"], abs=1e-3)
     assert (on_cpu["item"] == on_gpu["item"]).mean() > 0.99  # rounding may swap two that are nearly tied
@@ -117,10 +119,15 @@ def test_an_interrupted_training_goes_on_as_an_uninterrupted_one(arrays, tmp_pat
         fit(model, arrays, settings, note, Checkpoints(folder=folder))
         return np.array(points), any(steps)
 
-    whole, _ = curve(None)
+    def stored_optimiser(folder):
+        return torch.load(folder / "curve.pt", map_location="cpu")["stepper"]["optimiser"]
+
+    (unbroken := tmp_path / "unbroken").mkdir()
+    whole, _ = curve(unbroken)
     with pytest.raises(Stopped):
         curve(tmp_path, stop_at=2)
     assert curve(tmp_path)[0] == pytest.approx(whole, abs=5e-3)
+    torch.testing.assert_close(stored_optimiser(tmp_path), stored_optimiser(unbroken), atol=1e-2, rtol=0)
     assert not curve(tmp_path)[1], "the checkpoint of a finished training leaves no step to take"
 
 
