@@ -33,6 +33,7 @@ from fmpipe.results import (
     UnscoreResult,
 )
 from fmpipe.runtime.errors import UserError, suggest
+from fmpipe.runtime.runner import uses_prefect
 from fmpipe.scoring.score_table import check_table, scored_days, table_of
 from fmpipe.storage.locations import DatabaseUrl, locate
 from fmpipe.storage.workspace import Workspace
@@ -46,6 +47,7 @@ R = TypeVar("R", bound=Result)
 
 def load_job(path: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Job:
     """Read and check a job file, or a dict with its keys. `overrides` work like `--set`: `{"train.epochs": 3}`.
+    The override `env` chooses an environment.
 
     A dict may leave out the paths of tables that will be given as frames.
     """
@@ -56,12 +58,14 @@ def load_job(path: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] 
     return read_job(Path(path), overrides or {}, check_settings)
 
 
-def train(job: JobOrPath, *, as_of: Day = None, workspace: Folder = None) -> TrainResult:
-    """Train the job's model and register it as `@challenger`."""
+def train(job: JobOrPath, *, as_of: Day = None, sample: float | None = None, workspace: Folder = None) -> TrainResult:
+    """Train the job's model and register it as `@challenger`. With a `sample` of the entities, only report on it."""
     space, cutoff, job = Workspace.at(workspace), parse_day(as_of), as_job(job)
     _start_training(job, space)
-    from fmpipe.pipeline.train import train
+    from fmpipe.pipeline.train import train, trial
 
+    if sample is not None:
+        return _run_flow(trial, job, space, as_of=cutoff, sample=sample)
     return _run_flow(train, job, space, as_of=cutoff)
 
 
@@ -83,7 +87,7 @@ def promote(
     if force != bool(reason and reason.strip()):
         raise UserError("--force and --reason go together: the reason is recorded on the model version.")
     version_to_promote(Registry(space, job.name), version, approve)
-    start_early(space)
+    _start(job, space)
     from fmpipe.pipeline.promote import promote
 
     return _run_flow(
@@ -113,7 +117,7 @@ def score(
         list_files(job.events.path, "events.path")
     check_table(job, space)
     Registry(space, job.name).resolve(version)
-    start_early(space)
+    _start(job, space)
     from fmpipe.pipeline.score import score
 
     days = {"first": first, "last": last, "as_of": parse_day(as_of)}
@@ -165,14 +169,16 @@ def tune(job: Job, trials: int | None, minutes: float | None, as_of: Day, worksp
     return _run_flow(tune, job, workspace, trials=trials, minutes=minutes, as_of=cutoff)
 
 
-def backtest(job: Job, folds: int | None, against: str | None, top: int | None, workspace: Workspace) -> BacktestResult:
+def backtest(
+    job: Job, folds: int | None, against: str | None, top: int | None, workspace: Workspace, sample: float | None = None
+) -> BacktestResult:
     file = locate(against) if against else None
     if file:
         list_files(file, "--against")
     _start_training(job, workspace)
     from fmpipe.pipeline.backtest import backtest
 
-    return _run_flow(backtest, job, workspace, folds=folds, against=file, top=top)
+    return _run_flow(backtest, job, workspace, folds=folds, against=file, top=top, sample=sample)
 
 
 def effect(job: JobOrPath, *, as_of: Day = None, workspace: Folder = None) -> EffectResult:
@@ -195,7 +201,7 @@ def join(job: Job, workspace: Workspace) -> None:
 
 def rollback(job: Job, steps: int, reason: str | None, workspace: Workspace) -> PromoteResult:
     plan_rollback(Registry(workspace, job.name), steps)
-    start_early(workspace)
+    _start(job, workspace)
     from fmpipe.pipeline.promote import rollback
 
     return _run_flow(rollback, job, workspace, steps=steps, reason=reason)
@@ -213,7 +219,7 @@ def daily(
     last, cutoff = parse_day(day), parse_day(as_of)
     check_request(last, None, cutoff)
     Registry(workspace, job.name).resolve(None)
-    start_early(workspace)
+    _start(job, workspace)
     from fmpipe.pipeline.daily import daily
 
     return _run_flow(
@@ -242,7 +248,7 @@ def monitor(job: Job, as_of: Day, workspace: Workspace) -> MonitorResult:
     Registry(workspace, job.name).resolve(None)
     if not scored_days(table := table_of(job, workspace)):
         raise UserError(f"'{job.name}' has no scored day to monitor in {table}. Run `fmpipe score` first.")
-    start_early(workspace)
+    _start(job, workspace)
     from fmpipe.pipeline.monitor import monitor
 
     return _run_flow(monitor, job, workspace, as_of=cutoff)
@@ -250,7 +256,7 @@ def monitor(job: Job, as_of: Day, workspace: Workspace) -> MonitorResult:
 
 def clean(job: Job, dry_run: bool, workspace: Workspace) -> CleanResult:
     check_table(job, workspace)
-    start_early(workspace)
+    _start(job, workspace)
     from fmpipe.pipeline.clean import clean
 
     return _run_flow(clean, job, workspace, dry_run=dry_run)
@@ -276,13 +282,22 @@ def _start_training(job: Job, workspace: Workspace) -> None:
 
     settings_for(job.model)
     preflight(job)
-    start_early(workspace)
+    _start(job, workspace)
     from fmpipe.inference.devices import check_devices
 
     check_devices(job.train)
 
 
+def _start(job: Job, workspace: Workspace) -> None:
+    if uses_prefect():
+        start_early(workspace)
+    elif key := "resources.dask" if job.resources.dask else "schedule.notify" if job.schedule.notify else None:
+        raise UserError(f"{key} needs Prefect. Remove the key, or run without --no-prefect.")
+
+
 def _run_flow(pipeline: Callable[..., R], job: Job, workspace: Workspace, **arguments: Any) -> R:
+    if not uses_prefect():
+        return pipeline(job, workspace, **arguments)
     from fmpipe.flows.runner import run_flow
 
     return run_flow(pipeline, job, workspace, **arguments)

@@ -5,7 +5,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializeAsAny
 
 from fmpipe.storage.locations import Location
 
@@ -174,6 +174,23 @@ class CheckResult(Result):
     read_whole: str | None = None
     """Why `daily` reads all events every morning, or None if it reads only what is new."""
     warnings: list[str]
+
+
+class JobFileResult(Result):
+    name: str
+    environments: list[str]
+    """Those that were checked, besides the job without any."""
+    warnings: list[str]
+
+
+class Failure(Result):
+    error: str
+    exit_status: int
+
+
+class JobsResult(Result):
+    jobs: dict[str, SerializeAsAny[Result]]
+    """By the job's name or, if it cannot be read, by its file."""
 
 
 class InitResult(Result):

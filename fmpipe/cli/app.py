@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -9,14 +10,19 @@ from fmpipe.cli.options import (
     WORKSPACE,
     AsOf,
     Date,
+    Env,
     Folder,
     JobFile,
+    JobFiles,
     Json,
+    NoPrefect,
     NoPublish,
     Overrides,
     Release,
+    Sample,
     TakeOver,
     Until,
+    for_each_job,
     load,
     open_session,
 )
@@ -49,9 +55,11 @@ def _options(
 
 
 @app.command()
-def demo(workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
+def demo(
+    no_prefect: NoPrefect = False, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
+) -> None:
     """Train a model on real flights, and score a week with it."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api, demo
         from fmpipe.cli import tour
 
@@ -65,24 +73,42 @@ app.command()(start.init)
 
 
 @app.command()
-def check(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
+def check(
+    jobs: JobFiles,
+    no_data: Annotated[bool, typer.Option("--no-data", help="Check the job file alone, as in CI.")] = False,
+    sample: Sample = None,
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    env: Env = None,
+    as_json: Json = False,
+) -> None:
     """Check the job and its data, and warn of likely leaks. Trains nothing."""
     with open_session(workspace, as_json) as session:
-        loaded = load(job, overrides)
+        from fmpipe.cli.job_files import check_job_files
         from fmpipe.pipeline.check import check
 
-        session.show(check(loaded, session.workspace))
+        if no_data:
+            check_job_files(session, jobs, overrides, env)
+        else:
+            for_each_job(session, jobs, overrides, env, partial(check, workspace=session.workspace, sample=sample))
 
 
 @app.command()
 def train(
-    job: JobFile, as_of: AsOf = None, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
+    job: JobFile,
+    as_of: AsOf = None,
+    sample: Sample = None,
+    no_prefect: NoPrefect = False,
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    env: Env = None,
+    as_json: Json = False,
 ) -> None:
     """Train a new model version, the challenger. It scores once it is promoted."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(api.train(load(job, overrides), as_of=as_of, workspace=workspace))
+        session.show(api.train(load(job, overrides, env), as_of=as_of, sample=sample, workspace=workspace))
 
 
 @app.command()
@@ -95,16 +121,18 @@ def promote(
         int | None, typer.Option(metavar="N", help="The version to promote. Default: the challenger.")
     ] = None,
     as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Make the challenger the champion, if it is better."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
         options: dict[str, Any] = {"force": force, "reason": reason, "approve": approve, "version": version}
-        session.show(api.promote(load(job, overrides), **options, as_of=as_of, workspace=workspace))
+        session.show(api.promote(load(job, overrides, env), **options, as_of=as_of, workspace=workspace))
 
 
 @app.command()
@@ -117,16 +145,18 @@ def score(
     take_over: TakeOver = False,
     no_publish: NoPublish = False,
     as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Score a day or a range, replacing any scores that it has."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
         options: dict[str, Any] = {"release": release, "take_over": take_over, "publish": not no_publish}
-        loaded = load(job, overrides)
+        loaded = load(job, overrides, env)
         session.show(api.score(loaded, date, until, version=version, as_of=as_of, **options, workspace=workspace))
 
 
@@ -139,16 +169,18 @@ def run(
     take_over: TakeOver = False,
     no_publish: NoPublish = False,
     as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Train a model, promote it if it is better, then score."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
         options: dict[str, Any] = {"release": release, "take_over": take_over, "publish": not no_publish}
-        session.show(api.run(load(job, overrides), date, until, as_of=as_of, **options, workspace=workspace))
+        session.show(api.run(load(job, overrides, env), date, until, as_of=as_of, **options, workspace=workspace))
 
 
 @app.command()
@@ -159,16 +191,18 @@ def compare(
         list[str] | None, typer.Option(metavar="NAME...", help="Separated by commas or spaces. Default: all.")
     ] = None,
     as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Train several kinds of model. The best becomes the challenger."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
         names = " ".join((models or []) + (more_models or [])).replace(",", " ").split()
-        session.show(api.compare(load(job, overrides), names, as_of, session.workspace))
+        session.show(api.compare(load(job, overrides, env), names, as_of, session.workspace))
 
 
 @app.command()
@@ -180,26 +214,35 @@ def backtest(
         typer.Option(metavar="FILE", help="Other scores to compare with: the key columns, score_date and score."),
     ] = None,
     top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Also report on the top N of each day.")] = None,
+    sample: Sample = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Compare the model with simple rules on past periods."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(api.backtest(load(job, overrides), folds, against, top, session.workspace))
+        session.show(api.backtest(load(job, overrides, env), folds, against, top, session.workspace, sample))
 
 
 @app.command()
 def effect(
-    job: JobFile, as_of: AsOf = None, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
+    job: JobFile,
+    as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    env: Env = None,
+    as_json: Json = False,
 ) -> None:
     """Measure what acting on the scores changed, against random controls."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(api.effect(load(job, overrides), as_of=as_of, workspace=workspace))
+        session.show(api.effect(load(job, overrides, env), as_of=as_of, workspace=workspace))
 
 
 @app.command()
@@ -208,15 +251,17 @@ def tune(
     trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials to add. Default: 20.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="M", min=0, help="Stop searching after this long.")] = None,
     as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Search for better settings of the job's model. Run it again to go on."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(api.tune(load(job, overrides), trials, minutes, as_of, session.workspace))
+        session.show(api.tune(load(job, overrides, env), trials, minutes, as_of, session.workspace))
 
 
 @app.command()

@@ -1,18 +1,34 @@
 """The arguments and options that commands share."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fmpipe.runtime.process import tune_memory
+from fmpipe.runtime.runner import without_prefect
 
 if TYPE_CHECKING:
     from fmpipe.cli.session import Session
     from fmpipe.job import Job
+    from fmpipe.results import Result
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+JobFiles = Annotated[list[Path], typer.Argument(metavar="JOB...", help="The job files.", show_default=False)]
+Env = Annotated[
+    str | None, typer.Option("--env", metavar="NAME", envvar="FMPIPE_ENV", help="Apply the job's [env.NAME].")
+]
+NoPrefect = Annotated[
+    bool,
+    typer.Option("--no-prefect", envvar="FMPIPE_NO_PREFECT", help="Run the steps as plain calls, without a flow."),
+]
+Sample = Annotated[
+    float | None,
+    typer.Option("--sample", metavar="SHARE", min=1e-4, max=1, help="Try it on this share of the entities."),
+]
 Folder = Annotated[
     Path,
     typer.Option("--workspace", metavar="DIR", envvar="FMPIPE_WORKSPACE", help="Where models and scores are kept."),
@@ -41,15 +57,24 @@ NoPublish = Annotated[bool, typer.Option("--no-publish", help="Leave the table o
 WORKSPACE = Path("workspace")
 
 
-def open_session(workspace: Path, as_json: bool) -> AbstractContextManager["Session"]:
+@contextmanager
+def open_session(workspace: Path, as_json: bool, no_prefect: bool = False) -> Iterator["Session"]:
     tune_memory()
     from fmpipe.cli.session import session
 
-    return session(workspace, as_json)
+    with session(workspace, as_json) as opened, without_prefect(no_prefect):
+        yield opened
 
 
-def load(path: Path, overrides: list[str] | None) -> "Job":
+def load(path: Path, overrides: list[str] | None, env: str | None = None) -> "Job":
     from fmpipe.api import load_job
     from fmpipe.job.reading import parse_override
 
-    return load_job(path, dict(map(parse_override, overrides or [])))
+    return load_job(path, dict(map(parse_override, overrides or [])) | {"env": env})
+
+
+def for_each_job(
+    session: "Session", files: list[Path], overrides: list[str] | None, env: str | None, work: "Callable[[Job], Result]"
+) -> None:
+    loaded = cache(lambda file: load(file, overrides, env))
+    session.show_each(files, lambda file: work(loaded(file)), lambda file: loaded(file).name)

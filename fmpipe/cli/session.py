@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +21,7 @@ from fmpipe.cli.bars import progress_bars
 from fmpipe.flows.run_logs import logs_requested
 from fmpipe.reports import views
 from fmpipe.reports.parts import Grid, Part
-from fmpipe.results import Result
+from fmpipe.results import Failure, JobsResult, Result
 from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.faults import explain_faults
 from fmpipe.storage.workspace import Workspace
@@ -34,11 +35,32 @@ class Session:
     as_json: bool
     out: TextIO
     result: Result | None = None
+    exit_status: int = 0
     epilogue: list[Part] = field(default_factory=list)
 
     def show(self, result: Result, epilogue: list[Part] | None = None) -> None:
         """Keep the result to be printed once the progress bars are done."""
         self.result, self.epilogue = result, epilogue or []
+
+    def show_each(self, files: list[Path], work: Callable[[Path], Result], name_of: Callable[[Path], str]) -> None:
+        """Do `work` for each job. Of several, one that fails stops no other, and shows in the exit status."""
+        if len(files) == 1:
+            return self.show(work(files[0]))
+        results: dict[str, Result] = {}
+        for file in dict.fromkeys(files):
+            name = str(file)
+            try:
+                if (own := name_of(file)) in results:
+                    raise UserError(f"An earlier job file has the name '{own}' too. Give each its own.")
+                name = own
+                with explain_faults():
+                    results[name] = work(file)
+            except Exception as error:
+                text = str(error) if isinstance(error, UserError | OSError) else traceback.format_exc()
+                _console(sys.stderr).print(f"Error: {name}: {text}", style="red", soft_wrap=True)
+                results[name] = failure = Failure(error=text, exit_status=_exit_status(error))
+                self.exit_status = max(self.exit_status, failure.exit_status)
+        return self.show(JobsResult(jobs=results))
 
     def show_now(self, result: Result) -> None:
         for warning in views.warnings(result):
@@ -66,9 +88,15 @@ def session(folder: Path, as_json: bool) -> Iterator[Session]:
             yield current
     except (UserError, OSError) as error:
         errors.print(f"Error: {error}", style="red", soft_wrap=True)
-        raise typer.Exit(2 if isinstance(error, UserError) else 1) from None
+        raise typer.Exit(_exit_status(error)) from None
     if current.result:
         current.show_now(current.result)
+    if current.exit_status:
+        raise typer.Exit(current.exit_status)
+
+
+def _exit_status(error: Exception) -> int:
+    return 2 if isinstance(error, UserError) else 1
 
 
 def _table(grid: Grid) -> Table:

@@ -1,29 +1,36 @@
 """The commands for running a job unattended."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fmpipe.cli.options import (
     WORKSPACE,
     AsOf,
+    Env,
     Folder,
     JobFile,
+    JobFiles,
     Json,
+    NoPrefect,
     NoPublish,
     Overrides,
     TakeOver,
+    for_each_job,
     load,
     open_session,
 )
+
+if TYPE_CHECKING:
+    from fmpipe.job import Job
+    from fmpipe.results import Result
 
 app = typer.Typer()
 
 
 @app.command()
 def daily(
-    job: JobFile,
+    jobs: JobFiles,
     date: Annotated[
         str | None, typer.Option(metavar="YYYY-MM-DD", help="The last day to score. Default: today.")
     ] = None,
@@ -31,24 +38,27 @@ def daily(
     take_over: TakeOver = False,
     no_publish: NoPublish = False,
     as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Score each day that has no scores yet, then monitor. The schedule runs this."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(
-            api.daily(load(job, overrides), date, as_of, session.workspace, full_read, take_over, not no_publish)
-        )
+        options = date, as_of, session.workspace, full_read, take_over, not no_publish
+        for_each_job(session, jobs, overrides, env, lambda job: api.daily(job, *options))
 
 
 @app.command()
-def record(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False) -> None:
+def record(
+    job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, env: Env = None, as_json: Json = False
+) -> None:
     """Add today's state to the history of each table that has `record`. `daily` does this too."""
     with open_session(workspace, as_json) as session:
-        loaded = load(job, overrides)
+        loaded = load(job, overrides, env)
         from fmpipe.pipeline.record import record
 
         session.show(record(loaded, session.workspace))
@@ -62,24 +72,31 @@ def unscore(
     no_publish: NoPublish = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Remove days from the Parquet table and the published one."""
     with open_session(workspace, as_json) as session:
         from fmpipe import api
 
-        session.show(api.unscore(load(job, overrides), date, until, session.workspace, not no_publish))
+        session.show(api.unscore(load(job, overrides, env), date, until, session.workspace, not no_publish))
 
 
 @app.command()
 def monitor(
-    job: JobFile, as_of: AsOf = None, workspace: Folder = WORKSPACE, overrides: Overrides = None, as_json: Json = False
+    job: JobFile,
+    as_of: AsOf = None,
+    no_prefect: NoPrefect = False,
+    workspace: Folder = WORKSPACE,
+    overrides: Overrides = None,
+    env: Env = None,
+    as_json: Json = False,
 ) -> None:
     """Measure drift, and how right past scores turned out."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(api.monitor(load(job, overrides), as_of, session.workspace))
+        session.show(api.monitor(load(job, overrides, env), as_of, session.workspace))
 
 
 @app.command()
@@ -87,78 +104,85 @@ def rollback(
     job: JobFile,
     steps: Annotated[int, typer.Option(metavar="N", min=1, help="How many champions to go back.")] = 1,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is stored with the versions.")] = None,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Make an earlier champion the champion again. Stored scores stay as they are."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(api.rollback(load(job, overrides), steps, reason, session.workspace))
+        session.show(api.rollback(load(job, overrides, env), steps, reason, session.workspace))
 
 
 @app.command()
 def status(
-    job: JobFile,
+    jobs: JobFiles,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if scores are overdue.")] = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Show the champion, the last scored day, gaps and open alerts."""
     with open_session(workspace, as_json) as session:
-        loaded = load(job, overrides)
         from fmpipe.pipeline.status import status
 
-        session.show(found := status(loaded, session.workspace))
-    if check and found.overdue:
-        raise typer.Exit(1)
+        def work(job: "Job") -> "Result":
+            found = status(job, session.workspace)
+            session.exit_status = max(session.exit_status, int(check and found.overdue))
+            return found
+
+        for_each_job(session, jobs, overrides, env, work)
 
 
 @app.command()
 def clean(
-    job: JobFile,
+    jobs: JobFiles,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
+    no_prefect: NoPrefect = False,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Remove what the job's [retention] does not keep."""
-    with open_session(workspace, as_json) as session:
+    with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        session.show(api.clean(load(job, overrides), dry_run, session.workspace))
+        for_each_job(session, jobs, overrides, env, lambda job: api.clean(job, dry_run, session.workspace))
 
 
 @app.command()
 def forget(
-    job: JobFile,
+    jobs: JobFiles,
     entity: Annotated[list[str], typer.Option(metavar="KEY", help="Once for each column of events.entity.")],
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Remove one entity from the stored scores and the cache, and never score it again."""
     with open_session(workspace, as_json) as session:
-        loaded = load(job, overrides)
         from fmpipe.pipeline.forget import forget
 
-        session.show(forget(loaded, session.workspace, entity))
+        for_each_job(session, jobs, overrides, env, lambda job: forget(job, session.workspace, entity))
 
 
 @app.command()
-def join(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None) -> None:
+def join(job: JobFile, workspace: Folder = WORKSPACE, overrides: Overrides = None, env: Env = None) -> None:
     """Add this host to the next training. Needs train.hosts above 1."""
     with open_session(workspace, as_json=False) as session:
         from fmpipe import api
 
-        api.join(load(job, overrides), session.workspace)
+        api.join(load(job, overrides, env), session.workspace)
 
 
 @app.command()
 def serve(
-    jobs: Annotated[list[Path], typer.Argument(metavar="JOB...", help="The job files.", show_default=False)],
+    jobs: JobFiles,
     prefect_port: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=65535, help="Default: 4200 if free.")
     ] = None,
@@ -167,12 +191,14 @@ def serve(
     ] = None,
     workspace: Folder = WORKSPACE,
     overrides: Overrides = None,
+    env: Env = None,
     as_json: Json = False,
 ) -> None:
     """Run the jobs' schedules, and Prefect's and MLflow's UIs. Stop it with Ctrl-C."""
     with open_session(workspace, as_json) as session:
-        loaded = [(path.absolute(), load(path, overrides)) for path in jobs]
+        loaded = [(path.absolute(), load(path, overrides, env)) for path in jobs]
         session.workspace.folder("prefect")  # PREFECT_HOME, whose parents Prefect does not create on import
         from fmpipe.flows.server import serving
 
-        serving.serve(loaded, overrides or [], session.workspace, (prefect_port, mlflow_port), session.show_now)
+        changes = [*(overrides or []), *([f"env={env}"] if env else [])]  # a worker may have another FMPIPE_ENV
+        serving.serve(loaded, changes, session.workspace, (prefect_port, mlflow_port), session.show_now)

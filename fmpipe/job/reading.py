@@ -9,6 +9,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from fmpipe.job.environments import ENV, in_environment, with_variables
 from fmpipe.job.inputs import NO_PATH
 from fmpipe.job.sections import Job
 from fmpipe.runtime.errors import UserError, suggest
@@ -44,15 +45,18 @@ def parse_job(text: str, path: Path, overrides: Mapping[str, Any], check: Check 
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from None
+    overrides = dict(overrides)
+    tables = in_environment(tables, overrides.pop(ENV, None), path)
     map_paths(tables, lambda named: path.absolute().parent / Path(named).expanduser())
-    return _checked(tables, overrides, path, check)
+    return _checked(tables, {key: with_variables(own, key) for key, own in overrides.items()}, path, check)
 
 
 def job_of(keys: Mapping[str, Any], overrides: Mapping[str, Any], check: Check = id) -> Job:
     """Check a job that is given as a dict. A table without a path gets `NO_PATH`."""
-    tables = copy.deepcopy(dict(keys))
+    overrides = dict(overrides)
+    tables = in_environment(copy.deepcopy(dict(keys)), overrides.pop(ENV, None), "The job")
     for key, value in overrides.items():
-        assign(tables, key, copy.deepcopy(value))
+        assign(tables, key, with_variables(copy.deepcopy(value), key))
     related = tables["related"].values() if isinstance(tables.get("related"), dict) else ()
     labels = [tables["target"]] if isinstance(tables.get("target"), dict) and "time" in tables["target"] else []
     members = [tables["population"]] if set(tables.get("population") or ()) - {"where"} else []

@@ -77,6 +77,9 @@ class Train(Section):
         """The weight decay in effect. Its default is 0 when `embedding_l2` is set."""
         return self.weight_decay if self.weight_decay is not None else 0.0 if self.embedding_l2 else 0.1
 
+    def with_share_of_time(self, share: float) -> Self:
+        return self.model_copy(update={"minutes": self.minutes and self.minutes * share})
+
     @property
     def scoring_device(self) -> str:
         """The device for promotion and scoring, which may run on a machine without the GPU that training asks for."""

@@ -11,10 +11,13 @@ from fmpipe.models.catalog import notices
 from fmpipe.pipeline.bad_rows import save_bad_rows
 from fmpipe.results import CheckResult, FieldSummary, TableSummary
 from fmpipe.runtime import progress
+from fmpipe.runtime.errors import about_target
 from fmpipe.scoring.published_table import check_published_table
 from fmpipe.scoring.score_table import check_table
 from fmpipe.session import Dataset, Session
 from fmpipe.storage.workspace import Workspace
+from fmpipe.tables.sql_tree import check_syntax, expression_tree
+from fmpipe.tasks import task_of
 
 
 def preflight(job: Job) -> str | None:
@@ -23,7 +26,22 @@ def preflight(job: Job) -> str | None:
         return session.check_inputs(session.task(DataSpec.of(job)))
 
 
-def check(job: Job, workspace: Workspace, listed_as_outcomes: Collection[str] = ()) -> CheckResult:
+def check_without_data(job: Job) -> None:
+    """Refuse the mistakes that show without any table: in the SQL files, the labels and the formulas."""
+    spec = DataSpec.of(job)
+    task = task_of(spec)
+    for schema in (task.schema, *task.other_tables):  # which parse the formulas
+        if schema.sql:
+            check_syntax(schema.sql, schema.events.key("sql"))
+    for name, head in spec.heads.items():
+        with about_target(name):
+            if head.target.sql:
+                expression_tree(head.target.sql, head.target.place)
+
+
+def check(
+    job: Job, workspace: Workspace, listed_as_outcomes: Collection[str] = (), sample: float | None = None
+) -> CheckResult:
     """Prepare the data as training would, and report its fields, splits and warnings.
 
     The caller hides any leak of the features `listed_as_outcomes`, so those get no warning.
@@ -32,14 +50,18 @@ def check(job: Job, workspace: Workspace, listed_as_outcomes: Collection[str] = 
     check_table(job, workspace)
     refusals = check_published_table(job, workspace)
     # Computing the summaries takes longest and refuses nothing, so they are only counted.
-    spec = DataSpec.of(job).model_copy(update={"features": job.features.model_copy(update={"summaries": False})})
+    spec = DataSpec.of(job).model_copy(update={"sample": sample})
+    features, spec = (
+        spec.features,
+        spec.model_copy(update={"features": spec.features.model_copy(update={"summaries": False})}),
+    )
     with (
         progress.listening(None),
         Session.of_job(job, workspace) as session,
         session.load(task := session.task(spec)) as logs,
     ):
         dataset = session.dataset_of(task, logs)
-        task = dataset.task.with_spec(features=job.features)
+        task = dataset.task.with_spec(features=features)
         with logs.warehouse.connect() as db:
             summaries = plan_summaries(db, task, dataset.encoding.fields)
     shown = {name: strength for name, strength in dataset.leaks.items() if name not in listed_as_outcomes}

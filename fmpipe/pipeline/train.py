@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 from fmpipe.evaluation.evaluate import Evaluation, evaluate
 from fmpipe.events.store import EventStore
@@ -22,8 +23,9 @@ from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import Run, tracked
 from fmpipe.reports.views import logged
 from fmpipe.results import Learned, Seconds, TrainResult
-from fmpipe.runtime.errors import SlowerTraining, collected
+from fmpipe.runtime.errors import SlowerTraining, UserError, collected
 from fmpipe.runtime.runner import PLAIN_RUNNER, Runner
+from fmpipe.runtime.terms import option
 from fmpipe.session import Dataset, Session
 from fmpipe.storage import cache
 from fmpipe.storage.workspace import Workspace
@@ -59,21 +61,41 @@ def train(
             evaluation, learned, version, report = evaluate_and_register(job, fitted, dataset, run, scratch, runner)
         cache.discard(fitted.checkpoints)
     warnings += runner.warn(fitted.warnings + model_warnings(dataset, evaluation))
-    result = TrainResult(
-        version=version,
-        model=job.model.name,
-        run_id=run.id,
-        rows=dataset.rows,
-        **dict(evaluation.drift.result(fitted.manifest)),
-        targets=evaluation.drift.target_results(fitted.manifest),
-        epochs=round(fitted.epochs, 2),
-        learned=learned,
-        seconds=Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began),
-        report=report,
-        unchecked=dataset.unchecked,
-        warnings=warnings,
-    )
-    return logged(runner, result)
+    seconds = Seconds(features=prepared - began, fit=fitted.seconds, total=time.perf_counter() - began)
+    own = {"version": version, "run_id": run.id, "epochs": fitted.epochs, "learned": learned, "warnings": warnings}
+    return logged(runner, _result(fitted.manifest, dataset, evaluation, **own, seconds=seconds, report=report))
+
+
+def trial(
+    job: Job, workspace: Workspace, sample: float, as_of: date | None = None, runner: Runner = PLAIN_RUNNER
+) -> TrainResult:
+    """Train and evaluate on a share of the entities. Nothing is refitted, tracked or registered."""
+    if not 0 < sample <= 1:
+        raise UserError(f"{option('sample', sample)}: give a share above 0, and up to 1.")
+    began, points = time.perf_counter(), list[ValidationPoint]()
+    with Session.of_job(job, workspace, runner) as session:
+        dataset = session.dataset(DataSpec.of(job).model_copy(update={"sample": sample}), as_of, profiled=False)
+        prepared = time.perf_counter()
+        bundle, epochs = runner.step(
+            "fit-model", fit, job, dataset, points.append, None, workspace.rendezvous(job.name)
+        )
+        fitted, manifest = time.perf_counter(), bundle.manifest
+        evaluation, report = (
+            runner.step("evaluate-model", evaluate, bundle, dataset.arrays),
+            workspace.report(job.name, "trial"),
+        )
+        html = training_report(f"{job.name}, a trial: {job.model.name}", points, evaluation, manifest.learned, dataset)
+        report.write_text(html, encoding="utf-8")
+    seconds = Seconds(features=prepared - began, fit=fitted - prepared, total=time.perf_counter() - began)
+    warnings = runner.warn(notices(job.model) + dataset.warnings + model_warnings(dataset, evaluation))
+    own = {"version": None, "run_id": "", "epochs": epochs, "learned": manifest.learned, "warnings": warnings}
+    return logged(runner, _result(manifest, dataset, evaluation, **own, seconds=seconds, report=report))
+
+
+def _result(manifest: Manifest, dataset: Dataset, evaluation: Evaluation, **own: Any) -> TrainResult:
+    found = dict(evaluation.drift.result(manifest)) | own | {"epochs": round(own["epochs"], 2)}
+    targets = evaluation.drift.target_results(manifest)
+    return TrainResult(**found, model=manifest.model, rows=dataset.rows, targets=targets, unchecked=dataset.unchecked)
 
 
 @contextmanager

@@ -30,8 +30,11 @@ from fmpipe.results import (
     CompareResult,
     DailyResult,
     EffectResult,
+    Failure,
     ForgetResult,
     InitResult,
+    JobFileResult,
+    JobsResult,
     ModelEntry,
     ModelsResult,
     MonitorResult,
@@ -50,6 +53,8 @@ from fmpipe.runtime.runner import Runner
 
 
 def warnings(result: Result) -> list[str]:
+    if isinstance(result, JobsResult):
+        return [f"{name}: {text}" for name, own in result.jobs.items() for text in warnings(own)]
     parts = [result.train, result.promote, result.score] if isinstance(result, RunResult) else [result]
     return list(dict.fromkeys(warning for part in parts for warning in getattr(part, "warnings", [])))
 
@@ -132,6 +137,22 @@ def _(result: CheckResult) -> list[Part]:
         *([f"Each morning, this job is read whole: {result.read_whole}"] if result.read_whole else []),
         row_counts(result.rows),
     ]
+
+
+@render.register
+def _(result: JobsResult) -> list[Part]:
+    return [part for name, own in result.jobs.items() for part in (f"== {name}", *render(own))]
+
+
+@render.register
+def _(result: Failure) -> list[Part]:
+    return ["Failed."]
+
+
+@render.register
+def _(result: JobFileResult) -> list[Part]:
+    also = f", also in {', '.join(result.environments)}" if result.environments else ""
+    return [f"The job file of {result.name} is in order{also}. No data was read."]
 
 
 @render.register

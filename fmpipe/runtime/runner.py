@@ -1,8 +1,10 @@
 """How the steps of a pipeline are run: as plain calls here, or as Prefect tasks by the subclass in `flows`."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -94,3 +96,18 @@ class Runner:
 
 
 PLAIN_RUNNER = Runner()
+
+_WITHOUT_PREFECT = ContextVar("without_prefect", default=False)
+
+
+def uses_prefect() -> bool:
+    return not (_WITHOUT_PREFECT.get() or os.environ.get("FMPIPE_NO_PREFECT", "").lower() in ("1", "true", "yes"))
+
+
+@contextmanager
+def without_prefect(asked: bool = True) -> Iterator[None]:
+    token = _WITHOUT_PREFECT.set(asked)
+    try:
+        yield
+    finally:
+        _WITHOUT_PREFECT.reset(token)

@@ -54,7 +54,7 @@ Location = Annotated[
 ]
 
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 _OF_FILES = re.compile(r"s3[an]?|https?|s?ftp|file|gc?s|az|abfss?|wasbs?|adl|hdfs|dbfs|r2|hf|oss", re.IGNORECASE)
 _PASSWORDS = (
     r"^[^:]+://[^:@]*:(.*)@",
@@ -73,23 +73,27 @@ class DatabaseUrl(str):
 
     def with_secrets(self) -> str:
         """Return the URL for a driver, with each ${NAME} taken from the environment."""
-        if unset := next((name for name in _VARIABLE.findall(self) if name not in os.environ), None):
+        if unset := next((name for name in VARIABLE.findall(self) if name not in os.environ), None):
             raise UserError(f"{self}: the environment variable {unset} is not set. Set it where fmpipe runs.")
-        return self.scheme + _VARIABLE.sub(lambda name: quote(os.environ[name[1]], safe=""), self[self.index(":") :])
+        return self.scheme + VARIABLE.sub(lambda name: quote(os.environ[name[1]], safe=""), self[self.index(":") :])
 
     def without_secrets(self, text: str) -> str:
         """Return a driver's message with ${NAME} in place of each value that came from the environment."""
-        values = {name: os.environ.get(name, "") for name in [*_VARIABLE.findall(self), "PGPASSWORD"]}
+        values = {name: os.environ.get(name, "") for name in [*VARIABLE.findall(self), "PGPASSWORD"]}
         names = {form: name for name, value in values.items() if value for form in (value, quote(value, safe=""))}
         forms = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         return re.sub(forms, lambda found: f"${{{names[found[0]]}}}", text) if names else text
 
 
-def locate_data(value: Any) -> Path | Url | DatabaseUrl:
+def is_database_url(value: Any) -> bool:
     scheme = re.match(r"([A-Za-z][\w+-]+)://", value) if isinstance(value, str) else None
-    if not scheme or _OF_FILES.fullmatch(scheme[1]):
+    return bool(scheme and not _OF_FILES.fullmatch(scheme[1]))
+
+
+def locate_data(value: Any) -> Path | Url | DatabaseUrl:
+    if not is_database_url(value):
         return locate(value)
-    if not all(_VARIABLE.fullmatch(found) for pattern in _PASSWORDS for found in re.findall(pattern, value)):
+    if not all(VARIABLE.fullmatch(found) for pattern in _PASSWORDS for found in re.findall(pattern, value)):
         raise UserError(  # it does not repeat the URL
             "a password in the URL would be stored with every model and run. Write ${NAME} in its place and set that "
             "environment variable, or leave it out and set PGPASSWORD"

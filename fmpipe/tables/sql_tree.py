@@ -29,6 +29,11 @@ def parsed_expression(db: Connection, sql: str | None, place: str) -> str:
     return expression
 
 
+def check_syntax(sql: str, place: str) -> None:
+    with scratch_in() as folder, Warehouse(folder, "UTC").connect() as db, as_user_error(place):
+        db.extract_statements(sql)
+
+
 def normal_form(sql: str) -> str:
     """Return an expression without its spacing, comments, needless brackets and the case of its names."""
     with scratch_in() as folder, Warehouse(folder, "UTC").connect() as db:

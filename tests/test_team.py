@@ -1,0 +1,98 @@
+"""A team's jobs: environments, variables, several jobs in one command, trials and runs without Prefect."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import fmpipe
+from fmpipe.cli.app import app
+from tests.logs import shop
+
+JOB = """
+name = "{name}"
+events = {{ path = "${{DATA}}/log.csv", entity = "user", time = "at", id = "id", known_at = "known" }}
+features = {{ categorical = ["item"], numeric = ["price"] }}
+target = {{ kind = "binary", column = "clicked" }}
+model = {{ name = "lightgbm" }}
+
+[env.production]
+events.path = "lake/log.csv"
+output = {{ publish = "postgresql://me:${{SECRET}}@localhost/db", table = "${{SCHEMA}}.scores" }}
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    shop(users=100).to_csv(tmp_path / "data/log.csv", index=False)
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.toml").write_text(JOB.format(name=name))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DATA", "data")
+    return tmp_path
+
+
+def command(line):
+    done = CliRunner().invoke(app, [*line.split(), "--json"], catch_exceptions=False)
+    return done.exit_code, json.loads(done.stdout or "null"), done.stderr
+
+
+def test_an_environment_changes_only_its_keys_and_a_password_stays_a_variable(folder, monkeypatch):
+    assert fmpipe.load_job("one.toml").events.path == folder / "data/log.csv"
+    for name, value in {"FMPIPE_ENV": "production", "SCHEMA": "ml", "SECRET": "hush"}.items():
+        monkeypatch.setenv(name, value)
+    job = fmpipe.load_job("one.toml", {"train.seed": 3})
+    assert (job.events.path, job.events.entity, job.output.table) == (folder / "lake/log.csv", ["user"], "ml.scores")
+    assert "hush" not in job.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("check one.toml --env prod", "Did you mean 'production'?"),
+        ("check one.toml --env production", "output.table: the environment variable SCHEMA is not set"),
+        ("check one.toml --no-data --set derived.x=1+", "derived.x"),
+        ("train one.toml --no-prefect --set resources.dask=2", "resources.dask needs Prefect"),
+    ],
+)
+def test_a_mistake_is_named(line, message):
+    status, _, printed = command(line)
+    assert status == 2
+    assert message in printed
+
+
+def test_a_check_without_data_needs_no_file_and_no_variable_and_covers_every_environment(folder, monkeypatch):
+    monkeypatch.delenv("DATA")
+    (folder / "two.toml").write_text(JOB.format(name="two") + "train.epoch = 1\n")
+    status, found, _ = command("check one.toml two.toml --no-data")
+    assert status == 2
+    assert found["jobs"]["one"]["environments"] == ["production"]
+    assert "In [env.production]" in found["jobs"]["two"]["error"]
+    assert not (folder / "workspace").exists()
+
+
+def test_a_failing_job_stops_no_other_and_no_prefect_starts_no_server(folder):
+    assert command("run two.toml --no-prefect --date 2024-04-15")[0] == 0
+    status, found, _ = command("daily one.toml gone.toml two.toml --no-prefect --date 2024-04-16")
+    assert status == 2
+    assert list(found["jobs"]) == ["one", "gone.toml", "two"]
+    assert "no champion" in found["jobs"]["one"]["error"]
+    assert found["jobs"]["two"]["dates"] == ["2024-04-16"]
+    assert not (folder / "workspace/prefect").exists()
+    assert command("status one.toml two.toml --check")[0] == 1
+
+
+def test_a_trial_has_a_share_of_the_entities_and_registers_nothing():
+    whole, part = (command(f"check one.toml {flag}")[1]["rows"] for flag in ("", "--sample 0.5"))
+    status, trial, _ = command("train one.toml --sample 0.5 --no-prefect")
+    assert (status, trial["version"], trial["rows"]) == (0, None, part)
+    assert 0.25 < part["train"] / whole["train"] < 0.75
+    assert command("status one.toml")[1]["challenger"] is None
+
+
+def test_a_time_budget_ends_training_and_keeps_a_model():
+    keys = {"model.name": "fm_lstm", "train": {"epochs": 500, "patience": 500, "minutes": 1e-6}}
+    model = fmpipe.fit(fmpipe.load_job("one.toml", keys))
+    assert model.predict()["score"].between(0, 1).all()
+    assert model._bundle.manifest.best_epoch < 1
