@@ -238,7 +238,7 @@ class Session:
         splits, encoding = record.splits, record.encoding
         self.runner.log(f"{row_counts(splits.rows)} Each has {len(encoding.fields)} fields.")
         notes = _spec_warnings(task) + log.warnings + task.gap_warnings(log) + splits.warnings
-        task = task.with_spec(split=splits.split, targets=splits.targets)
+        task = task.with_spec(split=splits.split, targets=splits.targets, stride=splits.stride)
         found = record.leaks, splits.match_rates, record.refit_encoding, splits.after_everything
         return Dataset(folder, task, encoding, splits.rows, log, as_of, notes, *found)
 

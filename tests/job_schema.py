@@ -58,7 +58,9 @@ def build():
     for name, part in parts.items():
         part.pop("description", None)
         part.pop("title", None)
-        inherited = pages["events"] | pages["features"] if name in ("related", "population", "target") else {}
+        inherited = (
+            pages["events"] | pages["features"] if name in ("related", "population", "target", "treatment") else {}
+        )
         inherited |= pages["related"] if name == "population" else {}
         for key, kind in part["properties"].items():
             if description := (inherited | pages[name]).get(key):
@@ -68,6 +70,10 @@ def build():
         model[name] = {"type": "object", "properties": keys, "additionalProperties": False}
         model[name]["description"] = f"Settings for {name} alone."
     parts["model"]["additionalProperties"] = False
+    parts["target"]["properties"]["kind"]["enum"].remove("several")
+    del parts["target"]["required"]  # each of [targets] may take its kind from [target], or the other way round
+    schema["required"].remove("target")
+    schema["properties"]["env"] = {"type": "object", "additionalProperties": {"type": "object"}}
     for formulas in (schema["properties"][name] for name in ("derived", "rules")):
         formulas["additionalProperties"] = {"anyOf": [{"type": "string"}, formulas["additionalProperties"]]}
     return {"$schema": GenerateJsonSchema.schema_dialect, "title": "An fmpipe job"} | schema

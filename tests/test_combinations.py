@@ -26,6 +26,7 @@ from fmpipe.registry.store import Registry
 from fmpipe.scoring import sharded
 from fmpipe.scoring.score_table import day_file
 from tests import databases
+from tests.jobs import SEVERAL
 from tests.logs import DAY, FORECAST, PLAIN, shop
 from tests.purchases import HORIZON, NEXT, prices, purchases, ranking_job
 from tests.related import related_job
@@ -38,6 +39,11 @@ TABLE = shop(rows=1_200, messy=False).drop(columns="tags")
 COMMON = {"promotion": {"min_rows": 10}, "model.trees": 20}
 BLEND = {"model.blend": True, "output.reasons": 1}
 AMOUNT = FORECAST | {"target.kind": "regression", "target.aggregate": "sum(price)", "target.quantiles": [0.2, 0.8]}
+SEVERAL_OF_MEMBERS = {
+    "target": {},
+    "targets": SEVERAL["targets"] | {"leaves": SEVERAL["targets"]["when"] | {"of": "population", "event": None}},
+    "output.reasons": 0,
+}
 
 
 def with_related(kind, keys=None, names=("tickets", "items"), log=SHOP):
@@ -53,6 +59,7 @@ KINDS = {
     "event": with_related("event", {"target.kind": "multiclass", "target.column": "mood"}),
     "forecast": with_related("forecast"),
     "amount": with_related("day", AMOUNT),
+    "several of a population": with_related("population", SEVERAL_OF_MEMBERS),
     "candidates": with_related("candidates"),
     "labels": with_related("labels"),
     "active labels": with_related("active labels"),
@@ -114,9 +121,13 @@ class Story:
         promote(alone, self.space, forced_because="a tiny model may lose to the constant")
         train(alone.model_copy(update={"train": job.train.model_copy(update={"seed": 1})}), self.space)
         judged = self.perform(promote, job)
-        criterion = next(name for name in ("log_loss", "rmse", "ndcg") if name in trained.metrics.test)
+        criterion = next(name for name in ("log_loss", "rmse", "ndcg", "relative_loss") if name in trained.metrics.test)
         assert judged.rows == trained.rows.test
-        assert judged.metrics["champion"][criterion] == pytest.approx(trained.metrics.test[criterion], rel=1e-4)
+        for name, own in (trained.targets or {"": trained}).items():
+            key = next(key for key in ("log_loss", "rmse", "ndcg") if key in own.metrics.test)
+            assert judged.metrics["champion"][f"{name}.{key}".lstrip(".")] == pytest.approx(
+                own.metrics.test[key], rel=1e-4
+            )
         if self.day:
             (fold,) = self.perform(backtest, job, folds=1).folds
             assert (fold.rows > 0, np.isfinite(fold.metrics[criterion])) == (True, True)

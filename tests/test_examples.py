@@ -79,7 +79,7 @@ def test_the_notebook_goes_from_a_frame_to_a_backtest_and_a_registered_model(exa
         InteractiveShell.clear_instance()
     html = " ".join(output.data.get("text/html", "") for output in shown.outputs)
     html += " ".join(each.result._repr_html_() for each in runs if each.result is not None)
-    for text in ("<progress", "on_the_free_plan", "usual threshold", "&lt;svg", "<th>valid</th>"):
+    for text in ("<progress", "on_the_free_plan", "median threshold", "&lt;svg", "<th>valid</th>"):
         assert text in html
     assert (names["version"], [fold.metrics["auc"] > 0.7 for fold in names["backtest"].folds]) == (1, [True, True])
     assert "plans.plan is free; typical is paid" in set(names["scores"]["why"])

@@ -36,10 +36,10 @@ def test_the_page_of_the_job_file_has_every_key_and_no_other():
     documented, sections = job_schema.documented(), job_schema.sections(job_schema.build())
     for name, section in sections.items():
         keys = set(section["properties"]) - (set(documented) if not name else set(MODELS) if name == "model" else set())
-        shared = set(documented["events"]) if name in ("related", "population", "target") else set()
+        shared = set(documented["events"]) if name in ("related", "population", "target", "treatment") else set()
         shared |= set(documented["related"]) if name == "population" else set()
         assert (name, keys - shared - set(documented[name]), set(documented[name]) - keys) == (name, set(), set())
-    assert set(Job.model_fields) - {"name"} == set(documented) - {""}
+    assert {*Job.model_fields, "env"} - {"name"} == set(documented) - {""}
 
 
 def test_the_schema_is_up_to_date_and_accepts_jobs_and_refuses_mistakes():

@@ -22,7 +22,8 @@ def test_a_training_report_opens_with_a_verdict_gives_its_splits_and_explains_it
     text = " ".join(html.unescape(re.sub(r"(?s)<style.*?</style>|<.*?>", " ", result.report.read_text())).split())
     gain = 1 - result.metrics.test["log_loss"] / result.baseline.test["log_loss"]
     assert f"fm_lstm This model is {gain:.1%} better" in text
-    assert f"valid {result.rows.valid} 2024-04-01 2024-04-10" in text
+    assert f"valid {result.rows.valid} 2024-04-01 2024-04-09" in text
+    assert "The score is the probability that 'clicked' is true. It is predicted for each event" in text
     for words in (NAMES[0], "(gap) is the time from each event", "clicked is the label of earlier events"):
         assert words in text
 
@@ -38,7 +39,7 @@ def test_a_column_has_its_whole_name_and_one_colour_in_every_chart_and_its_limit
         ]
         return monitoring_report("shop", entries)
 
-    legend = re.findall(r'<li><i style="background: (#\w+)"></i> (.*?)</li>', report(5))
+    legend = re.findall(r'<li><i style="color: (#\w+)"></i> (.*?)</li>', report(5))
     assert (len(legend), len(set(legend)), len(dict(legend))) == (6, 3, 3)
     assert {html.unescape(name) for _, name in legend} == set(NAMES)
     dotted = r'<path d="M [^"]*L[^"]*"[^>]*stroke-dasharray'
@@ -58,7 +59,7 @@ def test_the_monitoring_report_lists_closed_alerts_draws_the_worst_columns_and_b
     ]
     held = HeldDay(day=DAY + timedelta(2), table="events", column="<b>", reason="odd", outcome="held")
     page = monitoring_report("shop", entries, [held])
-    text = html.unescape(re.sub(r"<[^>]*>", "|", page.partition("<main>")[0]))
+    text = html.unescape(re.sub(r"<[^>]*>", "|", page.partition("<figure>")[0]))
     assert f"|{DAY}||closed||worst||drift of 'worst' is 9, above its limit of 1.|" in text
     assert f"|{held.day}||held||events||<b>||odd|" in text
     assert "</i> worst</li>" in page

@@ -75,7 +75,11 @@ class Sets:
 
     def hold(self, listed: Indices) -> NDArray[np.bool_]:
         """Return whether each of the numbers (Q, K) is in its query's set. -1 is in none."""
-        return np.isin(np.arange(len(listed))[:, None] << 32 | (listed + 1), self.query << 32 | (self.members + 1))
+        asked, held = (
+            np.arange(len(listed))[:, None] << 32 | (listed + 1),
+            np.sort(self.query << 32 | (self.members + 1)),
+        )
+        return np.append(held, -1)[np.searchsorted(held, asked)] == asked
 
 
 Labels = Mapping[str, Any]

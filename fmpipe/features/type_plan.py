@@ -1,7 +1,7 @@
 """Statistics by type: for each frequent value of a category, of the rows that have it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ _LEAST_ROWS, _LEAST_KEYS = 20, 5
 """A type that so many entities share identifies none of them, so a reason may name it."""
 
 _MOST_PROBES, _MOST_CANDIDATE_CELLS = 3_000, 8_000_000
+_FEW_TYPES, _OTHER_SCALE, _MOST_ESSENTIAL = 6, 3, 12
 _MOST_SCALED_TYPES, _COVERED = 200, 0.9
 
 
@@ -53,6 +54,8 @@ class _Subject:
     number: Feature | None = None
     scale: _Spread = _UNSCALED
     adds_up: bool = False
+    is_essential: bool = False
+    """Whether its mean is taken without screening."""
 
     def statistics(self, frame: Statistics) -> Iterator[Statistic]:
         """The first of them is the probe. Only the longest span has those that describe the last row."""
@@ -100,7 +103,7 @@ class Types:
         return found
 
     def chosen(self, screen: Screen, most: int) -> list[Statistics]:
-        """Return up to `most` statistics that help.
+        """Return the essential means, and up to `most` further statistics that help.
 
         If there are too many to try, one probe of each subject decides whose are. Frequent types go first among equals.
         """
@@ -114,7 +117,10 @@ class Types:
             subjects = [subjects[n] for n in ranked[widths[ranked].cumsum() <= room]]
         candidates = _statistics(subjects)
         kept = screen.choose(screen.sample.of_summaries(_summaries(candidates)), most)
-        return _summaries([candidates[n] for n in kept])
+        found = [candidates[n] for n in kept]
+        means = [(each.frames[0], next(each.statistics(each.frames[0]))) for each in self.subjects if each.is_essential]
+        found += [each for each in means[:_MOST_ESSENTIAL] if each not in found]
+        return _summaries([found[n] for n in _by_frame(found)])
 
     def _add(
         self,
@@ -155,12 +161,22 @@ class Types:
                     for number, each in zip(numbers, own_quantiles, strict=True)
                     if each
                 ]
-            self.subjects.extend(added)
+            mixed = [number for number in numbers if _differ([each for each in added if each.number == number])]
+            self.subjects.extend(replace(each, is_essential=each.number in mixed) for each in added)
             for number, pooled in (
                 zip(numbers, overall, strict=True) if not table and category.role == "categorical" else ()
             ):
                 if pooled and all(each.column != number.column for each in self.levels):
                     self.levels.extend(_scaled([each for each in added if each.number == number], _Spread.of(pooled)))
+
+
+def _differ(subjects: list[_Subject]) -> bool:
+    """Whether a number is a different quantity in each of a few types, so that its pooled mean says little.
+
+    Screening can miss such a mean where the label is rare.
+    """
+    spreads = [each.scale.spread for each in subjects if each.scale.spread]
+    return 1 < len(spreads) == len(subjects) <= _FEW_TYPES and max(spreads) > _OTHER_SCALE * min(spreads)
 
 
 def _scaled(subjects: list[_Subject], pooled: _Spread) -> Iterator[LevelByType]:

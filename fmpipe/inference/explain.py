@@ -15,7 +15,7 @@ from fmpipe.results import Direction, InputEffect, as_loss
 from fmpipe.targets.metrics import mid_ranks
 from fmpipe.targets.objective import ValueObjective
 
-MOST_IMPORTANCE_ROWS = 4_000
+MOST_IMPORTANCE_ROWS = 3_000
 _MOST_SUMMARIES, _ROWS_PER_INPUT = 40, 200
 _CLEAR = 0.3
 """From this rank correlation between an input and its effect on, it has a direction."""

@@ -53,6 +53,8 @@ class DataSpec(Section):
     treatment: Treatment | None = None
     treatment_sql: str | None = None
     segments: list[str] = []
+    stride: int = 1
+    """Training has each entity on only one in so many of a forecast's days."""
     sample: float | None = None
     """The share of the entities that get queries, in a trial."""
     derived: dict[str, Formula] = {}

@@ -11,8 +11,15 @@ if TYPE_CHECKING:
 RANKING_MODELS = ("fm_lstm", "fm_llama")
 
 RANKING_DEFAULTS: dict[str, dict[str, Any]] = {
-    "model": {"blend": False, "combination_size": 128},
-    "train": {"epochs": 20, "patience": 3, "checks_per_epoch": 1, "learning_rate": 5e-3},
+    "model": {
+        "blend": False,
+        "window": 32,
+        "combination_size": 128,
+        "deep_sizes": [128, 64],
+        "lstm_size": 64,
+        "attention_size": 64,
+    },
+    "train": {"epochs": 20, "patience": 2, "checks_per_epoch": 1, "learning_rate": 5e-3},
 }
 """By section. Telling thousands of items apart takes more passes and wider vectors than one label does."""
 

@@ -36,7 +36,7 @@ class Model(Section):
     model_config = ConfigDict(extra="allow")
 
     name: str = "fm_lstm"
-    window: int = Field(default=32, ge=1, le=1024)
+    window: int = Field(default=16, ge=1, le=1024)
     blend: bool | None = None
 
     @property
@@ -48,7 +48,7 @@ class Model(Section):
 class Train(Section):
     epochs: PositiveInt = 10
     minutes: PositiveFloat | None = None
-    patience: PositiveInt = 4
+    patience: PositiveInt = 3
     checks_per_epoch: PositiveInt = 2
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat = 3e-3
@@ -76,6 +76,10 @@ class Train(Section):
     def decay(self) -> float:
         """The weight decay in effect. Its default is 0 when `embedding_l2` is set."""
         return self.weight_decay if self.weight_decay is not None else 0.0 if self.embedding_l2 else 0.1
+
+    def of_member(self, n: int, members: int) -> Self:
+        """Return the settings of the nth network of an ensemble."""
+        return self.model_copy(update={"seed": self.seed * members + n}).with_share_of_time(1 / members)
 
     def with_share_of_time(self, share: float) -> Self:
         return self.model_copy(update={"minutes": self.minutes and self.minutes * share})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from fmpipe.job.ranking import RANKING_DEFAULTS
 from fmpipe.job.reading import explain
 from fmpipe.job.sections import Job, Model
 from fmpipe.layers.settings import EmbeddingSettings, MLPSettings, Settings
@@ -32,7 +33,7 @@ class CatalogEntry:
 CATALOG = {
     "fm_lstm": CatalogEntry("fm_lstm.FMLSTM", settings.FMLSTMSettings),
     "fm_llama": CatalogEntry("fm_llama.FMLlama", settings.FMLlamaSettings),
-    "fm_lstm_reference": CatalogEntry("windowed.WindowedLSTM", settings.FMLSTMSettings),
+    "fm_lstm_reference": CatalogEntry("windowed.WindowedLSTM", settings.ReferenceLSTMSettings),
     "fm_llama_reference": CatalogEntry("windowed.WindowedLlama", settings.FMLlamaSettings),
     "lr": CatalogEntry("ctr.lr.LR", Settings),
     "poly2": CatalogEntry("ctr.poly2.Poly2", settings.Poly2Settings),
@@ -104,9 +105,12 @@ def describe() -> ModelsResult:
 def notices(section: Model) -> list[str]:
     """Return a warning for each key that only other models know."""
     own = MODELS[section.name].model_fields | (MODELS[TREES].model_fields if section.blends else {})
-    return [
-        f"model.{key} is ignored: {section.name} has no such setting." for key in _keys(section)[0] if key not in own
-    ]
+    ignored = (
+        key
+        for key, value in _keys(section)[0].items()
+        if key not in own and value != RANKING_DEFAULTS["model"].get(key)
+    )
+    return [f"model.{key} is ignored: {section.name} has no such setting." for key in ignored]
 
 
 def _keys(section: Model) -> tuple[dict[str, Any], dict[str, Any]]:

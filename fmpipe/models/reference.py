@@ -15,7 +15,7 @@ from fmpipe.layers.llama import Llama
 from fmpipe.layers.lstm import AttentionPool, Recurrence
 from fmpipe.layers.settings import StepEncoderSettings
 from fmpipe.layers.step_encoder import StepEncoder
-from fmpipe.models.settings import FMLlamaSettings, FMLSTMSettings
+from fmpipe.models.settings import FMLlamaSettings, ReferenceLSTMSettings
 
 
 class ReferenceModel(nn.Module, ABC):
@@ -82,7 +82,7 @@ class FMLSTMAttentionModel(ReferenceModel):
 
     def __init__(self, problem_type: bool, feature_size: int, field_size: int, seq_size: int, config: Any) -> None:
         super().__init__(problem_type, feature_size, field_size, seq_size, config)
-        settings = FMLSTMSettings.model_validate(config, from_attributes=True)
+        settings = ReferenceLSTMSettings.model_validate(config, from_attributes=True)
         self.recurrence = Recurrence(settings, width=settings.combination_size, span=(seq_size,))
         self.pool = AttentionPool(settings)
         self.projection = xavier_linear(settings.attention_size, self.outputs)

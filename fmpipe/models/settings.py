@@ -16,8 +16,14 @@ from fmpipe.layers.settings import (
 )
 
 
-class FMLSTMSettings(LSTMSettings, StepEncoderSettings):
+class ReferenceLSTMSettings(LSTMSettings, StepEncoderSettings):
     pass
+
+
+class FMLSTMSettings(ReferenceLSTMSettings):
+    deep_sizes: list[PositiveInt] = Field(default=[64, 32])
+    lstm_size: PositiveInt = 32
+    attention_size: PositiveInt = 32
 
 
 class FMLlamaSettings(LlamaSettings, StepEncoderSettings):

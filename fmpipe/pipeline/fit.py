@@ -21,7 +21,7 @@ from fmpipe.targets.objective import Objective
 from fmpipe.targets.several.objective import Several
 from fmpipe.training.blending import best_rule, weigh
 from fmpipe.training.boosting import boost, quantile_shifts
-from fmpipe.training.fading import choose_half_life, faded
+from fmpipe.training.fading import as_learned, choose_half_life
 from fmpipe.training.launch import launch
 from fmpipe.training.loop import MOST_VALIDATION_ROWS, ValidationPoint, selection_loss
 from fmpipe.training.training_spec import TrainingSpec
@@ -70,7 +70,7 @@ def fit(
         bundle, epochs = launch(training, on_validation, rendezvous)
     else:
         bundle, epochs = training.run(choose_device(job.train.device), on_validation)
-    weighted = faded(dataset.arrays, learned.half_life)
+    weighted = as_learned(manifest, dataset.arrays)
     pairs = zip(bundle.by_head(dataset.arrays).values(), weighted.heads, strict=True)
     bundle = bundle.with_heads([_with_other_members(with_rules(*head), own) for head, own in pairs])
     if name not in CATALOG:

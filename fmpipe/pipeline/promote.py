@@ -209,7 +209,9 @@ def refreshes(challenger: Manifest, champion: Manifest, job: Job) -> bool:
 def _recipe(manifest: Manifest, job: Job) -> object:
     """Return all that a job file decides of a model, apart from its split, and from where it reads and runs."""
     reading = {"durations", "exact_keys"}
-    left_out: dict[str, Any] = dict.fromkeys(["split", "cell_formats", "first_revision", "known_at_day_end"], True)
+    left_out: dict[str, Any] = dict.fromkeys(
+        ["split", "stride", "cell_formats", "first_revision", "known_at_day_end"], True
+    )
     spec = manifest.spec.reading(job).model_dump(
         exclude=left_out | {"events": reading, "related": {"__all__": reading}, "targets": {"__all__": {"values"}}}
     )

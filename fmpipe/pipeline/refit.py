@@ -24,28 +24,30 @@ from fmpipe.layers.fm import FieldEmbedding
 from fmpipe.pipeline.fit import learned_from, set_half_life, with_rules, with_trees
 from fmpipe.runtime import progress
 from fmpipe.session import Dataset
-from fmpipe.training.fading import choose_half_life, fading, next_slower, reweighted
+from fmpipe.training.fading import choose_half_life, fading, next_slower, reweighted, with_fewer_usual
 from fmpipe.training.level import followed_level
 from fmpipe.training.loop import Checkpoints, fit, train_on
 
 _RECENT_DAYS, _RECENT_ROWS = 14, 400
 """The newest labels, on which a refit's half-life is chosen: those of so many days, and at least so many."""
-_RATE_SHARE = 0.3
+_RATE_SHARE, _SHARE_OF_TIME = 0.3, 0.15
 _COMMON_VALUE, _HELD_BACK = 0.02, 7
 """A new category counts as a change if this share of the new rows has it. One in so many entities then validates."""
 
 
 def refit(validated: Bundle, dataset: Dataset) -> Bundle:
     """Return the model that scores. `dataset` must have been prepared for a refit."""
-    arrays, shares = _every_label(dataset)
-    rows, old = arrays.rows("train"), validated.manifest
+    arrays = _every_label(dataset)
+    old, every_row = validated.manifest, arrays.rows("train")
+    arrays = with_fewer_usual(arrays) if old.spec.target.sql else arrays
+    rows = arrays.rows("train")
     spec = old.spec.model_copy(update={"split": dataset.refit_split})
     manifest = old.model_copy(update={"spec": spec, "encoding": dataset.refit_encoding})
     with progress.stage("Refitting"):
-        head, own = Bundle(manifest, None).first_head(reweighted(arrays, shares))
+        head, own = Bundle(manifest, None).first_head(arrays)
         half_life, rounds = _half_life(head.manifest, own, dataset)
-        factors = shares * fading(arrays.day[rows].astype(np.int64), half_life)
-        learned = learned_from(dataset, rows, refit=True, half_life=half_life)
+        factors = fading(arrays.day[rows].astype(np.int64), half_life)
+        learned = learned_from(dataset, every_row, refit=True, half_life=half_life)
         manifest, network = manifest.model_copy(update={"learned": learned}), None
         if validated.network:
             is_new = dataset.arrays.split[rows] != SPLITS.index("train")
@@ -73,19 +75,20 @@ def scoring_model(job: Job, validated: Bundle, dataset: Dataset, drift: DriftBas
     return bundle, baseline_of_refit(bundle, dataset.refit_arrays, drift)
 
 
-def _every_label(dataset: Dataset) -> tuple[Arrays, Floats]:
-    """Return the arrays with every usable label in the train split, and what share of its weight each of those keeps.
+def _every_label(dataset: Dataset) -> Arrays:
+    """Return the arrays with every usable label in the train split.
 
-    A forecast is judged on days that all entities share. Each of those stands for several of the entities' own, or the
-    model would take their weekday for a sign of recent times.
+    A forecast is judged on days that all entities share. Those keep only as many entities as any other day has, or
+    the model would take their weekday for a sign of recent times.
     """
     arrays, classes = dataset.refit_arrays, dataset.encoding.classes
     usable = (arrays.weight > 0) & (arrays.label < len(classes) if classes else True)
     judged = ["test"] if dataset.spec.split.valid_entities else ["valid", "test"]
-    is_judged = np.isin(arrays.split[usable], list(map(SPLITS.index, judged)))
+    is_judged = np.isin(arrays.split, list(map(SPLITS.index, judged)))
+    usable &= ~is_judged | (arrays.entity // _HELD_BACK % (dataset.task.sampler.step_days * dataset.spec.stride) == 0)
     split = np.where(usable, SPLITS.index("train"), -1).astype(np.int8)
     label = arrays.labels.get(LATEST_LABEL, arrays.label)
-    return replace(arrays, split=split, label=label), np.where(is_judged, 1 / dataset.task.sampler.step_days, 1.0)
+    return replace(arrays, split=split, label=label)
 
 
 def _wait_days(manifest: Manifest, horizon: int = 0) -> int:
@@ -142,7 +145,7 @@ def _trained_on(validated: Bundle, manifest: Manifest, arrays: Arrays, has_chang
         _start_as_unseen(predictor, validated.manifest.encoding)
         for n, network in enumerate(predictor.network.members()):
             member = replace(predictor, network=network)
-            settings = train.model_copy(update={"seed": train.seed * manifest.members + n})
+            settings = train.of_member(n, manifest.members).with_share_of_time(_SHARE_OF_TIME)
             if validates:
                 fit(member, arrays, settings, lambda point: None, Checkpoints())
             else:

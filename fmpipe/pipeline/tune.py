@@ -35,7 +35,8 @@ _KEYS_IN_FORMAT_1 = {
     "cell_formats": "signs gained",
 }
 _LEFT_OUT_IN_FORMAT_1 = {"loss", "negatives", "warmup_steps", "max_gradient_norm", "start_at_base_rate"}
-_LEFT_OUT_IN_FORMAT_1 |= {"summary_dropout", "basket_dropout", "half_life"}
+_LEFT_OUT_IN_FORMAT_1 |= {"summary_dropout", "basket_dropout", "half_life", "minutes"}
+_DEFAULTS_IN_FORMAT_1 = {"deep_sizes": [128, 64], "lstm_size": 64, "attention_size": 64}
 
 
 def tune(
@@ -112,6 +113,13 @@ def _study_name(job: Job, dataset: Dataset) -> str:
 def _name_in_format_1(job: Job, dataset: Dataset) -> str:
     """Return the name under which 0.1.0 and 0.2.0 stored this search, which hashed how Python prints its settings."""
 
+    given = job.model.model_fields_set
+    settings, train = settings_for(job.model), job.train
+    if job.model.name == "fm_lstm":
+        settings = type(settings).model_validate(_DEFAULTS_IN_FORMAT_1 | settings.model_dump(exclude_unset=True))
+    if "patience" not in train.model_fields_set or (job.target.item and train.patience == 2):
+        train = train.model_copy(update={"patience": train.patience + 1})
+
     def printed(settings: BaseModel) -> str:
         keys = (f"{key}={value!r}" for key, value in settings if key not in _LEFT_OUT_IN_FORMAT_1)
         return f"{type(settings).__name__}({', '.join(keys)})"
@@ -121,6 +129,7 @@ def _name_in_format_1(job: Job, dataset: Dataset) -> str:
     whole = dataset.spec.model_dump(include=sections, exclude=newer)
     whole |= {name: {key: whole[name][key] for key in keys.split()} for name, keys in _KEYS_IN_FORMAT_1.items()}
     whole["events"] |= {"outages": job.events.outages} if job.events.outages else {}
+    whole["window"] = whole["window"] if "window" in given else 32
     later = [
         job.train.loss != "auto" and job.train.loss,
         dataset.spec.target.of,
@@ -132,6 +141,6 @@ def _name_in_format_1(job: Job, dataset: Dataset) -> str:
         [*dataset.spec.derived, *dataset.spec.features.text],
     ]
     spec = {"habits" if key == "cell_formats" else key: value for key, value in whole.items()}
-    same = [repr(spec), repr(dataset.log.fingerprint), printed(settings_for(job.model)), printed(job.train)]
+    same = [repr(spec), repr(dataset.log.fingerprint), printed(settings), printed(train)]
     text = f"[{', '.join([*same, *map(repr, filter(None, later))])}]"
     return f"{job.model.name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"

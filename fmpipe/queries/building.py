@@ -31,6 +31,7 @@ class Splits:
     """The job's split, with relative lengths replaced by fixed times."""
     targets: dict[str, Target]
     """Each `for_each` with its values."""
+    stride: int
     rows: Rows
     warnings: list[str]
     match_rates: dict[str, float]
@@ -44,7 +45,7 @@ def training_queries(task: Task, logs: Logs) -> tuple[Queries, Splits]:
     with logs.warehouse.connect() as db:
         split = splits.resolve(db, task)
         task = task.with_spec(split=split)
-        task = task.with_spec(targets=task.target.resolved(db))
+        task = task.with_spec(targets=task.target.resolved(db), stride=task.sampler.stride(db))
         warnings = _build_labelled(db, logs, task, (*SPLITS, REFIT_ONLY))
         for n, (name, head) in enumerate(task.heads.items()):
             with about_target(name):
@@ -61,7 +62,9 @@ def training_queries(task: Task, logs: Logs) -> tuple[Queries, Splits]:
         matches, everything = measure_matches(db, task), splits.after_everything(db, task)
     warnings += [match.warning for match in matches.values() if match.warning]
     rates = {name: match.rate for name, match in matches.items()}
-    return Queries(task, logs.warehouse), Splits(split, task.spec.targets, rows, warnings, rates, everything)
+    return Queries(task, logs.warehouse), Splits(
+        split, task.spec.targets, task.spec.stride, rows, warnings, rates, everything
+    )
 
 
 def held_out_queries(task: Task, logs: Logs) -> Queries:

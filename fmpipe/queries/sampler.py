@@ -149,6 +149,10 @@ class Sampler(ABC):
         """How many days apart its grid of labelled queries is."""
         return 1
 
+    def stride(self, db: Connection) -> int:
+        """Return one in how many of its grid's queries training needs. It may read `label_span`."""
+        return 1
+
     def label_spacing(self, db: Connection) -> int:
         """Return how many days may lie between labelled queries. A shorter split might hold none."""
         return self.step_days

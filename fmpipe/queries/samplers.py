@@ -18,6 +18,9 @@ MOST_QUIET_DAYS = 14
 """How many days without events may lie between the end of the log and a scored day."""
 
 
+_ENOUGH_QUERIES = 120_000
+
+
 class EachEvent(Sampler):
     @classmethod
     def fits(cls, spec: DataSpec) -> bool:
@@ -96,7 +99,7 @@ class ActiveEntities(Sampler):
         return last and min(last + timedelta(self.days_ahead), latest)
 
     def for_training(self, db: Connection) -> str:
-        grid = {"every": self.spec.target.grid, "days": self.step_days}
+        grid = {"every": self.spec.target.grid, "days": self.step_days, "stride": self.spec.stride}
         self._name_entities(db)
         db.execute(with_texts("queries/forecast_grid", **grid, **self.spec.split.sql_parameters))
         return self._active(db)
@@ -106,15 +109,25 @@ class ActiveEntities(Sampler):
         """Only the days that all entities share are judged. A refit has those that are each entity's own."""
         if self.step_days == 1:
             return super().split_sql
+        days = self.step_days * self.spec.stride
         return f"""CASE WHEN split = 'train' THEN {super().split_sql}
-                        WHEN day NOT IN (FROM judged_days) THEN '{REFIT_ONLY}'
-                        WHEN split <> '{REFIT_ONLY}' OR bucket(entity, {self.step_days}) = 0 THEN split END"""
+                        WHEN day NOT IN (SELECT day FROM judged_days) THEN '{REFIT_ONLY}'
+                        WHEN split <> '{REFIT_ONLY}' OR bucket(entity, {days}) = 0 THEN split END"""
 
     def labels_per_day(self, db: Connection, days: int) -> float:
         """About half of the entities are taken to be active."""
         return float(
             only_row(db.execute(f"SELECT count(DISTINCT entity) FROM {self.keyed_rows}"))[0] / 2 / self.step_days
         )
+
+    def stride(self, db: Connection) -> int:
+        """Neighbouring cutoffs of one entity are nearly the same query, for as long as their horizons overlap."""
+        heads = [head.target for head in self.spec.heads.values()]
+        if self.spec.target.every or self.step_days == 1:
+            return 1
+        (days,) = only_row(db.execute("SELECT last::DATE - first::DATE + 1 FROM label_span"))
+        most = min(seconds(str(own.horizon)) for own in heads) // DAY // self.step_days
+        return max(min(round(self.labels_per_day(db, days) * days / _ENOUGH_QUERIES), most), 1)
 
     def for_days(self, db: Connection, first: date | None, last: date | None) -> str:
         self._name_entities(db)

@@ -1,6 +1,7 @@
 """Training trees with LightGBM: for the mean, and for each quantile."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ _MOST_CELLS = 100_000_000
 """Trees learn from a sample of the training queries that has at most this many numbers."""
 _LARGE = 100_000
 """From this many queries on, trees are larger and learn faster, so that they take less time than a network."""
+_SHARE_OF_TIME = 0.15
+"""Of `train.minutes`. A refit takes as many rounds again."""
 _PATIENCE = 2.0
 """Boosting ends after this, divided by the shrinkage, many rounds without progress."""
 
@@ -29,7 +32,7 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
     """
     lightgbm = load_lightgbm()
     limit_threads()
-    inputs = manifest.tree_inputs
+    inputs, minutes = manifest.tree_inputs, manifest.train.with_share_of_time(_SHARE_OF_TIME).minutes
     width = manifest.value_objective.tree_table(inputs.table(arrays, np.zeros(1, np.int64))).size
     rows = [arrays.sample("train", most := _MOST_CELLS // (width + manifest.objective.outputs))]
     rows += [] if manifest.learned.refit else [arrays.sample("valid", MOST_VALIDATION_ROWS)]
@@ -40,9 +43,20 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
         valid = [train.create_valid(**task[1]) for task in tasks[1:]]
         stopping = [lightgbm.early_stopping(round(_PATIENCE / common["learning_rate"]), verbose=False)] * len(valid)
         rounds = manifest.tree_rounds[name] if manifest.learned.refit else manifest.tree_settings.trees
+        in_time = [_stop_after(minutes / len(names) / max(len(manifest.heads), 1))] if minutes and valid else []
         with progress.stage("Boosting trees" if name == TREES else f"Boosting {name}"):
-            booster = lightgbm.train(common | tasks[0][0], train, rounds, valid, callbacks=[*stopping])
+            booster = lightgbm.train(common | tasks[0][0], train, rounds, valid, callbacks=[*stopping, *in_time])
         yield name, booster.model_to_string(), booster.best_iteration or rounds
+
+
+def _stop_after(minutes: float) -> Callable[[Any], None]:
+    deadline = time.monotonic() + 60 * minutes
+
+    def check(state: Any) -> None:
+        if time.monotonic() > deadline:
+            raise load_lightgbm().EarlyStopException(state.iteration, state.evaluation_result_list)
+
+    return check
 
 
 def quantile_shifts(bundle: Bundle, arrays: Arrays, rows: Indices) -> dict[str, float]:

@@ -18,6 +18,7 @@ from fmpipe.training.blending import groups_of, standard_error
 _FASTEST, _FIRST, _SLOWEST = 5, (15, 60), 180
 """The half-lives that are tried, in days: two first, and then one beyond the better."""
 _THINNED_BELOW = 0.25
+_MANY_ROWS, _USUAL_PER_OTHER = 100_000, 4
 _MOST_CELLS, _MOST_ROWS, _LEAST_ROWS, _MOST_OUTPUTS = 4_000_000, 40_000, 100, 20
 _CLEAR_GAIN, _LEAST_GAIN = 2.5, 0.005
 """Fading must gain this many standard errors, and this share of the error."""
@@ -38,12 +39,26 @@ def fading(days: Indices, half_life: int | None) -> Floats:
     return 0.5 ** ((days.max() - days) / half_life) if half_life else np.ones(len(days))
 
 
-def faded(arrays: Arrays, half_life: int | None) -> Arrays:
-    return (
-        reweighted(arrays, fading(arrays.day[arrays.rows("train")].astype(np.int64), half_life))
-        if half_life
-        else arrays
-    )
+def as_learned(manifest: Manifest, arrays: Arrays) -> Arrays:
+    """Return the arrays with the training queries and weights that a model learns from."""
+    if half_life := manifest.learned.half_life:
+        arrays = reweighted(arrays, fading(arrays.day[arrays.rows("train")].astype(np.int64), half_life))
+    return with_fewer_usual(arrays) if manifest.spec.target.sql else arrays
+
+
+def with_fewer_usual(arrays: Arrays) -> Arrays:
+    """Return many queries with a sample of those whose label is the usual one. Weights make up for the others."""
+    labels = arrays.label[rows := arrays.rows("train")]
+    if labels.ndim > 1 or len(rows) < _MANY_ROWS:
+        return arrays
+    values, counts = np.unique(labels, return_counts=True)
+    chance = max(_USUAL_PER_OTHER * (len(rows) - counts.max()) / counts.max(), _MANY_ROWS / 2 / counts.max())
+    if chance >= 1:
+        return arrays
+    usual, split, weight = rows[labels == values[counts.argmax()]], arrays.split.copy(), arrays.weight.copy()
+    split[usual[np.random.default_rng(2).random(len(usual)) >= chance]] = -1
+    weight[usual] /= chance
+    return replace(arrays, split=split, weight=weight)
 
 
 def choose_half_life(

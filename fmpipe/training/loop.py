@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -21,8 +22,13 @@ from fmpipe.storage import files
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
 from fmpipe.training.stepper import Stepper
 
-MOST_VALIDATION_ROWS = 50_000
+MOST_VALIDATION_ROWS = 30_000
 """Validation during training uses a fixed sample of this size. Reported metrics use every row."""
+
+
+_LEAST_GAIN = 0.002
+_STEPS_PER_LOOK = 10
+"""How often the clock is read. Processes must agree on it, which makes each wait for the others."""
 
 
 class Stopped(Exception):
@@ -88,7 +94,7 @@ def fit(
     for point in points:
         on_validation(point)
     intervals = _train_intervals(stepper, points[-1].epoch if points else 0.0)
-    while _points_since_best(points) < settings.patience and (interval := next(intervals, None)):
+    while not _has_stalled(points, settings, model.objective.criterion) and (interval := next(intervals, None)):
         (epoch, train_loss), checkpoint = interval, stepper.checkpoint()
         checkpoint.choose(arrays, valid)
         predictions = checkpoints.process_group.predictions(partial(checkpoint.predict, arrays), valid)
@@ -128,6 +134,15 @@ def _points_since_best(points: list[ValidationPoint]) -> int:
     return len(points) - 1 - int(np.argmin([point.loss for point in points])) if points else 0
 
 
+def _has_stalled(points: list[ValidationPoint], settings: Train, criterion: str) -> bool:
+    """Whether the last validations together have gained too little to tell from noise."""
+    losses, patience = [point.loss for point in points], settings.patience
+    if len(losses) <= patience:
+        return False
+    before = min(losses[:-patience])
+    return before - min(losses) <= _LEAST_GAIN * abs(1 - before if criterion == "ndcg" else before)
+
+
 def _refuse_divergence(epoch: float, number: float) -> None:
     if not math.isfinite(number):
         raise UserError(f"Training diverged in epoch {math.ceil(epoch)}. Lower train.learning_rate.")
@@ -140,8 +155,18 @@ def selection_loss(valid: Metrics, settings: Train, criterion: str) -> float:
 
 
 def _train_intervals(stepper: Stepper, done: float) -> Iterator[tuple[float, float]]:
-    """Train on from `done` epochs. Before each validation, yield the epochs done and the mean loss since the last."""
-    settings = stepper.settings
+    """Train on from `done` epochs. Before each validation, yield the epochs done and the mean loss since the last.
+
+    It ends early once `minutes` have passed.
+    """
+    settings, began = stepper.settings, time.monotonic()
+
+    def is_late(steps: int) -> bool:
+        if not settings.minutes or steps % _STEPS_PER_LOOK:
+            return False
+        own = torch.tensor(float(time.monotonic() - began > 60 * settings.minutes), device=stepper.model.device)
+        return stepper.process_group.mean(own) > 0
+
     for number in range(int(done), settings.epochs):
         epoch, note = stepper.epoch(number), f"epoch {number + 1} of at most {settings.epochs}"
         for interval in np.array_split(np.arange(epoch.batches), min(settings.checks_per_epoch, epoch.batches)):
@@ -151,4 +176,8 @@ def _train_intervals(stepper: Stepper, done: float) -> Iterator[tuple[float, flo
             for position, loss in enumerate(stepper.run(map(epoch.plan, interval)), start=int(interval[0])):
                 progress.report("Training", position, epoch.batches, note)
                 total += loss
+                if is_late(stepper.steps):
+                    mean = stepper.process_group.mean(total) / (position + 1 - int(interval[0]))
+                    yield number + (position + 1) / epoch.batches, mean
+                    return
             yield reached, stepper.process_group.mean(total) / len(interval)

@@ -11,9 +11,12 @@ from pydantic import BaseModel, ConfigDict
 from fmpipe.features.arrays import Arrays
 from fmpipe.inference.bundle import Bundle, Manifest
 from fmpipe.inference.devices import explain_out_of_memory
-from fmpipe.training.fading import faded
+from fmpipe.training.fading import as_learned
 from fmpipe.training.loop import Checkpoints, ValidationPoint, fit
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
+
+_SHARE_OF_TIME = 0.5
+"""Of `train.minutes`. Trees and the refit have the rest."""
 
 
 class TrainingSpec(BaseModel):
@@ -31,13 +34,13 @@ class TrainingSpec(BaseModel):
     ) -> tuple[Bundle, float]:
         """Train, and return the bundle and the mean epochs per network. The caller's random state is left as it was."""
         manifest, train, runs = self.manifest, self.manifest.train, []
-        arrays = faded(Arrays.open(self.arrays), manifest.learned.half_life)
+        arrays = as_learned(manifest, Arrays.open(self.arrays))
         with explain_out_of_memory(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             torch.manual_seed(train.seed)
             predictor = manifest.untrained(device)
             for n, network in enumerate(predictor.network.members()):
                 member = replace(predictor, network=network)
-                settings = train.model_copy(update={"seed": train.seed * manifest.members + n})
+                settings = train.of_member(n, manifest.members).with_share_of_time(_SHARE_OF_TIME)
                 checkpoints = Checkpoints(f"curve_{n + 1}" if n else "curve", self.checkpoints, process_group)
                 runs.append(fit(member, arrays, settings, on_validation, checkpoints))
         ran, best = (mean(epochs) for epochs in zip(*runs, strict=True))
