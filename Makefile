@@ -34,12 +34,17 @@ postgresql:
 		|| { echo "The tests need PostgreSQL's initdb and postgres on the PATH. Install them, or micromamba."; exit 1; }
 
 # ORIGINAL names a file with the two original models, JOB the job to train, and RIVAL a command to time beside it.
+# JOBS are trained beside the last release.
 bench: $(INSTALLED) $(RIVALS)
 	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/speed.py $(if $(ORIGINAL),--original $(ORIGINAL))
 	@$(BIN)/python benchmarks/whole.py $(JOB) $(if $(ORIGINAL),--original $(ORIGINAL)) $(if $(RIVAL),--rival '$(RIVAL)')
-	@$(BIN)/python benchmarks/features.py $(JOB)
+	@$(BIN)/python benchmarks/features.py
 	@PYTHONPATH=$(RIVALS) $(BIN)/python benchmarks/recipe.py
-	@$(BIN)/python benchmarks/startup.py
+	@$(BIN)/python benchmarks/answers.py train $(JOBS)
+	@$(BIN)/python benchmarks/answers.py network $(JOB)
+	@$(BIN)/python benchmarks/answers.py mornings
+	@$(BIN)/python benchmarks/morning.py growth
+	@$(BIN)/python benchmarks/serial.py
 
 quality: $(INSTALLED)
 	$(BIN)/python benchmarks/quality.py $(JOBS)

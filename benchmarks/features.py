@@ -1,29 +1,14 @@
-"""The time of features: of one job beside the first release, of wide tables, and under a small memory limit."""
+"""The time of features: of wide tables, and under a small memory limit."""
 
-import argparse
 import json
 import resource
-import statistics
 import tempfile
 from pathlib import Path
 
 import duckdb
 from scale import JOB, feature_seconds, measured, write_log
-from startup import FIRST_RELEASE, install_both
-from whole import AS_FLIGHTS_LATE
 
-from fmpipe import demo
-from fmpipe.storage.workspace import Workspace
-
-ROUNDS, WIDTHS, ROWS = 3, (100, 400, 1_000), 2_000
-
-
-def beside_first_release(folder: Path, given: Path | None) -> None:
-    job, options = (given.resolve(), []) if given else (demo.write_files(Workspace.at(folder)), AS_FLIGHTS_LATE)
-    sites = install_both(folder, FIRST_RELEASE)
-    rounds = [[feature_seconds(folder, site, *options, job=job) for site in sites] for _ in range(ROUNDS)]
-    new, old = (statistics.median(own) for own in zip(*rounds, strict=True))
-    print(f"| Features of `{job.stem}` | {new:.1f} s | {FIRST_RELEASE}: {old:.1f} s | {new / old:.2f} |", flush=True)
+WIDTHS, ROWS = (100, 400, 1_000), 2_000
 
 
 def check_seconds(folder: Path, features: int) -> float:
@@ -42,11 +27,8 @@ def check_seconds(folder: Path, features: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", type=Path, help="by default flights_late, from the demo's CSV file")
-    job = parser.parse_args().job
     with tempfile.TemporaryDirectory() as name:
-        beside_first_release(folder := Path(name), job)
+        folder = Path(name)
         seconds = ", ".join(f"{check_seconds(folder, features):.0f}" for features in WIDTHS)
         print(f"| `check` on {ROWS:,} rows with {', '.join(map(str, WIDTHS))} features | {seconds} CPU s | | |")
         write_log(folder, 2)

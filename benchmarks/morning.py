@@ -15,8 +15,8 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
+from releases import FIRST_RELEASE, install_both
 from scale import EVENT, FIRST_RELEASE_JOB, measured
-from startup import FIRST_RELEASE, install_both
 
 START, MORNINGS = date(2025, 1, 1), 3
 DAY = f"""

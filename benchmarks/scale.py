@@ -20,7 +20,7 @@ from typing import Any
 
 import duckdb
 import psutil
-from startup import FIRST_RELEASE, install_both
+from releases import FIRST_RELEASE, install_both
 
 JOB = """
 name = "scale"

@@ -75,7 +75,11 @@ def crossed(folder, who, what, monkeypatch):
     keys = {
         "name": f"{who} {what}".replace(" ", "-"),
         "events": JOB["events"] | {"path": "log.parquet"},
-        "features": {"categorical": [] if is_ranking else ["item"], "numeric": ["price"], "text": ["note"]},
+        "features": {
+            "categorical": [] if is_ranking else ["item"],
+            "numeric": ["price"],
+            "text": [] if is_ranking else ["note"],
+        },
         "derived": {"spent": {"value": "sum(price)", "over": "9 days"}},
         "treatment": {"path": "coupons.parquet", "time": "at", "control": "control", "lasts": "1 day"},
         "output": {"percentile": True, "guards": "warn"},

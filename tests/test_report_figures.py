@@ -59,7 +59,7 @@ def periods(result, rows):
 @pytest.fixture(scope="module")
 def weighted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("weighted")
-    job = job_over(folder, LOG, TREES | {"target.weight": "size", "report.segments": "region"})
+    job = job_over(folder, LOG, {"model.name": "lr", "split": {}, "target.weight": "size", "report.segments": "region"})
     theirs = LOG.assign(score_date=LOG["at"].dt.normalize(), score=0.05 + 0.9 * LOG["clicked"].astype(float))
     result = fmpipe.backtest(job, folds=2, top=7, against=theirs[["id", "score_date", "score"]], workspace=folder)
     return result, tables(result.report), pd.read_parquet(result.predictions)
@@ -98,8 +98,8 @@ def test_the_tenths_and_the_top_of_each_day_count_the_weights(weighted):
     days = rows.groupby("score_date")["weight"]
     tenths = rows.groupby(10 * (days.cumsum() - rows["weight"]) // days.transform("sum"))
     expected = [[mean(own, "score"), mean(own, "label"), mean(own, "label") / mean(rows, "label")] for _, own in tenths]
-    near(shown["tenth", "rows"][["mean score", "hit rate", "lift"]], expected, 0.02)  # equal scores may swap
-    near(shown["tenth", "rows"]["gain"], tenths["hits"].sum().cumsum() / rows["hits"].sum(), 0.02)
+    near(shown["tenth", "rows"][["mean score", "hit rate", "lift"]], expected, 0.006)
+    near(shown["tenth", "rows"]["gain"], tenths["hits"].sum().cumsum() / rows["hits"].sum())
     top, line = (
         rows.groupby("score_date").head(7),
         shown["top N a day", "median threshold"].set_index("top N a day").loc[7],
@@ -107,7 +107,7 @@ def test_the_tenths_and_the_top_of_each_day_count_the_weights(weighted):
     thresholds = top.groupby("score_date")["score"].min()
     assert line["its range"] == f"{thresholds.min():.4f} to {thresholds.max():.4f}"
     near(line[["median threshold", "of all rows"]], [thresholds.median(), mean(rows, "label")])
-    near(line[["hit rate", "share of all labels"]], [mean(top, "label"), top["hits"].sum() / rows["hits"].sum()], 0.02)
+    near(line[["hit rate", "share of all labels"]], [mean(top, "label"), top["hits"].sum() / rows["hits"].sum()])
     assert abs(mean(rows, "label") - rows["label"].mean()) > 0.1
 
 
@@ -136,7 +136,11 @@ def test_the_page_of_an_amount_has_its_total_and_its_coverage(tmp_path):
 
 def test_the_page_of_a_ranking_gives_the_hits_of_all_lists_too(tmp_path):
     log = purchases()
-    log = log[(log["user"] % 2 == 0) | (log["at"] < "2024-04-08")].assign(known=lambda rows: rows["at"])
+    log = (
+        log[(log["user"] % 2 == 0) | (log["at"] < "2024-04-08")]
+        .drop_duplicates("id")
+        .assign(known=lambda rows: rows["at"])
+    )
     result = fmpipe.backtest(ranking_job(tmp_path, log, HORIZON, {"split": {}}), folds=1, top=2, workspace=tmp_path)
     rows, within = pd.read_parquet(result.predictions), pd.Timedelta(HORIZON.get("active_within", "365 days"))
     days = map(pd.Timestamp, set(rows["score_date"]))

@@ -1,4 +1,4 @@
-"""Which libraries a command imports, and when. `benchmarks/startup.py` measures the time that this saves."""
+"""Which libraries a command imports, and when. `benchmarks/answers.py` measures the time that this saves."""
 
 import json
 import subprocess

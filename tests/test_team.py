@@ -50,7 +50,7 @@ def test_an_environment_changes_only_its_keys_and_a_password_stays_a_variable(fo
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("check one.toml --env prod", "Did you mean 'production'?"),
+        ("check one.toml --env prod", "Choose from: production"),
         ("check one.toml --env production", "output.table: the environment variable SCHEMA is not set"),
         ("check one.toml --no-data --set derived.x=1+", "derived.x"),
         ("train one.toml --no-prefect --set resources.dask=2", "resources.dask needs Prefect"),

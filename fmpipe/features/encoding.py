@@ -365,6 +365,8 @@ class Sizes:
     """How many summaries each subject has."""
     across_entities: int = 0
     """How many of the summaries, the last ones, are across entities."""
+    derived: tuple[int, ...] = ()
+    """The positions of the user's own features among the summaries."""
     groups: tuple[tuple[int, ...], ...] = ()
     crosses: tuple[tuple[int, ...], ...] = ()
     window: int
@@ -381,6 +383,7 @@ class Sizes:
             hidden=tuple(n for n, field in enumerate(encoding.fields) if not field.in_query),
             subjects=tuple(sum(summary.width for summary in subject) for subject in encoding.subjects),
             across_entities=sum(summary.width for summary in encoding.summaries if summary.across_entities),
+            derived=tuple(encoding.derived),
             groups=tuple(map(tuple, encoding.groups)),
             crosses=tuple(map(tuple, encoding.crosses)),
             window=window,

@@ -78,7 +78,12 @@ def choose_half_life(
     further = _FASTEST if fast < min(slow, plain) else _SLOWEST if slow < plain and days > 3 * _SLOWEST else None
     if further not in errors:
         errors[further] = trial.errors(further)
-    clear = [each for each in errors if trial.is_clear_gain(errors[usual] - errors[each], errors[usual])]
+    least = manifest.spec.target.waits(-1).days / 2  # under a faster one, the last horizon's labels would not count
+    clear = [
+        each
+        for each in errors
+        if (each or least) >= least and trial.is_clear_gain(errors[usual] - errors[each], errors[usual])
+    ]
     best = min(clear, key=lambda half_life: errors[half_life].sum(), default=usual)
     return best, trial.rounds[best]
 
