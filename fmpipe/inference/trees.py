@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 _ROWS_AT_ONCE, _MOST_ITEMS, _MOST_CATEGORIES = 100_000, 3, 32
+COPIES = 8
+"""Each tree sees a random share of the columns. One that nearly all should see stands so many more times."""
 Table = NDArray[np.float32]
 
 
@@ -68,7 +70,7 @@ class TreeInputs:
             np.full(len(rows), withheld.rules[n], np.float32) if n in withheld.rules else arrays.rule_values(n)[rows]
             for n in added
         )
-        return np.column_stack([*parts, summary, *rules])
+        return np.column_stack([*parts, summary, *rules, *[summary[:, list(self.encoding.derived)]] * COPIES])
 
     def _slots(self, in_query: bool) -> list[tuple[Field, int, int]]:
         """Return the field, position and first embedding row of each slot. A number is read once, from its level."""

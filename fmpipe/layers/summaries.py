@@ -30,7 +30,7 @@ class SummaryEncoder(nn.Module):
         self.linear = nn.Parameter(torch.zeros(sizes.summaries, sizes.outputs))
         self.register_buffer("derived", torch.tensor(sizes.derived, dtype=torch.int64), persistent=False)
         self.register_buffer("knots", torch.linspace(-_REACH, _REACH, _KNOTS), persistent=False)
-        self.bins = nn.Parameter(torch.randn(len(sizes.derived) * _KNOTS, width) * 0.1) if sizes.derived else None
+        self.bins = nn.Parameter(torch.randn(len(sizes.derived) * _KNOTS, width) * 0.5) if sizes.derived else None
 
     def forward(self, queries: Tensor, summary: Tensor) -> tuple[Tensor, Tensor]:
         """(Q, C), (Q, M) -> the queries (Q, C), and the trend (Q, outputs) to add to the network's output"""

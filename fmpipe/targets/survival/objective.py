@@ -3,6 +3,7 @@
 A prediction is the chance that the event has come by each horizon, so it never falls from one to the next.
 """
 
+from fmpipe.inference.trees import COPIES
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -79,7 +80,7 @@ class Survival(ValueObjective):
     def tree_table(self, table: np.ndarray) -> np.ndarray:
         """All intervals share their trees, so that the later ones, which have fewer labels, learn from the earlier."""
         interval = np.tile(np.arange(self.outputs, dtype=table.dtype), len(table))
-        return np.column_stack([table.repeat(self.outputs, axis=0), interval])
+        return np.column_stack([table.repeat(self.outputs, axis=0), *[interval] * COPIES])
 
     def boosting(self, labels: Floats) -> tuple[dict[str, Any], Floats]:
         return {"objective": "binary"}, self._in_intervals(labels).ravel()
