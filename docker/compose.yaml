@@ -1,4 +1,4 @@
-# See docs/serving.md. POSTGRES_PASSWORD, PREFECT_PASSWORD, FMPIPE_JOBS, FMPIPE_JOB and FMPIPE_GID have no defaults.
+# See docs/operating.md. POSTGRES_PASSWORD, PREFECT_PASSWORD, FMPIPE_JOBS, FMPIPE_JOB and FMPIPE_GID have no defaults.
 name: fmpipe
 
 x-fmpipe: &fmpipe
