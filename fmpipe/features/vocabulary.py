@@ -6,6 +6,7 @@ from itertools import combinations, pairwise
 from statistics import NormalDist
 from typing import Any
 
+from fmpipe.events.formula_columns import named_columns
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.events.related import RelatedTable
 from fmpipe.events.schema import Feature
@@ -50,10 +51,31 @@ def fit_all_fields(db: Connection, task: Task) -> list[Field]:
         features.append(Feature(label, "label", LABEL_KINDS[spec.target.kind].role, outcome=True))
     fields = _time_fields(db, task) + fit_fields(db, "training_events", features, spec.features, has_history)
     for table in (table for table in task.related if table.has_latest_row):
-        fields += _related_fields(db, table, has_history and table.describes_events)
+        own = _related_fields(db, table, has_history and table.describes_events)
+        fields += _with_coarse_age(own, table) if _derives_from_time(spec, table) else own
     if not fields:  # a network needs one, and a table without times has the same hour in all rows
         fields = fit_fields(db, "training_queries", [Feature("(constant)", "hour", "categorical")], _EVERY_VALUE, False)
     return with_privacy(db, task, sorted(fields, key=lambda field: field.kind == "multi_valued"))
+
+
+def _derives_from_time(spec: DataSpec, table: RelatedTable) -> bool:
+    read = (each for name, own in spec.derived.items() for each in named_columns(spec, f"derived.{name}", own))
+    time = table.name, fold(table.events.time or ""), False
+    return any((each.table, fold(each.column), each.is_aggregated) == time for each in read)
+
+
+def _with_coarse_age(fields: list[Field], table: RelatedTable) -> list[Field]:
+    """Keep only the quarters of a row's age, where the user has said how that time matters.
+
+    In a short log the exact age can stand in for a feature such as the days until renewal, and fails in the next cycle.
+    """
+    ages = {age.column for age in table.ages}
+    coarse = [
+        each.model_copy(update={"edges": each.edges[(step := -(-len(each.edges) // 4) or 1) - 1 :: step][:3]})
+        for each in fields
+        if each.column in ages and isinstance(each, Bins)
+    ]
+    return [each for each in fields if each.column not in ages] + coarse
 
 
 def _time_fields(db: Connection, task: Task) -> list[Field]:

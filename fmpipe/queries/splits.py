@@ -60,16 +60,19 @@ def _most_days(db: Connection, task: Task) -> int:
 def _share_if_starved(db: Connection, task: Task, valid_from: datetime, test_from: datetime) -> float | None:
     """Return the share of the entities to validate on, if a period of its own would leave training too few days.
 
-    Each split by time costs training a whole horizon. Refuse a log that is too short even without that.
+    Each split by time costs training a whole horizon. Refuse a log that is too short even without that. With a
+    treatment, a short period would also have too few controls to judge the treated group by.
     """
     before = "SELECT (epoch(?::TIMESTAMPTZ - label_wait()) - epoch(first)) / 86400 FROM label_span"
     by_time, by_entity = (only_row(db.execute(before, [each.isoformat()]))[0] for each in (valid_from, test_from))
     wait, days = only_row(
         db.execute("SELECT epoch(label_wait()) / 86400, last::DATE - first::DATE + 1 FROM label_span")
     )
+    can_part = (
+        only_row(db.execute(f"SELECT count(DISTINCT entity) FROM {task.sampler.keyed_rows}"))[0] >= _LEAST_ENTITIES
+    )
     if not task.target.horizon or by_time >= _LEAST_TRAINING * days:
-        return None
-    can_part = only_row(db.execute("SELECT count(DISTINCT entity) FROM events"))[0] >= _LEAST_ENTITIES
+        return _VALID_ENTITIES if task.spec.treatment and can_part else None
     if (lacking := _LEAST_OF_WAIT * wait - (by_entity if can_part else by_time)) > 0:
         _refuse_short_log(days + wait, days + wait + lacking / (0.9 if can_part else 0.8) + 1, wait)
     return _VALID_ENTITIES if can_part else None

@@ -10,7 +10,7 @@ from fmpipe.inference.members import RULE, RulePredictor
 from fmpipe.results import as_loss
 from fmpipe.targets.objective import Objective
 
-_STEPS = 10
+_STEPS, _FAR_BEHIND = 10, 0.03
 
 
 def best_rule(
@@ -30,7 +30,7 @@ def weigh(predictions: dict[str, Floats], objective: Objective, arrays: Arrays, 
 
     The best weights on a small valid split are mostly noise. So of all weights whose error is within one standard
     error of the best, it takes those nearest to equal parts. The rule has an equal part unless it alone
-    is worse by two standard errors.
+    is worse by two standard errors or, for probabilities, by 3%.
     """
     stacked, truth = np.stack(list(predictions.values()), axis=-1), arrays.truth(rows)
     tenths = product(range(_STEPS + 1), repeat=len(predictions))
@@ -39,7 +39,8 @@ def weigh(predictions: dict[str, Floats], objective: Objective, arrays: Arrays, 
     best, groups = min(errors, key=np.sum), groups_of(arrays, rows)
     behind = np.array([(own - best).sum() for own in errors])
     noise = np.array([standard_error(own - best, groups) for own in errors])
-    close, as_good = behind <= noise, choices[behind <= 2 * noise].max(axis=0) == 1
+    far = np.inf if objective.predicts_amounts else _FAR_BEHIND * abs(best.sum())
+    close, as_good = behind <= noise, choices[behind <= np.minimum(2 * noise, far)].max(axis=0) == 1
     equal = as_good | [name != RULE for name in predictions]
     chosen = min(choices[close], key=lambda weights: ((weights - equal / equal.sum()) ** 2).sum())
     return {name: float(weight) for name, weight in zip(predictions, chosen, strict=True) if weight}

@@ -3,7 +3,6 @@
 A prediction is the chance that the event has come by each horizon, so it never falls from one to the next.
 """
 
-from fmpipe.inference.trees import COPIES
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fmpipe.features.arrays import SPLITS, Arrays, Floats, Indices, Truth
+from fmpipe.inference.trees import COPIES
 from fmpipe.job import Target
 from fmpipe.job.question import MOST_SURVIVAL_DAYS
 from fmpipe.job.values import DAY, spelled
