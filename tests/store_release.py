@@ -118,9 +118,31 @@ related.products = {{ path = "products.parquet", on = "product", categorical = [
 {SHARED % (1, "fm_llama")}{SEQUENCE}
 """,
 }
+MEMBERS = """
+events = {{ path = "log.parquet", entity = "user", time = "at", id = "id", known_at = "known" }}
+features = {{ categorical = ["item"], numeric = ["price"], text = ["mood"] }}
+population = {{ path = "members.parquet", since = "since", until = "until", fixed = true }}
+derived = {{ week = "date_diff('day', population.since, cutoff) % 7" }}
+output = {{ percentile = true, holdout = 0.2, guards = "warn", publish = "{0}.duckdb" }}
+"""
+JOBS |= {
+    "exits": f"""{MEMBERS.format("exits")}
+target = {{ kind = "survival", of = "population", horizons = ["2 days", "4 days"], lead = "1 day" }}
+{SHARED % (1, "fm_lstm")}{SEQUENCE}lstm_size = 8
+trees = 20
+""",
+    "wide": f"""{MEMBERS.format("wide")}
+treatment = {{ path = "coupons.parquet", time = "at", control = "control" }}
+targets.spend = {{ kind = "regression", aggregate = "coalesce(sum(price), 0)", horizon = "2 days", quantiles = [0.9] }}
+targets.buys = {{ kind = "binary", aggregate = "count(*) > 0", horizon = "1 day", for_each = "item", values = 2 }}
+{SHARED % (1, "fm_lstm")}{SEQUENCE}lstm_size = 8
+trees = 20
+""",
+}
 RELEASES = {
     "0.1.0": ["clicks", "moods", "spend", "offers", "dated", "plain"],
     "0.2.0": ["amounts", "cases", "lists"],
+    "0.3.0": ["exits", "wide"],
 }
 TIERS = """
 SELECT source.*, tier FROM source ASOF LEFT JOIN tiers ON source.user = tiers.user AND source."at" > tiers.since
@@ -142,7 +164,11 @@ def write_inputs(jobs):
     pd.DataFrame(tiers).to_parquet("tiers.parquet")
     ITEMS.to_parquet("items.parquet")
     Path("tiers.sql").write_text(TIERS)
-    for name, frame in (tables(users=70) | {"purchases": purchases(), "products": PRODUCTS}).items():
+    members = pd.DataFrame({"user": range(400), "since": START + pd.to_timedelta(np.arange(400) - 200, unit="h")})
+    members["until"] = START + pd.to_timedelta(random.integers(300, 2_000, 400), unit="h")
+    others = {"purchases": purchases(), "products": PRODUCTS, "members": members}
+    others["coupons"] = table[["user", "at"]][::50].assign(control=lambda rows: rows["user"] % 2 == 0)
+    for name, frame in (tables(users=70) | others).items():
         if any(f'"{name}.parquet"' in JOBS[job] for job in jobs) and not Path(f"{name}.parquet").exists():
             frame.to_parquet(f"{name}.parquet")
     for name in jobs:
@@ -160,6 +186,8 @@ def deploy(job):
 def use_workspace(jobs):
     """Returns each command's JSON, by job."""
     results = {}
+    if "wide" in jobs:
+        fmpipe("forget", "wide.toml", "--entity", "7")
     for name in jobs:
         job, days = f"{name}.toml", ["--date", "2024-04-14", "--until", "2024-04-15"] * (name != "plain")
         results[name] = {"train": fmpipe("train", job), "promote": fmpipe("promote", job, "--force", "--reason", "v1")}
@@ -179,7 +207,7 @@ def record_next_days(jobs):
     """Keep what two more mornings write, which every later release must write too."""
     shutil.copytree("workspace", "continued", ignore=shutil.ignore_patterns("prefect"))
     for name in jobs:
-        apart = ["--set", "output.publish=continued/bi.duckdb"] * ("publish" in JOBS[name])
+        apart = ["--set", f"output.publish=continued/{name}.duckdb"] * ("publish" in JOBS[name])
         fmpipe("daily", f"{name}.toml", "--date", "2024-04-17", "--workspace", "continued", *apart)
     for part in ("scores", "monitoring"):
         shutil.copytree(f"continued/{part}", f"expected/{part}")
@@ -193,7 +221,13 @@ def main(folder, archive):
     deploy(jobs[0])
     Path("results.json").write_text(json.dumps(use_workspace(jobs)))
     record_next_days(jobs)
-    left_out = ("./continued", "./workspace/prefect/ui", "./workspace/logs", "./workspace/cache")
+    left_out = (
+        "./continued",
+        "./workspace/prefect/ui",
+        "./workspace/logs",
+        "./workspace/cache",
+        "./workspace/password",
+    )
     with tarfile.open(archive, "x:xz", preset=9) as tar:
         tar.add(".", filter=lambda entry: None if entry.name in left_out or "__pycache__" in entry.name else entry)
 

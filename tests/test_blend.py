@@ -47,7 +47,7 @@ def amounts(tmp_path_factory):
 def test_amounts_with_a_refund_keep_tweedies_loss_add_up_and_scale_with_a_customer_larger_than_any(amounts, tmp_path):
     (prepared, bundle), log = amounts, purchases()
     assert (prepared.arrays.label.min() < 0, bundle.manifest.objective.loss_name) == (True, "tweedie")
-    assert evaluate(bundle, prepared.arrays).metrics.test["total_ratio"] == pytest.approx(1, abs=0.15)
+    assert evaluate(bundle, prepared.arrays).drift.metrics.test["total_ratio"] == pytest.approx(1, abs=0.15)
     largest = log.groupby("user")["price"].sum().idxmax()
     grown = log.assign(price=log["price"] * np.where(log["user"] == largest, 5, 1))
     before, after = (scores(bundle, job_over(tmp_path, rows, AMOUNTS), DAY).set_index("user") for rows in (log, grown))
@@ -60,7 +60,7 @@ def test_quantiles_never_cross_and_hold_their_shares(amounts):
     found = scores(bundle, prepared.job, DAY)
     assert list(found) == ["user", "score", "p10", "p50", "p90", "model_version"]
     assert (found[["p10", "p50", "p90"]].diff(axis=1).iloc[:, 1:] >= 0).all(axis=None)
-    rows, metrics = prepared.arrays.rows("test"), evaluate(bundle, prepared.arrays).metrics.test
+    rows, metrics = prepared.arrays.rows("test"), evaluate(bundle, prepared.arrays).drift.metrics.test
     labels, (low, middle, high) = prepared.arrays.label[rows], bundle.quantiles(prepared.arrays, rows).T
     losses = [mean_pinball_loss(labels, own, alpha=share) for own, share in ((low, 0.1), (middle, 0.5), (high, 0.9))]
     assert metrics["pinball"] == pytest.approx(np.mean(losses))
@@ -96,9 +96,9 @@ def test_trees_learn_alone_and_a_network_that_has_learned_nothing_is_not_stored(
     changes |= {"train.learning_rate": 1e-9, "model.blend": True, "features.summaries": False}
     prepared = prepare(job_over(tmp_path, shop(rows=4_000, messy=False), changes))
     alone, blended = replace(prepared, job=with_model(prepared.job, "lightgbm")).train(), prepared.train()
-    found = evaluate(alone, prepared.arrays)
+    found = evaluate(alone, prepared.arrays).drift
     assert found.metrics.test["log_loss"] < 0.8 * found.baseline.test["log_loss"]
-    assert {"price", "item", "tags"} & set(list(found.drift.importance)[:2])
+    assert {"price", "item", "tags"} & set(list(found.importance)[:2])
     weight = blended.manifest.weights.get("network", 0)
     assert weight <= (0 if label == "clicked" else 0.1)
     assert (blended.save(tmp_path / "bundle") / "weights.safetensors").exists() == bool(weight)

@@ -93,7 +93,7 @@ def test_every_setting_in_the_search_space_is_valid(name):
 
 def test_fnn_starts_from_a_trained_fm(pairwise):
     checks = []
-    trained("fnn", pairwise, on_validation=checks.append, epochs=3, batch_size=64, learning_rate=0.01)
+    trained("fnn", pairwise, on_validation=checks.append, epochs=3, patience=6, batch_size=64, learning_rate=0.01)
     assert [check.curve for check in checks] == ["curve_first_stage"] * 6 + ["curve"] * 6
     assert checks[5].valid["auc"] > 0.95
 

@@ -171,7 +171,7 @@ def test_a_shift_raises_one_alert_that_names_its_column_and_starts_one_retrainin
     assert [alert.split("'")[1] for alert in first.alerts if "'" in alert] == ["price"]
     assert (first.retrain, second.retrain, Registry(space, "berlin").challenger()) == (True, False, 2)
     assert "drift of 'price'" in hook.messages[1]["text"]
-    assert "<h2>Input drift</h2>" in first.report.read_text()
+    assert "<h3>Input drift</h3>" in first.report.read_text()
     assert len(Registry(space, "berlin").client.get_metric_history(first.run_id, "drift.price")) >= 3
 
 

@@ -99,8 +99,7 @@ def test_a_failed_write_leaves_the_old_day(ran):
 
 def test_the_report_is_one_page_that_fetches_nothing(ran):
     html = ran[1].train.report.read_text()
-    assert re.findall("<h2>(.*?)</h2>", html) == [
-        "Learning curves",
+    assert re.findall("<h3>(.*?)</h3>", html)[:5] == [
         "ROC",
         "Calibration",
         "Lift",

@@ -41,7 +41,7 @@ def test_binary_and_ranking_metrics_with_ties_and_weights(random):
     del found["calibration_error"]
     assert found == pytest.approx(
         {
-            "auc": metrics.roc_auc_score(labels, scores),
+            "auc": metrics.roc_auc_score(labels, scores, sample_weight=weight),
             "log_loss": metrics.log_loss(labels, scores, sample_weight=weight),
             "accuracy": metrics.accuracy_score(labels, scores > 0.5, sample_weight=weight),
             "total_ratio": (scores * weight).sum() / (labels * weight).sum(),

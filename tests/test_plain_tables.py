@@ -33,7 +33,7 @@ def test_a_table_without_keys_is_learned_and_scored_by_row_number_without_its_la
     changes = PLAIN | {"events.id": None, "model.name": model, "train.epochs": 3}
     prepared = prepare(job_over(tmp_path, LOG, changes))
     bundle = prepared.train()
-    assert evaluate(bundle, prepared.arrays).metrics.test["auc"] > 0.75
+    assert evaluate(bundle, prepared.arrays).drift.metrics.test["auc"] > 0.75
     found = scores(bundle, job_over(tmp_path, LOG[["item", "price", "tags"]], changes), None)
     assert found["row_number"].tolist() == list(range(1, len(LOG) + 1))
     assert found["score"].groupby(LOG["item"]).std().max() < 1e-5 < found["score"].std()

@@ -73,7 +73,7 @@ def test_a_second_host_joins_and_a_table_that_is_updated_by_row_stays_correct(tm
 @pytest.mark.drill
 def test_two_processes_learn_a_ranking(tmp_path):
     prepared = prepare(ranking_job(tmp_path, purchases(), HORIZON, {"train.processes": 2, "train.device": "cpu"}))
-    found = evaluate(prepared.train(), prepared.arrays)
+    found = evaluate(prepared.train(), prepared.arrays).drift
     assert found.metrics.test["ndcg"] > 2 * found.baseline.test["ndcg"]
 
 

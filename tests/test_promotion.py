@@ -30,7 +30,7 @@ def judged(tmp_path_factory):
 
     bundles = {
         "good": bundle(GOOD),
-        "twin": bundle(GOOD | {"train.field_dropout": 0.06}),
+        "twin": bundle(GOOD | {"train.seed": 1}),
         "poor": bundle(POOR),
         "lopsided": bundle(GOOD, LOG.assign(clicked=LOG["clicked"] | (LOG["item"] == "c"))),
     }

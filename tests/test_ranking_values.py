@@ -180,7 +180,7 @@ def test_reported_metrics_equal_those_of_the_published_lists(tmp_path, repeat):
                 lists[user, day] = rows.sort_values("rank")["product"].tolist()
                 wanted[user, day] = label_of(prepared.job.target, user, pd.Timestamp(day), ENDS["test"])
     wanted = {query: own for query, own in wanted.items() if own}
-    reported = evaluate(bundle, prepared.arrays).metrics.test
+    reported = evaluate(bundle, prepared.arrays).drift.metrics.test
     listed = {item for query in wanted for item in lists[query]}
     expected = plain_metrics(lists, wanted, 5) | {
         "coverage": len(listed) / seen_at(LOG, pd.Timestamp(days[-1]))["product"].nunique()

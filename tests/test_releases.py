@@ -113,6 +113,9 @@ def test_the_champion_loads_through_pyfunc_and_gives_the_stored_scores(site, job
         events = db.sql(Path("tiers.sql").read_text() if job == "clicks" else "FROM source").df()
         if job in ("dated", "plain"):
             events = pd.read_csv("table.csv", sep=";", dtype=str)
+        if job in RELEASES["0.3.0"]:
+            forgotten = [7] if job == "wide" else []  # which only the workspace knows
+            events = {"events": events, "population": pd.read_parquet("members.parquet").drop(forgotten)}
         if others := [name for name in ("tickets", "plans", "labels", "products") if f"{name}.parquet" in JOBS[job]]:
             events = pd.read_parquet("purchases.parquet") if job == "lists" else events
             events = {"events": events} | {name: pd.read_parquet(f"{name}.parquet") for name in others}
@@ -143,11 +146,11 @@ def test_a_plain_table_scores_the_same(site, job):
     assert_same_file(score_file(site.folder / "workspace", job), score_file(site.original, job))
 
 
-@pytest.mark.parametrize("job", ["amounts"])
+@pytest.mark.parametrize("job", ["amounts", "wide"])
 def test_the_published_table_goes_on(site, job):
     site.run("daily", job, "--date", "2024-04-17")
-    with duckdb.connect(site.folder / "bi.duckdb") as db:
-        found = db.sql(f"SELECT day(score_date), count(*) FROM {job} GROUP BY 1 ORDER BY 1").fetchall()
+    with duckdb.connect(site.folder / ("bi.duckdb" if job == "amounts" else "wide.duckdb")) as db:
+        found = db.sql(f"SELECT day(score_date), count(*) FROM main.{job} GROUP BY 1 ORDER BY 1").fetchall()
     files = {day: score_file(site.folder / "expected", job, f"2024-04-{day}") for day in range(14, 18)}
     assert found == [(day, pq.read_metadata(file).num_rows) for day, file in files.items()]
 
@@ -162,8 +165,12 @@ def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, jo
     assert decision["evidence"]["against_version"] == 1
     assert decision["rows"] == stored["rows"]["test"] - UNFINISHED.get(job, 0)
     expected = {name: value for name, value in stored["metrics"]["test"].items() if name not in OF_QUANTILES}
+    if targets := stored.get("targets"):
+        pairs = ((name, own["metrics"]["test"]) for name, own in targets.items())
+        expected = {f"{name}.{key}": own[key] for name, own in pairs for key in own if key not in OF_QUANTILES}
     found = {name: decision["metrics"]["champion"][name] for name in expected}
-    assert found == pytest.approx(expected, abs=0.1 if job in UNFINISHED else 1e-3)
+    # With a treatment, the weights depend a little on the challenger's features.
+    assert found == pytest.approx(expected, abs=0.1 if job in UNFINISHED else 1e-3, rel=0.02 * (job == "wide"))
 
 
 @pytest.mark.parametrize("job", [jobs[-1] for jobs in RELEASES.values()])

@@ -57,7 +57,7 @@ def test_each_rules_number_is_its_sql_over_the_events_known_before_the_cutoff(pr
 
 def test_a_model_never_depends_on_a_column_that_only_a_rule_reads(prepared, tmp_path):
     bundle = prepared.train()
-    assert {"past_3_days", "run_rate", "recency", *OWN} <= evaluate(bundle, prepared.arrays).rules.keys()
+    assert {"past_3_days", "run_rate", "recency", *OWN} <= evaluate(bundle, prepared.arrays).drift.rules.keys()
     with_it, without = (
         job_over(tmp_path / name, log, SPEND) for name, log in (("a", LOG), ("b", LOG.drop(columns="clicked")))
     )
@@ -68,7 +68,7 @@ def test_a_next_category_is_compared_with_the_last_one(tmp_path):
     changes = FORECAST | {"target.kind": "multiclass", "target.aggregate": 'first(item ORDER BY "at", id)'}
     log = shop(rows=800, messy=False).assign(item=lambda log: log["user"] % 3, known=lambda log: log["at"])
     prepared = prepare(job_over(tmp_path, log, changes | {"model.name": "lr", "features.summaries": False}))
-    found = evaluate(prepared.train(), prepared.arrays)
+    found = evaluate(prepared.train(), prepared.arrays).drift
     assert found.rules["last_item"].test["log_loss"] < 0.6 * found.baseline.test["log_loss"]
 
 

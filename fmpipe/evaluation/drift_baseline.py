@@ -5,7 +5,7 @@ Days differ for ordinary reasons such as weekdays and weather, so each limit com
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
@@ -13,9 +13,11 @@ from pydantic import BaseModel, TypeAdapter
 from fmpipe.events.profile import Profile
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import NULL, RESERVED, SCALED, UNSEEN, Encoding
-from fmpipe.inference.bundle import Manifest
 from fmpipe.results import InputEffect, SplitMetrics, TargetResult, as_loss
 from fmpipe.runtime.errors import UserError
+
+if TYPE_CHECKING:
+    from fmpipe.inference.bundle import Manifest  # with torch, which `status` does without
 
 LEAST_ROWS = 50
 """With fewer rows, a day is not measured."""
@@ -96,7 +98,7 @@ class DriftBaseline(BaseModel):
     tables: list[Profile] = []
     """What training saw, which the guards compare a job's first morning with. Formats 1 to 3 have none."""
 
-    def result(self, manifest: Manifest) -> TargetResult:
+    def result(self, manifest: "Manifest") -> TargetResult:
         if not (self.metrics and self.baseline):
             raise UserError("This model was stored without its metrics. Its MLflow run has them.")
         return TargetResult(
@@ -109,7 +111,7 @@ class DriftBaseline(BaseModel):
             inputs=self.effects,
         )
 
-    def target_results(self, manifest: Manifest) -> dict[str, TargetResult]:
+    def target_results(self, manifest: "Manifest") -> dict[str, TargetResult]:
         return {name: own.result(manifest.of_head(name)) for name, own in self.heads.items()}
 
     def save(self, folder: Path) -> None:

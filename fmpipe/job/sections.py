@@ -194,7 +194,10 @@ class Job(Section):
             "CUDA_VISIBLE_DEVICES": ":" in self.train.device and self.train.processes * self.train.hosts > 1,
             "train.loss chooses how a number is learned, so it needs kind = 'regression'": self.train.loss != "auto"
             and all(each.kind != "regression" for each in (target, *self.targets.values())),
-            "a key column is named as a quantile's column is. Rename it": set(target.quantile_columns)
+            "a key column is named as a quantile's column, percentile or holdout is. Rename it": {
+                *target.quantile_columns,
+                *(name for name in ("percentile", "holdout") if getattr(self.output, name)),
+            }
             & {fold(name or "") for name in (*events.entity, events.id, events.time, target.time)},
             "split.valid_entities needs events.entity": split.valid_entities and not events.entity,
             "train.half_life needs events.time": self.train.half_life not in ("auto", "never") and not events.time,

@@ -49,19 +49,21 @@ def check(
     read_whole = preflight(job)
     check_table(job, workspace)
     refusals = check_published_table(job, workspace)
-    # Computing the summaries takes longest and refuses nothing, so they are only counted.
-    spec = DataSpec.of(job).model_copy(update={"sample": sample})
-    features, spec = (
-        spec.features,
-        spec.model_copy(update={"features": spec.features.model_copy(update={"summaries": False})}),
-    )
+    # Summaries and the models of texts take longest and refuse nothing, so the first are only counted.
+    whole = DataSpec.of(job)
+    quick = {
+        "sample": sample,
+        "features": whole.features.model_copy(update={"summaries": False, "text": []}),
+        "related": {name: table.model_copy(update={"text": []}) for name, table in whole.related.items()},
+    }
+    spec = whole.model_copy(update=quick)
     with (
         progress.listening(None),
         Session.of_job(job, workspace) as session,
         session.load(task := session.task(spec)) as logs,
     ):
         dataset = session.dataset_of(task, logs)
-        task = dataset.task.with_spec(features=features)
+        task = dataset.task.with_spec(features=spec.features.model_copy(update={"summaries": job.features.summaries}))
         with logs.warehouse.connect() as db:
             summaries = plan_summaries(db, task, dataset.encoding.fields)
     shown = {name: strength for name, strength in dataset.leaks.items() if name not in listed_as_outcomes}

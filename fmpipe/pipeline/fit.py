@@ -146,5 +146,9 @@ def with_trees(bundle: Bundle, arrays: Arrays, names: list[str]) -> Bundle:
 
 
 def _objective(model: str, train: Train, dataset: Dataset) -> Objective:
-    unit_range = model in CATALOG and CATALOG[model].network_class.unit_range
-    return fit_objective(dataset.spec, dataset.encoding, dataset.arrays, train, unit_range=unit_range)
+    spec, unit_range = dataset.spec, model in CATALOG and CATALOG[model].network_class.unit_range
+    if not spec.targets:
+        return fit_objective(spec.target, dataset.arrays, train, unit_range=unit_range)
+    pairs = zip(spec.heads.items(), dataset.arrays.heads, strict=True)
+    heads = {name: fit_objective(own.target, arrays, train) for (name, own), arrays in pairs}
+    return Several.model_validate({"heads": heads, "classes": dataset.encoding.head_classes})

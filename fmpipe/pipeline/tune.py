@@ -99,6 +99,8 @@ def _study_name(job: Job, dataset: Dataset) -> str:
         "events": places,
         "related": {"__all__": places},
         "target": places,
+        "treatment": places,
+        "segments": True,
         "candidates": True,
         "output": True,
     }

@@ -56,4 +56,4 @@ def metadata_key(head: str, key: str) -> str:
 def stored_targets(metadata: dict[str, str]) -> dict[str, str]:
     """Return by head the JSON of the targets that a day was scored for."""
     named = {key.removesuffix("/target"): own for key, own in metadata.items() if key.endswith("/target")}
-    return named or {"": metadata["target"]}
+    return named or {"": metadata.get("target", "")}

@@ -3,9 +3,7 @@
 from typing import Any
 
 from fmpipe.features.arrays import Arrays
-from fmpipe.features.encoding import Encoding
-from fmpipe.job import Train
-from fmpipe.job.data_spec import DataSpec
+from fmpipe.job import Target, Train
 from fmpipe.targets.binary import Binary
 from fmpipe.targets.multiclass import Multiclass
 from fmpipe.targets.objective import Objective, Setup
@@ -29,10 +27,6 @@ def stored_objective(stored: Any) -> Any:
     return OBJECTIVES[stored["kind"]].model_validate(stored) if isinstance(stored, dict) else stored
 
 
-def fit_objective(
-    spec: DataSpec, encoding: Encoding, arrays: Arrays, train: Train, *, unit_range: bool = False
-) -> Objective:
-    setup = Setup(unit_range and not spec.targets, train.loss, start_at_base_rate=train.start_at_base_rate)
-    targets = zip(spec.heads.items(), arrays.heads, strict=True)
-    heads = {name: OBJECTIVES[own.target.kind].fit(own.target, labels, setup) for (name, own), labels in targets}
-    return heads.get("") or Several.model_validate({"heads": heads, "classes": encoding.head_classes})
+def fit_objective(target: Target, arrays: Arrays, train: Train, *, unit_range: bool = False) -> Objective:
+    setup = Setup(unit_range=unit_range, loss=train.loss, start_at_base_rate=train.start_at_base_rate)
+    return OBJECTIVES[target.kind].fit(target, arrays, setup)
