@@ -169,7 +169,7 @@ def test_each_page_fits_a_phone_and_keeps_its_colours_in_print(tmp_path, space):
     job = Business().with_campaign(first=60).job(tmp_path, name="printed", report={"segments": "population.region"})
     pages = [run(job, space, as_of=(START + 100 * DAY).date(), release=True).train.report, monitor(job, space).report]
     pages += [effect(job, space).report, fmpipe.backtest(job, folds=2, workspace=space.root).report]
-    with browser_page(390, 800) as browser:
+    with browser_page(width=390) as browser:
         for page in pages:
             browser.goto(page.as_uri())
             browser.screenshot(path=tmp_path / f"{page.stem}.png", full_page=True)

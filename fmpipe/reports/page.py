@@ -70,8 +70,8 @@ def page(title: str, verdict: str, sections: Sequence[Section]) -> str:
 def _drawn(chart: Chart) -> tuple[str, dict[str, str]]:
     """Return a chart as SVG, and its lines' colours by name. The page sets that legend below it, where it can wrap."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
-        figure, text = Figure(figsize=(4.8, 3.2), layout="constrained"), io.StringIO()
-        chart.draw(axes := figure.subplots())
+        figure, text = Figure(figsize=(4.8, 3.2)), io.StringIO()
+        chart.draw(axes := figure.add_axes((0.14, 0.15, 0.82, 0.8)))  # a layout engine would draw it twice
         if axes.xaxis.get_converter() and np.ptp(days := axes.dataLim.intervalx) < _LEAST_DAYS:
             axes.set_xlim(days.mean() - _LEAST_DAYS, days.mean() + _LEAST_DAYS)  # or a single day gets years around it
         legend = {name: to_hex(line.get_color()) for line in axes.lines if (name := line.get_gid())}

@@ -138,14 +138,14 @@ class Served:
 
 
 @contextmanager
-def browser_page(prefect, width=1200, height=725):
+def browser_page(prefect=None, width=1200, height=725):
     """A page of a browser that can reach only loopback, signed in to both servers."""
     from playwright.sync_api import expect, sync_playwright
 
     with sync_playwright() as playwright:
         only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[only_here])
-        credentials = dict(zip(("username", "password"), prefect.auth, strict=True))
+        credentials = dict(zip(("username", "password"), prefect.auth, strict=True)) if prefect else None
         page = browser.new_context(viewport={"width": width, "height": height}, http_credentials=credentials).new_page()
         page.goto(f"{prefect.url}/v2/")
         page.locator("input[type=password]").fill(prefect.password)
