@@ -111,6 +111,14 @@ def test_the_tenths_and_the_top_of_each_day_count_the_weights(weighted):
     assert abs(mean(rows, "label") - rows["label"].mean()) > 0.1
 
 
+def test_a_segment_is_no_key_and_no_feature(tmp_path):
+    log = LOG.assign(region=np.where(LOG["user"] % 2, "north", "North"))
+    model = fmpipe.fit(job_over(tmp_path, log, TREES | {"report.segments": ["region", "size"]}))
+    assert "region = North" in model._report
+    assert "region" not in model.importance
+    assert len(model.predict(log.drop(columns=["region", "size"])))
+
+
 def test_the_headline_says_when_the_users_own_scores_are_better(weighted):
     result, shown, _ = weighted
     assert '"verdict">Your scores are better than this model' in result.report.read_text()

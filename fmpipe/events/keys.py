@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fmpipe.events.formula_columns import is_formula_link
 from fmpipe.events.log import EventLog, Respelled
 from fmpipe.events.related import LabelTable, RelatedTable, Treatments
 from fmpipe.events.schema import Schema
@@ -33,7 +34,7 @@ def check_own_keys(db: Connection, schema: Schema, log: EventLog) -> EventLog:
         return log
     parts = key_parts("SELECT DISTINCT entity AS rest FROM checked_events", len(events.entity))
     values = {f"entity_{n}": (events.key("entity"), name, parts[n]) for n, name in enumerate(events.entity)}
-    for link in schema.links:
+    for link in (link for link in schema.links if not is_formula_link(link)):
         values[link.column] = link.role, link.name, f"SELECT {link.column} AS value FROM checked_events"
     if events.id:  # ids are too many to compare, and a rounded one shows by itself
         values["id"] = events.key("id"), events.id, "SELECT id AS value FROM checked_events WHERE contains(id, '+')"

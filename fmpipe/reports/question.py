@@ -28,6 +28,8 @@ def predicted(target: Target) -> str:
     if target.horizons:
         event = f"one of the entity's {rows}" + (f" meets {target.event}" if target.event else " comes")
         return f"the probability that {event} within {', '.join(target.horizons)} from {start}"
+    if amount := {"count(*)>0": "any", "count(*)=0": "no"}.get("".join(target.sql.lower().split())):
+        return f"the probability that the entity has {amount} {rows} {span}"
     subject = f"'{target.column}'" if target.column else f"{target.aggregate}, over the entity's {rows} {span},"
     forms = {
         "binary": f"the probability that {subject} is true",

@@ -156,10 +156,10 @@ def unchecked_lines(features: list[str]) -> list[str]:
 def effect_parts(found: TargetEffect) -> list[Part]:
     def line(name: str, own: Effect) -> list[object]:
         sizes = f"{own.treated_rows:,}", f"{own.control_rows:,}"
-        return [name, *sizes, own.treated, own.control, own.difference, f"{own.low:.4f} to {own.high:.4f}"]
+        return [name, own.difference, f"{own.low:.4f} to {own.high:.4f}", own.treated, own.control, *sizes]
 
     groups: dict[str, Effect] = {"all": found.overall}
     groups |= {f"tenth {own.tenth}: {own.lowest_score:.3g} to {own.highest_score:.3g}": own for own in found.by_score}
     groups |= {f"{own.column} = {own.value}": own for own in found.by_segment}
-    header = ["group", "treated rows", "control rows", "treated", "control", "difference", "95% interval"]
+    header = ["group", "difference", "95% interval", "treated", "control", "treated rows", "control rows"]
     return [grid(header, map(line, groups, groups.values()))]

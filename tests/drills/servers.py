@@ -147,8 +147,9 @@ def browser_page(prefect=None, width=1200, height=725):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[only_here])
         credentials = dict(zip(("username", "password"), prefect.auth, strict=True)) if prefect else None
         page = browser.new_context(viewport={"width": width, "height": height}, http_credentials=credentials).new_page()
-        page.goto(f"{prefect.url}/v2/")
-        page.locator("input[type=password]").fill(prefect.password)
-        page.keyboard.press("Enter")
-        expect(page.locator("input[type=password]")).to_have_count(0, timeout=30_000)
+        if prefect:
+            page.goto(f"{prefect.url}/v2/")
+            page.locator("input[type=password]").fill(prefect.password)
+            page.keyboard.press("Enter")
+            expect(page.locator("input[type=password]")).to_have_count(0, timeout=30_000)
         yield page
