@@ -2,9 +2,9 @@
 
     python benchmarks/morning.py [growth] [large]
 
-`growth` compares mornings behind 30 and 300 days of 100,000 events. `large` compares one behind 50 million events with
-the first release's. The log and the job are those of scale.py. All mornings use one model, which the first release
-trains on a thin log of the same 300 days, so that its summaries span the whole log.
+`growth` compares mornings behind 30 and 300 days of 100,000 events. `large` times one behind 50 million events.
+The log and the job are those of scale.py. All mornings use one model, which is
+trained on a thin log of the same 300 days, so that its summaries span the whole log.
 """
 
 import shutil
@@ -15,8 +15,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
-from releases import FIRST_RELEASE, install_both
-from scale import EVENT, FIRST_RELEASE_JOB, measured
+from scale import EVENT, JOB, measured
 
 START, MORNINGS = date(2025, 1, 1), 3
 DAY = f"""
@@ -35,27 +34,27 @@ def write_days(folder: Path, days: range, events: int) -> None:
             )
 
 
-def train(folder: Path, release: Path) -> Path:
+def train(folder: Path) -> Path:
     write_days(folder, range(300), 2_000)
-    (folder / "job.toml").write_text(FIRST_RELEASE_JOB.replace("events.parquet", "events"), encoding="utf-8")
-    measured(folder, "train", site=release)
-    measured(folder, "promote", "--force", "--reason", "the only one", site=release)
+    (folder / "job.toml").write_text(JOB.replace("events.parquet", "events"), encoding="utf-8")
+    measured(folder, "train")
+    measured(folder, "promote", "--force", "--reason", "the only one")
     shutil.rmtree(folder / "events")
     return folder
 
 
-def morning(folder: Path, site: Path, n: int, events: int) -> tuple[float, int]:
+def morning(folder: Path, n: int, events: int) -> tuple[float, int]:
     """Deliver the n-th day's file, and return the seconds and the memory of its morning."""
     write_days(folder, range(n, n + 1), events)
-    result, seconds, memory, _ = measured(folder, "daily", "--date", str(START + timedelta(n)), site=site)
+    result, seconds, memory, _ = measured(folder, "daily", "--date", str(START + timedelta(n)))
     assert result["rows"] == events, result
     return seconds, memory
 
 
-def mornings(folder: Path, site: Path, days: int, events: int) -> float:
+def mornings(folder: Path, days: int, events: int) -> float:
     """Print the first morning, which fills the cache, and the median of the next ones. Return that median."""
     write_days(folder, range(days - MORNINGS), events)
-    first, *later = (morning(folder, site, n, events) for n in range(days - MORNINGS, days + 1))
+    first, *later = (morning(folder, n, events) for n in range(days - MORNINGS, days + 1))
     seconds, memory = statistics.median(each for each, _ in later), max(each for _, each in later)
     cache = sum(file.stat().st_size for file in (folder / "workspace/cache/scale/daily").rglob("*"))
     cells = f"{seconds:.0f} s, {memory / 1e9:.1f} GB | {first[0]:.0f} s, {first[1] / 1e9:.1f} GB | {cache / 1e9:.1f} GB"
@@ -66,17 +65,13 @@ def mornings(folder: Path, site: Path, days: int, events: int) -> float:
 def main(parts: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        ours, release = install_both(folder, FIRST_RELEASE)
-        trained = train(folder / "trained", release)
+        trained = train(folder / "trained")
         print("| Behind | A morning | The first morning | Cache |\n|---|---|---|---|")
         if "growth" in parts:
-            short, long = (mornings(shutil.copytree(trained, folder / str(n)), ours, n, 100_000) for n in (30, 300))
+            short, long = (mornings(shutil.copytree(trained, folder / str(n)), n, 100_000) for n in (30, 300))
             print(f"Behind 300 days, a morning takes {long / short:.2f} times as long as behind 30.", flush=True)
         if "large" in parts:
-            new = mornings(shutil.copytree(trained, folder / "large"), ours, 200, 250_000)
-            (folder / "large/events").rename(trained / "events")
-            old, memory = morning(trained, release, 200, 250_000)
-            print(f"The first release takes {old:.0f} s and {memory / 1e9:.1f} GB. The ratio is {new / old:.2f}.")
+            mornings(shutil.copytree(trained, folder / "large"), 200, 250_000)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-ROOT, FIRST_RELEASE = Path(__file__).parents[1], "1243013"
+ROOT = Path(__file__).parents[1]
 
 
 def install(checkout: Path, folder: Path) -> Path:

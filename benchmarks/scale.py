@@ -1,8 +1,8 @@
 """Time and memory of one training epoch and one day's scoring, on generated logs. Linux only.
 
-    python benchmarks/scale.py [MILLIONS_OF_EVENTS ...] [--against [COMMIT]]
+    python benchmarks/scale.py [MILLIONS_OF_EVENTS ...] [--against COMMIT]
 
-With `--against` it also times the features of an earlier commit, by default the first release.
+With `--against` it also times the features of an earlier commit.
 Memory is the most anonymous memory that the command and its children held together, so mapped files do not count.
 """
 
@@ -20,7 +20,7 @@ from typing import Any
 
 import duckdb
 import psutil
-from releases import FIRST_RELEASE, install_both
+from releases import install_both
 
 JOB = """
 name = "scale"
@@ -39,7 +39,6 @@ combination_size = 16
 lstm_size = 16
 attention_size = 16
 """
-FIRST_RELEASE_JOB = JOB.replace("blend = false\n", "")  # it has no such key
 
 EVENT = """
     if(n % 20 = 0, 0, hash(n, 1) % 1000000)::BIGINT AS customer,  -- one of them has 5% of the events
@@ -122,7 +121,6 @@ def column(millions: float, commit: str | None) -> dict[str, str]:
             seconds |= {"Features": result["seconds"]["features"]} if command == "train" else {}
             cells[f"`{command}`: memory, disk"] = f"{memory / 1e9:.1f} GB, {disk / 1e9:.1f} GB"
         if commit:
-            (folder / "job.toml").write_text(FIRST_RELEASE_JOB, "utf-8")
             old = feature_seconds(folder, install_both(folder, commit)[1])
             cells[f"Features at {commit}, and the ratio"] = f"{old:,.0f} s, {seconds['Features'] / old:.2f}"
     return {name: f"{value:,.0f} s" for name, value in seconds.items()} | cells | {"Rows scored": f"{result['rows']:,}"}
@@ -131,7 +129,7 @@ def column(millions: float, commit: str | None) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("millions", nargs="*", default=["5", "50"])
-    parser.add_argument("--against", nargs="?", const=FIRST_RELEASE, metavar="COMMIT")
+    parser.add_argument("--against", metavar="COMMIT")
     arguments = parser.parse_args()
     columns = {f"{size}M events": column(float(size), arguments.against) for size in arguments.millions}
     print("| |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 1) + "|")

@@ -59,6 +59,13 @@ def test_a_group_that_was_treated_without_controls_is_named_and_teaches_nothing(
     assert "'population.plan'" in warning
 
 
+def test_a_job_trains_before_its_first_treatment(tmp_path, space):
+    business = Business(users=600).with_campaign(chance=0)
+    job = business.job(tmp_path, treatment={"path": tmp_path / "coupons.parquet", "time": "sent"})
+    assert pd.read_parquet(tmp_path / "coupons.parquet").empty
+    assert "coupons.parquet" in train(job, space).report.read_text(encoding="utf-8")
+
+
 def test_effect_covers_the_truth_and_monitoring_judges_the_outcome_if_left_alone(tmp_path, space):
     job = Business(users=8_000).with_campaign(first=60).job(tmp_path, report={"segments": "population.region"})
     found = effect(job, space)

@@ -7,5 +7,6 @@ SELECT
     min(time)::DATE AS first_day,
     coalesce($last_day::DATE, max(time)::DATE) AS last_day,
     coalesce(max(time) FILTER (time < midnight($last_day::DATE + 1)), midnight($last_day::DATE), max(time)) AS newest,
-    md5(count(*) || ' ' || sum(hash(id, known, content, cells, weight, rank_group, given_split))) AS fingerprint
+    md5(count(*) || ' ' || coalesce(sum(hash(id, known, content, cells, weight, rank_group, given_split)), 0))
+        AS fingerprint
 FROM revisions;
