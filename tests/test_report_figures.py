@@ -21,6 +21,7 @@ from tests.campaigns import DAY, START, Business
 from tests.drills.servers import browser_page
 from tests.logs import FORECAST, job_over, shop
 from tests.purchases import HORIZON, purchases, ranking_job
+from tests.stages import prepare
 
 LOG = shop(users=100, rows=4_000, messy=False).assign(known=lambda rows: rows["at"])
 LOG = LOG.assign(size=np.where(LOG["clicked"], 1.0, 4.0), region=np.where(LOG["user"] % 3, "north", "south"))
@@ -117,6 +118,12 @@ def test_a_segment_is_no_key_and_no_feature(tmp_path):
     assert "region = North" in model._report
     assert "region" not in model.importance
     assert len(model.predict(log.drop(columns=["region", "size"])))
+
+
+@pytest.mark.parametrize("keys", [{"report.segments": ["region"]}, {"rules": {"own": "length(region)"}}], ids=str)
+def test_the_guards_know_a_morning_from_training_though_it_reads_fewer_columns(tmp_path, keys):
+    plain, own = (prepare(job_over(tmp_path, LOG, each), profiled=True).dataset.log.profiles for each in ({}, keys))
+    assert [each.form for each in own] == [each.form for each in plain] != []
 
 
 def test_the_headline_says_when_the_users_own_scores_are_better(weighted):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fmpipe.events.schema import Feature
-from fmpipe.job.data_spec import DataSpec
+from fmpipe.job.data_spec import SEGMENTS, DataSpec
 from fmpipe.job.formulas import AGGREGATES, CUTOFF, DAYS_SINCE_LAST, Formula
 from fmpipe.job.population import WHERE
 from fmpipe.job.related import POPULATION
@@ -52,10 +52,15 @@ def is_formula_link(link: Feature) -> bool:
     return link.column.startswith(_PREFIX)
 
 
+def is_for_reports(link: Feature) -> bool:
+    """Whether only a rule or a segment names this column, so that scoring does not read it."""
+    return link.role.startswith(("rules.", SEGMENTS))
+
+
 def formula_links(spec: DataSpec, table: str | None) -> list[Feature]:
     """Return the columns that a related table, or with None the events, must carry for formulas.
 
-    Like features, they are joined to queries and watched by the guards. The data to score need not have a rule's.
+    Like features, they are joined to queries. The data to score need not have those of rules and segments.
     """
     found: dict[tuple[str | None, str], Feature] = {}
     for key, formula in spec.formulas.items():

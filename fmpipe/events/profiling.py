@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from fmpipe.events.entities import is_forgotten
+from fmpipe.events.formula_columns import is_for_reports
 from fmpipe.events.labels import LABEL_KINDS
 from fmpipe.events.profile import PARTS, WHOLE, Column, ColumnDay, Day, Profile, View
 from fmpipe.events.schema import Schema
@@ -53,7 +54,7 @@ class Profiler:
         own = {Column(", ".join(events.entity), "key"): "entity"} if events.entity else {}
         own |= {Column(events.time, "time"): "time"} if events.time and view != "whole" else {}
         outcomes, seen = dict[Column, str](), set[str]()
-        for each in (each for each in schema.columns if each.role != "time"):
+        for each in (each for each in schema.columns if each.role != "time" and not is_for_reports(each)):
             is_outcome = each.name in schema.roles.outcomes
             column = Column(each.name, _role(each.role), is_outcome and not events.known_at)
             if fold(each.name) not in seen:
