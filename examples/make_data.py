@@ -74,6 +74,7 @@ def purchase_tables() -> dict[str, pd.DataFrame]:
     """Customers buy mostly within their favourite topic, and some products far more than others."""
     products = pd.DataFrame({"product": [f"product-{n}" for n in range(200)], "topic": np.resize(TOPICS, 200)})
     customer, day = random.integers(CUSTOMERS, size=4_000), random.uniform(0, DAYS, 4_000)
+    customer = customer**2 // CUSTOMERS  # some buy far more often than others
     basket = np.arange(len(day)).repeat(random.integers(1, 6, len(day)))
     topic = np.where(random.random(len(basket)) < 0.8, customer[basket] % 5, random.integers(5, size=len(basket)))
     product = products["product"].to_numpy()[topic + 5 * (40 * random.random(len(basket)) ** 2).astype(int)]

@@ -317,6 +317,14 @@ def test_a_table_that_has_rows_once_a_month_is_judged_by_those_days_also_after_a
     assert "far fewer events" in history.doubts(day, Day(90), ())[0].text
 
 
+def test_a_fall_over_several_days_is_given_as_a_share_and_names_no_usual_count():
+    first, counts = date(2024, 1, 1), 1000 * np.exp(np.random.default_rng(0).normal(0, 0.1, 200))
+    profile = Profile(table="events", view="known", columns=[], form="", first=first, days={})
+    healthy = {first + timedelta(n): Day(int(count)) for n, count in enumerate([*counts, 600, 600])}
+    (doubt,) = History(profile, healthy, day := first + timedelta(202)).doubts(day, Day(950), ())
+    assert re.search(rf"the 3 days up to {day} typically lack [34]\d%$", doubt.text)
+
+
 @pytest.mark.parametrize(
     ("table", "changes", "text"),
     [

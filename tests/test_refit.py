@@ -13,6 +13,7 @@ from fmpipe.pipeline.promote import promote, rollback
 from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import Damaged, UserError
+from fmpipe.runtime.progress import listening
 from fmpipe.storage.workspace import Workspace
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -92,6 +93,13 @@ def test_without_a_change_nothing_fades_and_the_metrics_are_those_of_the_validat
     assert (model.metrics, validated.learned.refit) == (validated.metrics, False)
     assert excess_loss(live(model, log)) < excess_loss(live(validated, log)) + 0.005
     assert ("refitted on all 21,900 labels" in repr(model), "without a refit" in repr(validated)) == (True, True)
+
+
+def test_every_progress_bar_of_a_refit_ends(tmp_path):
+    left = {}
+    with listening(lambda stage, done, total, _: left.update({stage: total - done})):
+        train(saved(tmp_path, changed(-1), QUICK), Workspace(tmp_path / "workspace"), TODAY)
+    assert left["Training for the refit"] == max(left.values()) == 0
 
 
 @pytest.mark.parametrize("name", ["fm", "lightgbm"])

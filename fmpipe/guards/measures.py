@@ -61,13 +61,16 @@ class Measure:
         few = _FEW_ROWS if self.is_count else 0
         return now - usual if self.is_share else math.log(now + few or 1e-300) - math.log(usual + few or 1e-300)
 
-    def words(self, day: date, now: float, usual: float) -> tuple[str, Sign]:
+    def words(self, day: date, now: float, usual: float, span: int) -> tuple[str, Sign]:
+        """Describe a change. Over a `span` of several days, only the ratio of `now` to `usual` has a meaning."""
         name, shares = self.column.name, f"{now:.0%} on {day}, against {usual:.0%} on healthy days"
         match self.kind:
             case "rows" | "outcomes":
                 rows = f"known values of '{name}'" if name else "events"
                 amount, sign = ("fewer", Sign.THIN) if now < usual else ("more", Sign.BUSY)
                 figures = f"{day} has {now:,.0f} {rows}, and a {day:%A} usually has about {usual:,.0f}"
+                if span > 1:
+                    figures = f"the {span} days up to {day} typically lack {1 - now / usual:.0%}"
                 return f"far {amount} {rows} than usual: {figures}", sign
             case "copies":
                 return f"rows that are duplicates of another are {shares}, as when a file comes twice", Sign.COPIED

@@ -85,8 +85,7 @@ class History:
             now, usual = (measure.plain(value, series.noise[-1]) for value in (series.values[-1], expected))
             change, (fall, rise) = measure.change(now, usual), measure.least_change
             if -change >= max(fall, _LEAST_FALL_OF_SPAN if span > 1 else 0) or (change >= rise and span == 1):
-                text, sign = measure.words(day, now, usual)
-                text += f", and so it has been for {span} days" if span > 1 else ""
+                text, sign = measure.words(day, now, usual, span)
                 doubt = Doubt(self.profile.table, measure.column.name, text, sign, day)
                 return _Finding(abs(change) / min(fall, rise), measure, doubt)
         return None

@@ -43,7 +43,7 @@ def refit(validated: Bundle, dataset: Dataset) -> Bundle:
     rows = arrays.rows("train")
     spec = old.spec.model_copy(update={"split": dataset.refit_split})
     manifest = old.model_copy(update={"spec": spec, "encoding": dataset.refit_encoding})
-    with progress.stage("Refitting"):
+    with progress.stage("Refitting"), progress.about("for the refit"):
         head, own = Bundle(manifest, None).first_head(arrays)
         half_life, rounds = _half_life(head.manifest, own, dataset)
         factors = fading(arrays.day[rows].astype(np.int64), half_life)

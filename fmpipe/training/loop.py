@@ -127,6 +127,7 @@ def train_on(model: Predictor, arrays: Arrays, settings: Train) -> None:
     for interval in _train_intervals(stepper, 0.0):
         _refuse_divergence(*interval)
     model.network.load_state_dict(stepper.checkpoint().network.state_dict())
+    progress.report("Training", 1, 1)
 
 
 def _points_since_best(points: list[ValidationPoint]) -> int:
