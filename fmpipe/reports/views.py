@@ -114,7 +114,8 @@ def _(result: UnscoreResult) -> list[Part]:
 
 @render.register
 def _(result: RunResult) -> list[Part]:
-    return [*render(result.train), *render(result.promote), *render(result.score)]
+    promotion = result.promote.model_copy(update={"learned": None})  # the training has said it
+    return [*render(result.train), *render(promotion), *render(result.score)]
 
 
 @render.register
