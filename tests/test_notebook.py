@@ -163,5 +163,5 @@ def test_the_command_compares_with_someone_elses_points_and_writes_its_report(tm
         )
     assert "--against has a score for" in " ".join(result["warnings"])
     report = Path(result["report"]).read_text()
-    for text in ("median threshold", "item = &#39;&lt;b&gt;&#39;", "Going stale", ">7</td>"):
+    for text in ("median threshold", "item = &lt;b&gt;", "Going stale", ">7</td>"):
         assert text in report
