@@ -49,13 +49,14 @@ class HeadEvaluation:
 
 def evaluate(bundle: Bundle, arrays: Arrays, tables: Sequence[Profile] = ()) -> Evaluation:
     with progress.stage("Evaluating"):
-        measured = {name: _of_head(*head) for name, head in bundle.by_head(arrays).items()}
+        by_head = bundle.by_head(arrays)
+        measured = {name: _of_head(*head) for name, head in by_head.items()}
         inputs = drift_baseline.input_baselines(bundle.manifest.encoding, arrays)
     drifts = {name: drift for name, (drift, _) in measured.items()}
     whole = drifts.get("") or _together(bundle, drifts)
     heads = {
         name: HeadEvaluation(head, own, drifts[name].result(head.manifest), measured[name][1])
-        for name, (head, own) in bundle.by_head(arrays).items()
+        for name, (head, own) in by_head.items()
     }
     return Evaluation(whole.model_copy(update={"inputs": inputs, "tables": list(tables)}), heads)
 

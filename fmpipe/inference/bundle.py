@@ -150,7 +150,7 @@ class Bundle:
             own, network = manifest.of_head(name), None
             if shared and NETWORK in own.weights:
                 network = HeadPredictor(shared.whole.network, own.value_objective, shared.whole.window, shared, place)
-            trees = {kind: self.trees[key] for kind in own.tree_rounds if (key := f"{n}-{kind}") in self.trees}
+            trees = {kind: self.trees[key] for kind in own.tree_rounds if (key := _tree_name(n, kind)) in self.trees}
             found[name] = Bundle(own, network, trees)
         return found
 
@@ -174,10 +174,10 @@ class Bundle:
             },
             "weights": {name: mean(own.weights.get(name, 0.0) for own in manifests) for name in names},
             "tree_rounds": {
-                f"{n}-{kind}": count for n, own in enumerate(manifests) for kind, count in own.tree_rounds.items()
+                _tree_name(n, kind): count for n, own in enumerate(manifests) for kind, count in own.tree_rounds.items()
             },
         }
-        trees = {f"{n}-{kind}": text for n, head in enumerate(heads) for kind, text in head.trees.items()}
+        trees = {_tree_name(n, kind): text for n, head in enumerate(heads) for kind, text in head.trees.items()}
         return Bundle(self.manifest.model_copy(update=changes), self.network if NETWORK in names else None, trees)
 
     def changed(self, **changes: object) -> "Bundle":
@@ -259,3 +259,8 @@ class Bundle:
 
 def read_manifest(folder: Path) -> Manifest:
     return Manifest.model_validate(stored_manifest(folder))
+
+
+def _tree_name(head: int, kind: str) -> str:
+    """Return the name under which a model with several targets stores one head's trees."""
+    return f"{head}-{kind}"
