@@ -45,6 +45,11 @@ class Model(Section):
         return self.name in ("fm_lstm", "fm_llama") if self.blend is None else self.blend
 
 
+Stage = Literal["networks", "trees", "refit"]
+_SHARES_OF_TIME: dict[Stage, float] = {"networks": 0.5, "trees": 0.15, "refit": 0.15}
+"""Of `train.minutes`. The refit's trees take as many rounds as the first, and so about the rest."""
+
+
 class Train(Section):
     epochs: PositiveInt = 10
     minutes: PositiveFloat | None = None
@@ -77,12 +82,13 @@ class Train(Section):
         """The weight decay in effect. Its default is 0 when `embedding_l2` is set."""
         return self.weight_decay if self.weight_decay is not None else 0.0 if self.embedding_l2 else 0.1
 
-    def of_member(self, n: int, members: int) -> Self:
+    def of_member(self, n: int, members: int, stage: Stage = "networks") -> Self:
         """Return the settings of the nth network of an ensemble."""
-        return self.model_copy(update={"seed": self.seed * members + n}).with_share_of_time(1 / members)
+        return self.model_copy(update={"seed": self.seed * members + n, "minutes": self.minutes_for(stage, members)})
 
-    def with_share_of_time(self, share: float) -> Self:
-        return self.model_copy(update={"minutes": self.minutes and self.minutes * share})
+    def minutes_for(self, stage: Stage, parts: int) -> float | None:
+        """Return the time budget of each of a stage's equal parts."""
+        return self.minutes and self.minutes * _SHARES_OF_TIME[stage] / parts
 
     @property
     def scoring_device(self) -> str:

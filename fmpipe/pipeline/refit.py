@@ -30,7 +30,7 @@ from fmpipe.training.loop import Checkpoints, fit, train_on
 
 _RECENT_DAYS, _RECENT_ROWS = 14, 400
 """The newest labels, on which a refit's half-life is chosen: those of so many days, and at least so many."""
-_RATE_SHARE, _SHARE_OF_TIME = 0.3, 0.15
+_RATE_SHARE = 0.3
 _COMMON_VALUE, _HELD_BACK = 0.02, 7
 """A new category counts as a change if this share of the new rows has it. One in so many entities then validates."""
 
@@ -39,7 +39,7 @@ def refit(validated: Bundle, dataset: Dataset) -> Bundle:
     """Return the model that scores. `dataset` must have been prepared for a refit."""
     arrays = _every_label(dataset)
     old, every_row = validated.manifest, arrays.rows("train")
-    arrays = with_fewer_usual(arrays) if old.spec.target.sql else arrays
+    arrays = with_fewer_usual(old.spec, arrays)
     rows = arrays.rows("train")
     spec = old.spec.model_copy(update={"split": dataset.refit_split})
     manifest = old.model_copy(update={"spec": spec, "encoding": dataset.refit_encoding})
@@ -145,7 +145,7 @@ def _trained_on(validated: Bundle, manifest: Manifest, arrays: Arrays, has_chang
         _start_as_unseen(predictor, validated.manifest.encoding)
         for n, network in enumerate(predictor.network.members()):
             member = replace(predictor, network=network)
-            settings = train.of_member(n, manifest.members).with_share_of_time(_SHARE_OF_TIME)
+            settings = train.of_member(n, manifest.members, "refit")
             if validates:
                 fit(member, arrays, settings, lambda point: None, Checkpoints())
             else:

@@ -19,8 +19,6 @@ _MOST_CELLS = 100_000_000
 """Trees learn from a sample of the training queries that has at most this many numbers."""
 _LARGE = 100_000
 """From this many queries on, trees are larger and learn faster, so that they take less time than a network."""
-_SHARE_OF_TIME = 0.15
-"""Of `train.minutes`. A refit takes as many rounds again."""
 _PATIENCE = 2.0
 """Boosting ends after this, divided by the shrinkage, many rounds without progress."""
 
@@ -32,7 +30,7 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
     """
     lightgbm = load_lightgbm()
     limit_threads()
-    inputs, minutes = manifest.tree_inputs, manifest.train.with_share_of_time(_SHARE_OF_TIME).minutes
+    inputs, minutes = manifest.tree_inputs, manifest.train.minutes_for("trees", len(names) * (len(manifest.heads) or 1))
     width = manifest.value_objective.tree_table(inputs.table(arrays, np.zeros(1, np.int64))).size
     rows = [arrays.sample("train", most := _MOST_CELLS // (width + manifest.objective.outputs))]
     rows += [] if manifest.learned.refit else [arrays.sample("valid", MOST_VALIDATION_ROWS)]
@@ -43,7 +41,7 @@ def boost(manifest: Manifest, arrays: Arrays, names: list[str]) -> Iterator[tupl
         valid = [train.create_valid(**task[1]) for task in tasks[1:]]
         stopping = [lightgbm.early_stopping(round(_PATIENCE / common["learning_rate"]), verbose=False)] * len(valid)
         rounds = manifest.tree_rounds[name] if manifest.learned.refit else manifest.tree_settings.trees
-        in_time = [_stop_after(minutes / len(names) / max(len(manifest.heads), 1))] if minutes and valid else []
+        in_time = [_stop_after(minutes)] if minutes and valid else []
         with progress.stage("Boosting trees" if name == TREES else f"Boosting {name}"):
             booster = lightgbm.train(common | tasks[0][0], train, rounds, valid, callbacks=[*stopping, *in_time])
         yield name, booster.model_to_string(), booster.best_iteration or rounds

@@ -12,6 +12,7 @@ import torch
 from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.inference.bundle import Manifest
 from fmpipe.inference.trees import boosting_set, load_lightgbm, starting_point, tree_threads
+from fmpipe.job.data_spec import DataSpec
 from fmpipe.targets.objective import ValueObjective
 from fmpipe.training.blending import groups_of, standard_error
 
@@ -43,13 +44,13 @@ def as_learned(manifest: Manifest, arrays: Arrays) -> Arrays:
     """Return the arrays with the training queries and weights that a model learns from."""
     if half_life := manifest.learned.half_life:
         arrays = reweighted(arrays, fading(arrays.day[arrays.rows("train")].astype(np.int64), half_life))
-    return with_fewer_usual(arrays) if manifest.spec.target.sql else arrays
+    return with_fewer_usual(manifest.spec, arrays)
 
 
-def with_fewer_usual(arrays: Arrays) -> Arrays:
-    """Return many queries with a sample of those whose label is the usual one. Weights make up for the others."""
+def with_fewer_usual(spec: DataSpec, arrays: Arrays) -> Arrays:
+    """Of a forecast's many queries with the usual label, keep a sample. Weights make up for the others."""
     labels = arrays.label[rows := arrays.rows("train")]
-    if labels.ndim > 1 or len(rows) < _MANY_ROWS:
+    if not spec.target.sql or labels.ndim > 1 or len(rows) < _MANY_ROWS:
         return arrays
     values, counts = np.unique(labels, return_counts=True)
     chance = max(_USUAL_PER_OTHER * (len(rows) - counts.max()) / counts.max(), _MANY_ROWS / 2 / counts.max())

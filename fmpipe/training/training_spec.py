@@ -15,9 +15,6 @@ from fmpipe.training.fading import as_learned
 from fmpipe.training.loop import Checkpoints, ValidationPoint, fit
 from fmpipe.training.process_group import SINGLE_PROCESS, ProcessGroup
 
-_SHARE_OF_TIME = 0.5
-"""Of `train.minutes`. Trees and the refit have the rest."""
-
 
 class TrainingSpec(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -40,7 +37,7 @@ class TrainingSpec(BaseModel):
             predictor = manifest.untrained(device)
             for n, network in enumerate(predictor.network.members()):
                 member = replace(predictor, network=network)
-                settings = train.of_member(n, manifest.members).with_share_of_time(_SHARE_OF_TIME)
+                settings = train.of_member(n, manifest.members)
                 checkpoints = Checkpoints(f"curve_{n + 1}" if n else "curve", self.checkpoints, process_group)
                 runs.append(fit(member, arrays, settings, on_validation, checkpoints))
         ran, best = (mean(epochs) for epochs in zip(*runs, strict=True))
