@@ -3,8 +3,8 @@
     python benchmarks/morning.py [growth] [large]
 
 `growth` compares mornings behind 30 and 300 days of 100,000 events. `large` times one behind 50 million events.
-The log and the job are those of scale.py. All mornings use one model, which is
-trained on a thin log of the same 300 days, so that its summaries span the whole log.
+The log and the job are those of scale.py. All mornings use one model, which is trained on a thin log of the same 300
+days, so that its summaries span the whole log. The guards notice that, and only warn.
 """
 
 import shutil
@@ -46,7 +46,8 @@ def train(folder: Path) -> Path:
 def morning(folder: Path, n: int, events: int) -> tuple[float, int]:
     """Deliver the n-th day's file, and return the seconds and the memory of its morning."""
     write_days(folder, range(n, n + 1), events)
-    result, seconds, memory, _ = measured(folder, "daily", "--date", str(START + timedelta(n)))
+    day = ["--date", str(START + timedelta(n)), "--set", "output.guards=warn"]
+    result, seconds, memory, _ = measured(folder, "daily", *day)
     assert result["rows"] == events, result
     return seconds, memory
 

@@ -6,8 +6,10 @@ Each refuses what it can quickly, then starts the Prefect server, and imports it
 import datetime
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fmpipe.flows.server.connection import start_early
 from fmpipe.job import Job
@@ -38,6 +40,9 @@ from fmpipe.scoring.score_table import check_table, scored_days, table_of
 from fmpipe.storage.locations import DatabaseUrl, locate
 from fmpipe.storage.workspace import Workspace
 from fmpipe.tables.finding import list_files
+
+if TYPE_CHECKING:
+    from fmpipe.events.store import EventStore
 
 JobOrPath = Job | str | Path | Mapping[str, Any]
 Folder = str | Path | None
@@ -215,6 +220,7 @@ def daily(
     full_read: bool = False,
     take_over: bool = False,
     publish: bool = True,
+    shared: "EventStore | None" = None,
 ) -> DailyResult:
     last, cutoff = parse_day(day), parse_day(as_of)
     check_request(last, None, cutoff)
@@ -223,7 +229,7 @@ def daily(
     from fmpipe.pipeline.daily import daily
 
     return _run_flow(
-        daily,
+        wraps(daily)(partial(daily, shared=shared)),  # Prefect would store a flow's parameters
         _writing(job, publish),
         workspace,
         day=last or cutoff,
@@ -231,6 +237,18 @@ def daily(
         full_read=full_read,
         take_over=take_over,
     )
+
+
+def shared_read(
+    jobs: list[Job], workspace: Workspace, full_read: bool
+) -> "AbstractContextManager[dict[str, EventStore]]":
+    if not jobs[1:]:
+        return nullcontext({})
+    if uses_prefect():
+        start_early(workspace)
+    from fmpipe.pipeline.shared_read import shared_read
+
+    return shared_read(jobs, workspace, full_read)
 
 
 def unscore(job: Job, date: Day, until: Day, workspace: Workspace, publish: bool = True) -> UnscoreResult:

@@ -1,7 +1,9 @@
 """A team's jobs: environments, variables, several jobs in one command, trials and runs without Prefect."""
 
 import json
+import shutil
 
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -96,3 +98,33 @@ def test_a_time_budget_ends_training_and_keeps_a_model():
     model = fmpipe.fit(fmpipe.load_job("one.toml", keys))
     assert model.predict()["score"].between(0, 1).all()
     assert model._bundle.manifest.best_epoch < 1
+
+
+def test_jobs_share_one_read_of_a_table_and_score_as_they_do_alone(folder, postgres):
+    log = shop(users=100, messy=False)
+    postgres.store("shared_log", log.assign(cost=log["price"] * 2))
+    for name, number in (("one", "price"), ("two", "cost")):
+        text = JOB.format(name=name).replace('"${DATA}/log.csv"', f'"{postgres.url()}", table = "shared_log"')
+        (folder / f"{name}.toml").write_text(text.replace('"price"', f'"{number}"'))
+        assert command(f"run {name}.toml --no-prefect --date 2024-04-15")[0] == 0
+
+    def scans(jobs, workspace):
+        before = postgres.log.stat().st_size
+        assert command(f"daily {jobs} --no-prefect --date 2024-04-16 --workspace {workspace}")[0] == 0
+        return postgres.log.read_bytes()[before:].count(b'FROM "shared_log" GROUP BY')
+
+    shutil.copytree("workspace", "apart")
+    alone = scans("one.toml", "apart")
+    assert scans("one.toml two.toml", "workspace") == scans("two.toml", "apart") == alone > 0
+    for name in ("one", "two"):
+        day = f"scores/{name}/score_date=2024-04-16/scores.parquet"
+        assert pq.read_table(f"workspace/{day}").equals(pq.read_table(f"apart/{day}"))
+
+    assert list(folder.glob("workspace/cache/.shared/**/*.parquet"))
+    assert command(f"forget two.toml --entity {log['user'][0]}")[0] == 0
+    assert not list(folder.glob("workspace/cache/**/*.parquet"))
+
+    postgres.sql("ALTER TABLE shared_log DROP COLUMN cost")
+    _, found, _ = command("daily two.toml one.toml --no-prefect --date 2024-04-17")
+    assert "needs the column 'cost'" in found["jobs"]["two"]["error"]
+    assert found["jobs"]["one"]["dates"] == ["2024-04-17"]

@@ -1,13 +1,14 @@
 """The arguments and options that commands share."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fmpipe.runtime.errors import UserError
 from fmpipe.runtime.process import tune_memory
 from fmpipe.runtime.runner import without_prefect
 
@@ -71,6 +72,16 @@ def load(path: Path, overrides: list[str] | None, env: str | None = None) -> "Jo
     from fmpipe.job.reading import parse_override
 
     return load_job(path, dict(map(parse_override, overrides or [])) | {"env": env})
+
+
+def loadable(files: list[Path], overrides: list[str] | None, env: str | None) -> "list[Job]":
+    """Return the jobs whose files have no mistake. `for_each_job` reports the others."""
+    jobs: dict[str, Job] = {}
+    for file in files:
+        with suppress(UserError):
+            job = load(file, overrides, env)
+            jobs.setdefault(job.name, job)
+    return list(jobs.values())
 
 
 def for_each_job(

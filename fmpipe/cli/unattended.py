@@ -18,6 +18,7 @@ from fmpipe.cli.options import (
     TakeOver,
     for_each_job,
     load,
+    loadable,
     open_session,
 )
 
@@ -49,7 +50,8 @@ def daily(
         from fmpipe import api
 
         options = date, as_of, session.workspace, full_read, take_over, not no_publish
-        for_each_job(session, jobs, overrides, env, lambda job: api.daily(job, *options))
+        with api.shared_read(loadable(jobs, overrides, env), session.workspace, full_read) as stores:
+            for_each_job(session, jobs, overrides, env, lambda job: api.daily(job, *options, stores.get(job.name)))
 
 
 @app.command()

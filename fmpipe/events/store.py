@@ -55,23 +55,33 @@ class EventStore:
     """The schemas that the run will read, so that one fetch has the columns of them all."""
     caches: dict[str, RowCache | None] = field(default_factory=dict)
     """Those that this run has brought up to date, by key."""
+    _with_checked_keys: list[Schema] = field(default_factory=list)
+    _has_begun: bool = False
 
     @classmethod
     @contextmanager
-    def of_morning(cls, job: Job, workspace: Workspace, full_read: bool = False) -> Iterator[Self]:
+    def of_morning(
+        cls, job: Job, workspace: Workspace, full_read: bool = False, folder: Path | None = None
+    ) -> Iterator[Self]:
         """Yield a store that uses the job's cache, which `full_read` empties first. A second run does without it."""
-        folder, limit = workspace.cache(job.name) / "daily", job.resources.memory_limit
+        folder, limit = folder or workspace.cache(job.name) / "daily", job.resources.memory_limit
         with workspace.scratch() as scratch, cache.held(folder) as held:
             if held and full_read:
                 cache.empty(folder)
             copies = DayCopies(folder, job.schedule.full_read_days, limit) if held else None
             yield cls(Snapshot(scratch, limit, copies=copies), folder if held else None)
 
-    def renew(self, expected: Sequence[Schema]) -> None:
-        """Forget what was read, as a retry must."""
-        old = self.snapshot
-        self.snapshot = Snapshot(old.folder, old.memory_limit, old.given, old.copies)
-        self.expected, self.caches = expected, {}
+    def reading_with(self, shared: "EventStore") -> Self:
+        """Return it with the tables that another store has read. It still checks their rows into its own cache."""
+        return replace(self, snapshot=shared.snapshot, expected=shared.expected)
+
+    def begin_attempt(self, expected: Sequence[Schema]) -> None:
+        """Expect these schemas too. A retry forgets what was read."""
+        if self._has_begun:
+            old = self.snapshot
+            self.snapshot = Snapshot(old.folder, old.memory_limit, old.given, old.copies)
+        self.expected = [*self.expected, *(schema for schema in expected if schema not in self.expected)]
+        self.caches, self._with_checked_keys, self._has_begun = {}, [], True
 
     def check_columns(self, warehouse: Warehouse, schema: Schema) -> str | None:
         """Refuse missing files and columns, from headers alone. Return why `daily` would read all rows, if it would."""
@@ -118,7 +128,11 @@ class EventStore:
         """
         if as_of and not schema.has_days:
             raise UserError(f"{option('as_of')} needs events.time, and this table has none.")
-        warehouse, log = self._load(warehouse, schema, as_of, reach, views)
+        # Checking the keys scans the whole log. Labels that are measured after scoring need that only for a join.
+        is_checked = any((own.events, own.sql) == (schema.events, schema.sql) for own in self._with_checked_keys)
+        skips_keys = bool(is_checked and reach and reach.labels_only and not tables)
+        warehouse, log = self._load(warehouse, schema, as_of, reach, views, skips_keys)
+        self._with_checked_keys.append(schema)
         if not log.events:
             raise UserError(" ".join([f"There are no events in {log.place}{_until(as_of)}.", *log.warnings]))
         recent = _reach_of_related(warehouse, reach) if tables else None
@@ -141,7 +155,13 @@ class EventStore:
         return Source.of(self.snapshot, schema, self.expected)
 
     def _load(
-        self, warehouse: Warehouse, schema: Schema, as_of: date | None, reach: Reach | None, views: Sequence[View]
+        self,
+        warehouse: Warehouse,
+        schema: Schema,
+        as_of: date | None,
+        reach: Reach | None,
+        views: Sequence[View],
+        skips_keys: bool = False,
     ) -> tuple[Warehouse, EventLog]:
         if cached := self.cached(warehouse, schema):
             warehouse = replace(warehouse, cache=cached.file)
@@ -153,7 +173,7 @@ class EventStore:
         with warehouse.connect() as db:
             rows = CachedRows.open(db, schema, cached) if cached else self._check(db, warehouse, schema)
             log, earliest = create_log(db, rows, as_of, reach), reach.earliest if reach else None
-            log = apply_rules(schema, db, check_own_keys(db, schema, log))
+            log = apply_rules(schema, db, log if skips_keys else check_own_keys(db, schema, log))
             profilers = (Profiler.of(schema, view, warehouse.forgotten) for view in views)
             profiles = [rows.profile(db, profiler, log.coverage, earliest) for profiler in profilers]
             return warehouse, replace(log, profiles=profiles)

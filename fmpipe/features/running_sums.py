@@ -113,10 +113,10 @@ def _values(windows: Sequence[Window]) -> list[str]:
 
 
 def _signals(by: Sequence[str], values: list[str], ticks: Ticks, spans: list[int]) -> str:
-    """Return a SELECT of the revisions in some query's span. Their `key`, which picks a shard, is their tick."""
+    """Return a SELECT of the revisions in some query's span. Shards take ranges of time, so that scans can skip."""
     signals = "".join(f", {value} AS signal_{n}" for n, value in enumerate(values, start=1))
     first, last, oldest = (f"make_timestamptz({time})" for time in (ticks.first, ticks.last, ticks.first - max(spans)))
-    return f"""SELECT {key_of(by)} AS value, {ticks.sql("known", spans)} AS key,
+    return f"""SELECT {key_of(by)} AS value, known AS key, {ticks.sql("known", spans)} AS known_at,
                    {ticks.sql("replaced", [])} AS replaced_at{signals}
                FROM revisions_of_all
                WHERE known >= {oldest} AND known < {last}
@@ -126,5 +126,5 @@ def _signals(by: Sequence[str], values: list[str], ticks: Ticks, spans: list[int
 def _net(db: Connection, table: str, signals: int) -> None:
     sums = "".join(f", sum(signal_{n})::BIGINT AS sum_{n}" for n in range(1, signals + 1))
     db.execute(f"""CREATE TABLE {table} AS
-                   SELECT value, key AS known, replaced_at AS replaced, count(*) AS sum_0{sums}
+                   SELECT value, known_at AS known, replaced_at AS replaced, count(*) AS sum_0{sums}
                    FROM signals GROUP BY ALL""")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
 
-from fmpipe.events.schema import Schema
 from fmpipe.events.store import EventStore
 from fmpipe.job import Job, Retention
 from fmpipe.job.days import due_day, listed
@@ -14,8 +13,8 @@ from fmpipe.pipeline.clean import clean
 from fmpipe.pipeline.monitor import monitor
 from fmpipe.pipeline.morning import Morning, Policy, update_published_table
 from fmpipe.pipeline.notifications import alert, with_retries
-from fmpipe.pipeline.questions import stored_spec
 from fmpipe.pipeline.record import record
+from fmpipe.pipeline.shared_read import expected_schemas
 from fmpipe.pipeline.shared_scores import claimed_table
 from fmpipe.queries.day_fingerprints import day_fingerprints
 from fmpipe.registry.store import Registry
@@ -42,7 +41,6 @@ from fmpipe.scoring.scorer import Scorer
 from fmpipe.session import Session
 from fmpipe.storage.locations import Location
 from fmpipe.storage.workspace import Workspace
-from fmpipe.tasks import task_of
 
 
 def daily(
@@ -53,10 +51,12 @@ def daily(
     runner: Runner = PLAIN_RUNNER,
     full_read: bool = False,
     take_over: bool = False,
+    shared: EventStore | None = None,
 ) -> DailyResult:
     """Score every missing day up to `day`, by default that of the run's scheduled time. Then monitor and clean."""
     last = day or due_day(job, runner.scheduled_time)
-    with _recording(job, workspace, runner), EventStore.of_morning(job, workspace, full_read) as store:
+    with _recording(job, workspace, runner), EventStore.of_morning(job, workspace, full_read) as own:
+        store = own.reading_with(shared) if shared else own
         after_scoring = partial(_after_scoring, job, workspace, store, as_of, runner, take_over)
         try:
             scoring = partial(_score_missing_days, job, workspace, store, last, as_of, runner, take_over)
@@ -97,7 +97,7 @@ def _score_missing_days(
         with workspace.lock(f"daily-{job.name}"):
             version, table = registry.resolve(None), claimed_table(job, workspace, take_over)
             morning = Morning(session, job, registry, version, table, as_of)
-            store.renew(_schemas_of(morning))
+            store.begin_attempt(expected_schemas(job, registry, morning.bundle.manifest.spec))
             scored, decisions = morning.score(policy)
             if policy.compared:
                 policy.compared.add(day_versions(table, [*set(policy.recent) - set(policy.late), *scored.dates]))
@@ -109,16 +109,6 @@ def _score_missing_days(
     runner.warn(warnings)
     decisions.raise_unless_complete(awaited=last)
     return DailyResult(**scored.model_dump(exclude={"warnings"}), warnings=warnings, late=policy.late, monitor=None)
-
-
-def _schemas_of(morning: Morning) -> list[Schema]:
-    """Return those of all tables of the champion, and of any challenger that scores in its shadow."""
-    job, registry, specs = morning.job, morning.registry, [morning.bundle.manifest.spec]
-    with suppress(Damaged, UserError):  # shadow scoring reports it
-        if job.promotion.shadow and (version := registry.distinct_challenger()):
-            specs.append(stored_spec(registry, version))
-    tasks = [task_of(spec.reading(job)) for spec in specs]
-    return [schema for task in tasks for schema in (task.schema, *task.other_tables)]
 
 
 class _Missing(Policy):

@@ -133,7 +133,8 @@ def _remove_from_records(job: Job, workspace: Workspace, entity: str, scratch: P
 def _empty_cache(job: Job, workspace: Workspace) -> None:
     workspace.bad_rows(job.name).unlink(missing_ok=True)
     workspace.report(job.name, "backtest").with_suffix(".parquet").unlink(missing_ok=True)
-    for folder in (workspace.cache(job.name) / use for use in ("train", "refit", "daily")):
+    own = [workspace.cache(job.name) / use for use in ("train", "refit", "daily")]
+    for folder in (*own, *filter(Path.is_dir, workspace.shared_reads.glob("*"))):
         with cache.held(folder) as held:
             if not held:
                 raise UserError("The scores are done, but a run is using the cache. Run this again once it ends.")

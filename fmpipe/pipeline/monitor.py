@@ -8,9 +8,7 @@ from fmpipe.guards.memory import Memory
 from fmpipe.job import Job
 from fmpipe.pipeline.measure import measure_days
 from fmpipe.pipeline.notifications import alert, send_alerts
-from fmpipe.pipeline.promote import promote
 from fmpipe.pipeline.questions import changed_keys, stored_spec
-from fmpipe.pipeline.train import train
 from fmpipe.registry.store import Registry
 from fmpipe.registry.tracking import log_monitoring
 from fmpipe.reports.monitoring import monitoring_report
@@ -101,6 +99,9 @@ def _retrain(job: Job, workspace: Workspace, newest: Entry, as_of: date | None, 
     if runner.deployed:
         runner.start_deployment(f"retrain/{job.name}")
     else:
+        from fmpipe.pipeline.promote import promote  # which a morning otherwise does without
+        from fmpipe.pipeline.train import train
+
         promote(job, workspace, as_of, runner=runner, version=train(job, workspace, as_of, runner).version)
     done = Entry(measure=RETRAINED, value=1, day=newest.day, model_version=newest.model_version)
     with workspace.lock(f"monitoring-{job.name}"):

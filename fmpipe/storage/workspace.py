@@ -114,6 +114,11 @@ class Workspace:
         """Provide a private folder for one run's intermediate files."""
         return scratch_in(Path(os.environ.get("FMPIPE_SCRATCH") or self.folder("scratch")).absolute())
 
+    @property
+    def shared_reads(self) -> Path:
+        """The caches of tables that were read for several jobs. No job's name begins with a dot."""
+        return self.cache(".shared")
+
     def cache(self, name: str) -> Path:
         """Return the folder of a job's cache. It may be deleted whenever no run is using it."""
         return Path(os.environ.get("FMPIPE_SCRATCH") or self.root).absolute() / "cache" / name
