@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from prefect import State, flow, get_run_logger, tags, task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import TagsContext
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed
 from prefect.transactions import CommitMode, transaction
@@ -168,5 +169,7 @@ def _step(call: _Call) -> None:
 
 
 def _as_task(work: Callable[[], R], **options: Any) -> R:
-    _step.with_options(**options)(call := _Call(work))
+    # A task with tags first asks the server for concurrency slots, which takes seconds while its database is busy.
+    with TagsContext(current_tags=set()):
+        _step.with_options(**options)(call := _Call(work))
     return call.result

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from fmpipe.evaluation.evaluate import evaluate
+from fmpipe.features import sample
+from fmpipe.queries.building import Queries
 from tests.logs import DAY, PLAIN, job_over, shop
 from tests.stages import prepare, scores
 
@@ -45,3 +47,16 @@ def test_a_table_with_time_but_no_entity_is_split_and_scored_by_day(tmp_path):
     found = scores(prepared.train(), prepared.job, DAY)
     assert list(found) == ["id", "at", "score", "model_version"]
     assert found["id"].tolist() == LOG["id"][LOG["at"].dt.date == DAY].tolist()
+
+
+def test_rows_without_a_key_or_a_time_are_sampled_and_parted_whatever_their_label(tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_QUERIES", 400)
+    log = LOG.assign(amount=np.random.default_rng(0).permutation(len(LOG)) + 1.0)
+    job = job_over(tmp_path, log, PLAIN | {"events.id": None, "target": {"kind": "regression", "column": "amount"}})
+    prepared = prepare(job)
+    with prepared.warehouse.connect() as db:
+        found = sample.Sample.draw(db, Queries(prepared.dataset.task, prepared.warehouse))
+    labels = prepared.arrays.label[found.rows]
+    assert len(labels) == 400
+    assert labels.mean() == pytest.approx(len(LOG) / 2, rel=0.1)
+    assert abs(np.corrcoef(labels, found.recency)[0, 1]) < 0.15

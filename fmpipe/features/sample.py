@@ -20,21 +20,31 @@ from fmpipe.tables.warehouse import Connection
 
 MOST_QUERIES, _MOST_CLASSES, _BINS = 12_000, 3, 12
 
-DRAWN = "hash(entity, cutoff, time, id), label, query"
-"""The SQL that puts queries in a random order, which is the same in every run."""
+_HASH = "hash(entity, cutoff, time, id)"
+DRAWN = f"{_HASH}, content, query"
+"""The SQL that puts queries in a random order, which is the same in every run. A plain table has only content."""
 
 
-def in_drawing_order(task: Task, rows: str) -> str:
-    """Return the queries `rows` with the target's plain label, and their `turn` in a random order.
+def drawn(task: Task, rows: str, most: int) -> str:
+    """Return a SELECT of `most` of the queries `rows`, with their plain label and their `turn` in a random order.
 
-    A rare class, or a rare positive amount, comes as if it had a quarter of the rows, since it tells most.
+    A rare class, or a rare positive amount, comes as if it had a quarter of the rows, since it tells most. Only the
+    first rows of each kind are sorted.
     """
-    labelled = f"(SELECT * REPLACE ({task.target.plain_label} AS label) FROM {rows})"
     first = "label[1]" if task.spec.targets else "label"
     kind = "label" if LABEL_KINDS[task.spec.target.kind].has_classes else f"{first} > 0"
-    place = f"row_number() OVER (PARTITION BY {kind} ORDER BY {DRAWN})"
-    size = f"greatest(count(*) OVER (PARTITION BY {kind}), count(*) OVER () / 4)"
-    return f"(SELECT *, {place} / {size} AS turn FROM {labelled})"
+    return f"""
+        WITH labelled AS NOT MATERIALIZED (
+            SELECT *, {kind} AS kind FROM (SELECT * REPLACE ({task.target.plain_label} AS label) FROM {rows})
+        ), kinds AS (
+            SELECT kind AS counted, greatest(count(*), sum(count(*)) OVER () / 4) AS size,
+                min({_HASH}, {most})[-1] AS last
+            FROM labelled GROUP BY kind
+        )
+        SELECT labelled.* EXCLUDE (kind), row_number() OVER (PARTITION BY kind ORDER BY {DRAWN}) / size AS turn
+        FROM labelled JOIN kinds ON kind IS NOT DISTINCT FROM counted
+        WHERE {_HASH} <= last
+        ORDER BY turn, {DRAWN} LIMIT {most}"""
 
 
 def label_columns(labels: pa.ChunkedArray, most_classes: int) -> tuple[Floats, list[str]]:
@@ -79,13 +89,11 @@ class Sample:
 
     @classmethod
     def draw(cls, db: Connection, queries: Queries) -> Self:
-        narrow = (
-            "(SELECT query, entity, cutoff, time, id, COLUMNS('^label'), split FROM training_queries WHERE weight > 0)"
-        )
-        drawn = f"(FROM {in_drawing_order(queries.task, narrow)} ORDER BY turn, {DRAWN} LIMIT {MOST_QUERIES})"
+        columns = "query, entity, cutoff, time, id, content, COLUMNS('^label'), split"
+        narrow = f"(SELECT {columns} FROM training_queries WHERE weight > 0)"
         db.execute(f"""CREATE OR REPLACE TEMP TABLE sampled_queries AS
                        SELECT queries.* REPLACE (drawn.label AS label)
-                       FROM queries JOIN {drawn} AS drawn USING (query)""")
+                       FROM queries JOIN ({drawn(queries.task, narrow, MOST_QUERIES)}) AS drawn USING (query)""")
         found = db.sql(f"""SELECT query, label, percent_rank() OVER (ORDER BY cutoff, hash(entity), {DRAWN}) AS recency,
                                dense_rank() OVER (ORDER BY entity) AS number, dense_rank() OVER (ORDER BY day) AS day
                            FROM sampled_queries ORDER BY query""").to_arrow_table()

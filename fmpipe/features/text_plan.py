@@ -16,7 +16,7 @@ from fmpipe.events.schema import Feature
 from fmpipe.features.arrays import REFIT_ONLY, Arrays, Floats, Indices, spans
 from fmpipe.features.encoding import Encoding, Statistic, Statistics
 from fmpipe.features.engine import Engine, table_rows, visible_cells
-from fmpipe.features.sample import DRAWN, Sample, in_drawing_order, label_columns
+from fmpipe.features.sample import DRAWN, Sample, drawn, label_columns
 from fmpipe.features.summaries import compressed, windows_of
 from fmpipe.features.summary_plan import summary_frames
 from fmpipe.features.windows import OWN_ROW
@@ -133,12 +133,10 @@ class _TextFit:
         )
         rows = f"(SELECT *, ({fold})::BIGINT AS fold FROM queries WHERE split IN ('train', '{REFIT_ONLY}'))"
         db.execute(f"""CREATE OR REPLACE TEMP TABLE text_queries AS
-                       SELECT query, entity, cutoff, time, id, COLUMNS('^label'), split, weight, fold FROM {rows}""")
-        learned = in_drawing_order(
-            task, f"(FROM text_queries WHERE split = 'train' AND weight > 0 AND {self._sees_any})"
-        )
-        drawn = f"FROM {learned} ORDER BY turn, {DRAWN} LIMIT {max(most, 2_000)}"
-        db.execute(f"CREATE OR REPLACE TEMP TABLE drawn_queries AS {drawn}")
+                       SELECT query, entity, cutoff, time, id, content, COLUMNS('^label'), split, weight, fold
+                       FROM {rows}""")
+        learned = f"(FROM text_queries WHERE split = 'train' AND weight > 0 AND {self._sees_any})"
+        db.execute(f"CREATE OR REPLACE TEMP TABLE drawn_queries AS {drawn(task, learned, max(most, 2_000))}")
 
     @property
     def _sees_any(self) -> str:
