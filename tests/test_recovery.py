@@ -13,7 +13,6 @@ import pytest
 from alembic import command
 from alembic.config import Config
 
-from fmpipe.pipeline import monitor as monitoring
 from fmpipe.pipeline import notifications
 from fmpipe.pipeline.daily import daily
 from fmpipe.pipeline.monitor import monitor
@@ -100,7 +99,7 @@ def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
 
     job = operated.job(WARN | {"monitor.retrain": True}, SHIFTED)
     with monkeypatch.context() as patch:
-        patch.setattr(monitoring, "train", failing)
+        patch.setattr("fmpipe.pipeline.train.train", failing)
         with pytest.raises(OSError, match="passing"):
             daily(job, operated.space, NEXT)
     assert [monitor(job, operated.space).retrain for _ in range(2)] == [True, False]
