@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -13,6 +14,17 @@ from fmpipe.storage.workspace import Workspace
 tune_memory()
 
 _DRAWN = {}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked `drill_after(n)`, the cases after the first n are drills."""
+    cases = Counter()
+    for item in items:
+        if (mark := item.get_closest_marker("drill_after")) and not item.get_closest_marker("drill"):
+            cases[item.function] += 1
+            if cases[item.function] > mark.args[0]:
+                item.add_marker("drill")
 
 
 @pytest.fixture(autouse=True)

@@ -44,6 +44,7 @@ def amounts(tmp_path_factory):
     return prepared, prepared.train()
 
 
+@pytest.mark.drill
 def test_amounts_with_a_refund_keep_tweedies_loss_add_up_and_scale_with_a_customer_larger_than_any(amounts, tmp_path):
     (prepared, bundle), log = amounts, purchases()
     assert (prepared.arrays.label.min() < 0, bundle.manifest.objective.loss_name) == (True, "tweedie")
@@ -68,6 +69,7 @@ def test_quantiles_never_cross_and_hold_their_shares(amounts):
     assert 0.4 < metrics["below_p50"] < 0.65 < 0.85 < metrics["below_p90"] < 0.95
 
 
+@pytest.mark.drill
 def test_a_blend_is_stored_as_text_and_tensors_with_checksums_and_can_be_refitted(amounts, tmp_path):
     prepared, bundle = amounts
     arrays, rows, folder = prepared.arrays, prepared.arrays.rows("test"), bundle.save(tmp_path / "bundle")
@@ -90,6 +92,7 @@ def test_a_blend_is_stored_as_text_and_tensors_with_checksums_and_can_be_refitte
     )
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("label", ["clicked", "mood"])
 def test_trees_learn_alone_and_a_network_that_has_learned_nothing_is_not_stored(tmp_path, label):
     changes = {"target.column": label, "target.kind": "binary" if label == "clicked" else "multiclass"}

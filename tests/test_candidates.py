@@ -76,6 +76,7 @@ def test_an_unclear_candidate_table_is_refused(bundle, tmp_path, table, message)
         ranked(bundle, tmp_path, table)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("table", [ITEMS, ITEMS.merge(pd.DataFrame({"user": range(30)}), how="cross")])
 def test_pairs_are_scored_in_parts_with_the_same_result(bundle, tmp_path, monkeypatch, table):
     whole, sizes = ranked(bundle, tmp_path, table, top_k=3), []

@@ -45,6 +45,7 @@ def prepared(request, tmp_path_factory):
     return prepare(job_over(tmp_path_factory.mktemp("log"), shop(rows=600, users=15, messy=False), changes))
 
 
+@pytest.mark.drill_after(1)
 @every_model
 def test_a_pure_pairwise_interaction_defeats_only_lr(pairwise, name):
     model, rows = trained(name, pairwise, epochs=8, batch_size=64, learning_rate=0.005), pairwise.rows("test")

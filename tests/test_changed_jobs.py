@@ -26,6 +26,7 @@ def champion(job, space):
     return promote(job, space, forced_because="a test")
 
 
+@pytest.mark.drill
 def test_another_question_is_named_by_every_command_and_each_day_is_judged_by_its_own(space, tmp_path, hook):
     changes = FORECAST | QUICK | {"name": "question", "target.every": "1 day", "schedule.webhook": hook.url}
     old, new = (job_over(tmp_path, LOG, changes | {"target.horizon": days}) for days in ("2 days", "5 days"))
@@ -50,6 +51,7 @@ def test_another_question_is_named_by_every_command_and_each_day_is_judged_by_it
     assert "answers another question than version 2" in rollback(new, space).warnings[0]
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("sql", [None, "SELECT * REPLACE (price * 2 AS price) FROM source"])
 def test_a_renamed_column_is_the_champions_need_and_rename_serves_it(space, tmp_path, sql):
     changes = QUICK | {"name": f"renamed-{bool(sql)}"}

@@ -14,6 +14,7 @@ from fmpipe.storage.workspace import Workspace
 from tests.logs import DAY, job_over, shop, with_candidates
 
 
+@pytest.mark.drill
 def test_compare_ranks_by_validation_survives_a_failure_and_registers_the_winner(workspace, tmp_path):
     changes = {"name": "Many_models", "train.epochs": 3, "model.fusion_heads": 7} | with_candidates(tmp_path)
     job, space = job_over(tmp_path, shop(), changes), Workspace(workspace)

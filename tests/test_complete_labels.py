@@ -57,6 +57,7 @@ def checked(space, tmp_path):
     return lambda log, changes=None: check(job_over(tmp_path, log, QUICK | (changes or {})), space)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("per_day", "offsets", "known"),
     [(30, [10], True), (30, [12, 31, 50], True), (30, range(1, 41), True), (30, [3] * 200, False), (2, [40], True)],
@@ -89,6 +90,7 @@ GAP = ["2024-02-10", "2024-02-19"]
 IN_GAP = LOG["at"].dt.normalize().between(*GAP)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     "log",
     [

@@ -99,6 +99,7 @@ def test_check_refuses_what_does_not_combine_with_the_reason(who, what, tmp_path
         check(crossed(tmp_path, who, what, monkeypatch), space)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("who", "what"), [pytest.param(*pair, marks=() if pair in ALWAYS else pytest.mark.drill) for pair in PAIRS]
 )

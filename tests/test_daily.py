@@ -84,6 +84,7 @@ def test_a_day_before_the_log_is_not_taken_for_an_empty_one(daily, space):
     assert (filled.dates, "2024-03-31 cannot be filled in" in " ".join(filled.warnings)) == ([day(1)], True)
 
 
+@pytest.mark.drill
 def test_data_that_has_not_arrived_is_retried_then_fails_and_a_marked_empty_day_is_written(
     daily, space, hook, tmp_path, caplog
 ):
@@ -100,6 +101,7 @@ def test_data_that_has_not_arrived_is_retried_then_fails_and_a_marked_empty_day_
     assert daily(2, LOG[DAYS <= CHANGE], marked).dates == [day(2)]
 
 
+@pytest.mark.drill
 def test_late_rows_are_noticed_and_redone_but_outcomes_that_come_in_time_are_not_late(daily, space):
     first = daily(0, as_of=day(0))
     assert "log_loss" not in set(pd.read_parquet(first.monitor.path)["measure"])
@@ -109,6 +111,7 @@ def test_late_rows_are_noticed_and_redone_but_outcomes_that_come_in_time_are_not
     assert (noticed.late, noticed.dates, redone.dates, redone.rows) == ([CHANGE], [], [CHANGE], first.rows + 1)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("cells", "bounds", "message"),
     [
@@ -144,6 +147,7 @@ def test_a_failure_goes_to_a_notification_block_too(daily, space, hook):
     assert hook.messages == [{"subject": "berlin: daily scoring failed"}]
 
 
+@pytest.mark.drill
 def test_a_forecast_needs_the_day_before_and_is_measured_once_its_horizon_is_over(space, tmp_path):
     changes = BERLIN | FORECAST | {"name": "berlin-forecast", "target.every": "1 day"}
     job = job_over(tmp_path, LOG, changes)
@@ -163,6 +167,7 @@ def test_a_forecast_needs_the_day_before_and_is_measured_once_its_horizon_is_ove
     assert measured == {day(1): pytest.approx(log_loss(clicked, found["score"]))}
 
 
+@pytest.mark.drill
 def test_a_shift_raises_one_alert_that_names_its_column_and_starts_one_retraining(daily, space, hook):
     shifted = LOG.assign(price=LOG["price"] * np.where(day(1) <= DAYS, 8, 1))
     changes = {"monitor.retrain": True, "output.guards": "warn"}

@@ -67,6 +67,7 @@ FORMS = {
 }
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("form", FORMS)
 def test_text_files_score_as_parquet_does(bundle, tmp_path, form):
     name, save, keys = FORMS[form]

@@ -21,6 +21,7 @@ def examples(tmp_path_factory):
     return folder
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("name", "columns", "decisive"),
     [
@@ -54,6 +55,7 @@ def test_the_ranking_example_beats_its_rules(examples, space):
     assert list(pd.read_parquet(result.score.path))[:4] == ["customer", "product", "rank", "score"]
 
 
+@pytest.mark.drill
 def test_the_bars_recipe_learns_a_plain_table(examples, space):
     small = {"train.batch_size": 512, "train.embedding_l2": 1e-3, "model.deep_sizes": [64, 64]}
     result = run(fmpipe.load_job(examples / "bars.toml", small), space)

@@ -68,6 +68,7 @@ def test_a_champion_that_leaks_is_judged_by_what_it_published(tmp_path, space):
     assert found.rows == published.rows
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("log", "changes"),
     [
@@ -87,6 +88,7 @@ def test_the_published_scores_of_an_honest_champion_are_those_that_the_gate_comp
     assert after.metrics["champion"] == pytest.approx(before.metrics["champion"], abs=1e-5)
 
 
+@pytest.mark.drill
 def test_the_gate_and_status_agree_on_what_is_the_same_question(tmp_path, space):
     log, split = LOG.assign(more=1), {"split": {"valid_from": "2024-03-24", "test_from": "2024-04-04"}}
     attempt(tmp_path, space, log, split | {"target": SPEND}, force=True)

@@ -204,6 +204,7 @@ def contracts_job(folder, ends, derived, **keys):
     return job_over(folder, shop(rows=600), {"related": related, "derived": derived, "features.summaries": False})
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%Y-%m-%d %H:%M"])
 def test_an_unlisted_column_is_read_as_people_write_it(tmp_path, form):
     ends = pd.Series(START + np.arange(40) * 3 * DAY)
@@ -228,6 +229,7 @@ def test_a_calendar_without_a_key_applies_to_every_query(tmp_path):
     assert not [warning for warning in prepared.dataset.warnings if "calendar" in warning]
 
 
+@pytest.mark.drill_after(6)
 @pytest.mark.parametrize(
     ("formula", "message"),
     [

@@ -195,6 +195,7 @@ def test_an_aggregate_reads_only_its_horizon(tmp_path, aggregate):
         preflight(job_for(tmp_path, CSV, FORECAST | {"target.aggregate": aggregate.format(folder=tmp_path)}))
 
 
+@pytest.mark.drill_after(4)
 @pytest.mark.parametrize(
     ("name", "text", "in_place"),
     [

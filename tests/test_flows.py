@@ -40,6 +40,7 @@ def ran(workspace, tmp_path_factory):
     return job, fmpipe.run(job, "2024-04-10", "2024-04-19", workspace=workspace)
 
 
+@pytest.mark.drill
 def test_reported_metrics_are_those_of_the_parquet_scores(ran):
     result = ran[1]
     table = duckdb.execute("FROM read_parquet(?)", [f"{result.score.path}/*/*.parquet"]).df()

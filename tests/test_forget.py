@@ -62,6 +62,7 @@ def test_the_key_leaves_the_duckdb_files_bytes_and_stays_out_after_a_restore_and
     assert_gone()
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("changes", [{}, FORECAST], ids=["event", "forecast"])
 def test_a_forgotten_entity_that_is_still_in_the_log_is_neither_scored_nor_trained_on(tmp_path, changes):
     job, space = champion(tmp_path, LOG, changes)

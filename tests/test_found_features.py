@@ -64,6 +64,7 @@ def test_screening_keeps_nothing_where_no_type_matters(tmp_path):
     assert types_in(prepare(typed_job(tmp_path, types=8, causes=(0, 0))[0])) == set()
 
 
+@pytest.mark.drill
 def test_the_first_reason_of_the_riskiest_rows_names_the_true_cause_with_its_sign(tmp_path):
     job, parts = typed_job(tmp_path, types=8, stays=3_000)
     bundle = (prepared := prepare(job)).train()
@@ -104,6 +105,7 @@ def noted(script, rows=900):
     )
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("script", "changes", "metric", "limit"),
     [

@@ -147,6 +147,7 @@ IN_THE_LOG = {
 }
 
 
+@pytest.mark.drill_after(6)
 @pytest.mark.parametrize("fault", IN_THE_LOG)
 def test_a_fault_of_the_log_is_named(sites, fault):
     log, cause = IN_THE_LOG[fault]
@@ -174,6 +175,7 @@ IN_OTHER_TABLES = {
 }
 
 
+@pytest.mark.drill_after(3)
 @pytest.mark.parametrize("fault", IN_OTHER_TABLES)
 def test_a_fault_of_any_other_table_is_named(sites, fault):
     kind, table, rows, cause = IN_OTHER_TABLES[fault]
@@ -204,6 +206,7 @@ LASTING = {
 }
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("fault", LASTING)
 def test_a_held_day_teaches_nothing_and_one_release_makes_it_the_new_normal(sites, kind, fault):
@@ -213,6 +216,7 @@ def test_a_held_day_teaches_nothing_and_one_release_makes_it_the_new_normal(site
         assert list(sites(kind).mornings(BAD, last, release=[BAD], log=LASTING[fault])) == [BAD]
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     "tables",
     [
@@ -227,6 +231,7 @@ def test_a_released_export_is_the_new_normal(sites, tables):
     assert list(sites("related").mornings(BAD, BAD + timedelta(5), release=[BAD], **tables)) == [BAD]
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("column", ["at", "lapsed"])
 def test_a_table_of_labels_is_watched_like_any_other(tmp_path, column):
     days = pd.date_range(FIRST, BAD + timedelta(9))
@@ -246,6 +251,7 @@ def test_one_odd_day_does_not_let_the_next_through(sites, release):
     assert list(sites("forecast").mornings(BAD, odd[1] + ONE_DAY, release, log=log)) == odd
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_days_after_a_sale_are_normal_whether_or_not_it_was_released(sites, kind):
     log = busier(LOG, sale := every_day(BAD, BAD + timedelta(3)))
@@ -253,6 +259,7 @@ def test_the_days_after_a_sale_are_normal_whether_or_not_it_was_released(sites, 
     assert list(sites(kind).mornings(BAD, BAD + timedelta(9), release=[BAD], log=log)) == [BAD]
 
 
+@pytest.mark.drill
 def test_a_billing_day_that_comes_every_month_is_normal_and_the_same_rows_in_mid_month_are_not(tmp_path):
     log = busier(LOG, [*(date(2025, month, 1) for month in range(2, 7)), odd := date(2025, 5, 15)])
     assert list(Site("forecast", tmp_path, log=log).mornings(BAD, date(2025, 6, 2))) == [odd]
@@ -272,6 +279,7 @@ def test_late_rows_and_a_few_corrections_are_no_doubt(sites):
     assert site.mornings(BAD + ONE_DAY, log=corrected.sample(frac=0.995, random_state=0)) == {}
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(("seed", "per_day"), [(1, 5), (2, 30), (3, 200), (4, 2_000)])
 def test_no_ordinary_day_is_doubted_at_any_volume(tmp_path, monkeypatch, seed, per_day):
     monkeypatch.setattr(profiling, "_SAMPLED_ROWS", 400)
@@ -325,6 +333,7 @@ def test_a_fall_over_several_days_is_given_as_a_share_and_names_no_usual_count()
     assert re.search(rf"the 3 days up to {day} typically lack [34]\d%$", doubt.text)
 
 
+@pytest.mark.drill_after(2)
 @pytest.mark.parametrize(
     ("table", "changes", "text"),
     [

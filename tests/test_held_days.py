@@ -81,6 +81,7 @@ def test_a_held_day_is_sent_once_listed_by_status_and_the_report_and_published_o
     assert ">mended<" in site.report
 
 
+@pytest.mark.drill
 def test_one_release_lets_the_next_days_pass_and_their_drift_shows_the_change(site):
     with pytest.raises(UserError, match=f"--date {DAY} --until {DAY + ONE_DAY} --release"):
         site.daily(CENTS, later=1)
@@ -102,6 +103,7 @@ def test_scores_that_change_as_no_input_explains_are_held(site):
     assert memory.stat().st_size < 50_000
 
 
+@pytest.mark.drill
 def test_with_guards_set_to_warn_daily_publishes_and_alerts_and_learns_nothing(site, hook):
     result = site.daily(CENTS, output__guards="warn")
     assert "scale of 'price'" in " ".join(result.warnings)
@@ -111,6 +113,7 @@ def test_with_guards_set_to_warn_daily_publishes_and_alerts_and_learns_nothing(s
     assert site.published == [0]
 
 
+@pytest.mark.drill
 def test_a_thin_day_is_waited_for_and_its_marker_publishes_it_with_an_alert_but_not_a_doubled_one(site, hook, tmp_path):
     with pytest.raises(NotArrived, match="has 3 events"):
         site.daily([BEFORE, OWN[:3]])
@@ -147,6 +150,7 @@ def test_a_declared_outage_is_not_held(site):
     assert score(site.job([BEFORE, OWN[:3]], events__outages=[[BAD, BAD]]), site.space, DAY).dates == [DAY]
 
 
+@pytest.mark.drill
 def test_a_weekday_on_which_the_shop_is_always_closed_is_not_waited_for(site):
     site.space.guards("shop").unlink()
     closed = LOG[LOG["at"].dt.day_of_week != BAD.weekday()]
@@ -161,6 +165,7 @@ def test_the_pyfunc_model_warns_of_what_differs_from_training(site, tmp_path):
         assert len(model(until(LOG.assign(price=LOG["price"] * 100), BAD), {"date": DAY})) > 0
 
 
+@pytest.mark.drill
 def test_the_memory_holds_no_key_and_follows_forget_and_retention(site):
     busiest = LOG["user"].value_counts().index[:3]
     for user in busiest:

@@ -25,6 +25,7 @@ def some_queries(prepared):
     return rows.merge(shop().drop_duplicates("id"), on="id").sample(60, random_state=0).itertuples()
 
 
+@pytest.mark.drill_after(1)
 def test_a_query_sees_the_last_versions_known_strictly_before_it(prepared):
     log, arrays = shop(), prepared.arrays
     history_events = prepared.table(

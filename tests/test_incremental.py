@@ -159,6 +159,7 @@ def live_through(days, seed, source, kind, bundle, folder, postgres):
     return shares
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("seed", "source", "kind"),
     [
@@ -183,6 +184,7 @@ def test_two_weeks_of_random_changes_and_kills(tmp_path, bundles, postgres, sour
     assert np.median(shares) < 0.7
 
 
+@pytest.mark.drill
 def test_only_new_files_are_read_and_a_damaged_cache_is_rebuilt(tmp_path, bundles):
     bundle, stores, batches = bundles("day"), Stores(tmp_path, None), by_arrival(LOG)
     job = job_over(tmp_path, None, stores.write("files", {day: batches[day] for day in batches if day < max(batches)}))
@@ -197,6 +199,7 @@ def test_only_new_files_are_read_and_a_damaged_cache_is_rebuilt(tmp_path, bundle
     assert not differing(incremental(bundle, job, tmp_path).inputs, found.inputs)
 
 
+@pytest.mark.drill
 def test_a_file_of_other_types_and_a_changed_side_table_rebuild_the_cache(tmp_path):
     (tmp_path / "a.sql").write_text("FROM source LEFT JOIN items USING (item)")
     keys = {"events.sql": tmp_path / "a.sql", "events.tables": {"items": tmp_path / "items.parquet"}}
@@ -250,6 +253,7 @@ def test_sql_that_looks_across_rows_is_read_whole_unless_the_job_vouches_for_it(
     assert reason(**keys, incremental=True) is None
 
 
+@pytest.mark.drill
 def test_a_related_table_reads_the_logs_file_in_its_own_dialect(tmp_path):
     LOG.drop(columns="tags").to_csv(file := tmp_path / "log.csv", index=False)
     again = {"path": file, "on": "user", "time": "at", "known_at": "known", "categorical": ["item"], "null": ["a", "b"]}
@@ -258,6 +262,7 @@ def test_a_related_table_reads_the_logs_file_in_its_own_dialect(tmp_path):
     assert_as_from_nothing(untrained(prepare(job).dataset), job, tmp_path)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("source", ["iceberg", "duckdb"])
 def test_columns_that_swap_their_names_are_read_again(tmp_path, bundles, monkeypatch, source):
     table, properties = iceberg_table(tmp_path, LOG)
@@ -284,6 +289,7 @@ def long_log(seed):
     return pd.concat([*years, moved])
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("kind", ["day", "forecast"])
 def test_without_a_cache_a_day_also_orders_only_a_part_of_a_long_log(tmp_path, bundles, kind):
     job = job_over(tmp_path, long_log(1), KINDS[kind])

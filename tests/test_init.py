@@ -197,6 +197,7 @@ def test_a_billing_export_gets_its_end_and_loses_what_only_hindsight_knows(folde
     assert "since" not in related["crm"]
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("start", "end"), [("dbt_valid_from", "dbt_valid_to"), ("_fivetran_start", "_fivetran_end"), ("valid_a", "valid_b")]
 )

@@ -35,6 +35,7 @@ ROUNDED = {
 }
 
 
+@pytest.mark.drill_after(2)
 @pytest.mark.parametrize("way", [*RESPELLED, *ROUNDED])
 def test_unclear_entities_are_refused_with_the_key_that_settles_it(tmp_path, way):
     log = csv(MANY.assign(user=(RESPELLED | ROUNDED)[way]))
@@ -71,6 +72,7 @@ def test_a_morning_with_more_than_a_few_respelled_keys_is_held_until_it_is_relea
     assert score(job(12), operated.space, NEXT + timedelta(1)).rows
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("table", "column", "key"),
     [("plans", "user", "related.plans"), ("news", "maker", "related.news"), ("labels", "user", "target")],
@@ -90,6 +92,7 @@ def test_candidates_that_the_log_writes_in_another_way_are_refused(tmp_path):
         day_inputs(bundle, job)
 
 
+@pytest.mark.drill
 def test_labels_count_once_per_entity_and_cutoff_and_may_not_conflict(tmp_path):
     def rows(labels, **target):
         changes = {f"target.{key}": value for key, value in target.items()}

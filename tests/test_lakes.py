@@ -93,6 +93,7 @@ def test_delta_is_read_and_published_in_a_folder_of_any_name(tmp_path, operated,
     assert WEEK[0] in published(folder.rename(tmp_path / "lake") / "scores")
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("endpoint", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "the profile"])
 def test_delta_uses_the_profile_beside_an_endpoint(tmp_path, operated, clean, s3, monkeypatch, endpoint):
     port, bucket = s3

@@ -60,6 +60,7 @@ def update_in_duckdb(folder, sql):
         db.execute(f"USE shop.shop; {sql}")
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("source", ["postgresql", "duckdb", "a driver without a hash"])
 def test_a_morning_sees_old_rows_that_were_updated_in_place(tmp_path, site, postgres, monkeypatch, source):
     (folder := tmp_path / "duckdb:").mkdir()  # DuckDB's ADBC driver takes the whole URL for a relative path
@@ -142,6 +143,7 @@ RELOADS = {
 }
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("case", RELOADS)
 def test_a_table_that_is_being_reloaded_is_read_once_it_is_whole(tmp_path, space, postgres, reader, case):
     create, reload = RELOADS[case]
@@ -151,6 +153,7 @@ def test_a_table_that_is_being_reloaded_is_read_once_it_is_whole(tmp_path, space
         assert check(job, space).events == len(LOG)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("command", [score, daily])
 def test_the_log_and_its_related_table_and_candidates_are_of_one_moment(tmp_path, site, postgres, reader, command):
     postgres.store("all_items", ITEMS.drop(columns="tags"))

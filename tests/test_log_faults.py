@@ -22,6 +22,7 @@ def warnings(folder, log, changes=None):
     return " ".join(prepared(folder, log, changes).dataset.warnings)
 
 
+@pytest.mark.drill_after(2)
 @pytest.mark.parametrize("changes", [{}, FORECAST], ids=["event", "forecast"])
 @pytest.mark.parametrize(
     ("day", "rows"), [("1970-01-01", 1), ("2014-03-10", 1), ("2023-04-01", 1), ("2025-03-10", 5), ("2034-03-10", 1)]

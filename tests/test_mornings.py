@@ -69,6 +69,7 @@ def test_monitoring_late_data_and_a_rollback_are_as_without_the_cache(operated):
     assert daily(job, space, NEXT + 2 * ONE_DAY).late[0] == WEEK[-1]
 
 
+@pytest.mark.drill
 def test_a_morning_fetches_once_and_a_day_that_failed_to_publish_comes_with_the_next(operated, postgres):
     keys = in_postgresql(postgres, LOG, "once") | {"output.publish": postgres.url("absent"), "promotion.shadow": True}
     operated.registry.point("challenger", 1)
@@ -87,6 +88,7 @@ def test_a_morning_fetches_once_and_a_day_that_failed_to_publish_comes_with_the_
     assert list((operated.space.cache("shop") / "daily").iterdir()) == []
 
 
+@pytest.mark.drill
 def test_a_password_is_stored_nowhere_and_a_delta_version_is_recorded(space, tmp_path, postgres, capfd, monkeypatch):
     (tmp_path / "a.sql").write_text("FROM source JOIN prices USING (id)")
     keys = in_postgresql(postgres, LOG.drop(columns="price"), "unpriced") | {

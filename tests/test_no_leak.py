@@ -21,6 +21,7 @@ def test_training_ignores_row_order_and_everything_from_the_test_split_on(tmp_pa
         assert weight.equal(theirs.network.network.state_dict()[name]), name
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     "name", ["forecast of related events", "listed labels", "horizon ranking", "several targets", "eligible entities"]
 )

@@ -59,6 +59,7 @@ def test_loading_a_job_leaves_the_callers_dicts_as_they_were():
     assert (changes["related.plans"], "path" in JOB["events"]) == ({"on": "user", "categorical": ["plan"]}, False)
 
 
+@pytest.mark.drill
 def test_frames_come_back_in_the_kind_that_went_in_and_a_saved_model_asks_for_its_tables(model, tmp_path):
     loaded = fmpipe.load_model(model.save(tmp_path / "model"))
     with pytest.raises(fmpipe.UserError, match=r"related\.plans\.path is not set"):
@@ -124,6 +125,7 @@ def test_wrong_arguments_give_a_user_error(model, call, message):
         call(model)
 
 
+@pytest.mark.drill
 def test_a_folds_scores_equal_those_of_a_training_as_of_its_cutoff(tmp_path, space):
     changes = FORECAST | {"name": "folds", "split": {}, "model.blend": True, "features": {"categorical": ["item"]}}
     job = job_over(tmp_path, LOG, changes)
@@ -141,6 +143,7 @@ def test_a_folds_scores_equal_those_of_a_training_as_of_its_cutoff(tmp_path, spa
     assert (first.metrics["log_loss"], "recency" in first.rules) == (pytest.approx(losses.mean()), True)
 
 
+@pytest.mark.drill
 def test_the_command_compares_with_someone_elses_points_and_writes_its_report(tmp_path, workspace):
     log = shop(messy=False).replace({"item": dict.fromkeys("ab", "<b>")})
     log.to_parquet(tmp_path / "log.parquet")

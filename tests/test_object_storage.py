@@ -126,6 +126,7 @@ def test_an_interrupted_upload_leaves_the_old_day_or_none(site, server, folder, 
     assert len(frame(day_file(again.path, DAY))) == again.rows > 0
 
 
+@pytest.mark.drill
 def test_a_day_of_several_parts_appears_only_with_its_last(server, folder, tmp_path):
     # Parts are sent side by side, so each has the mark from which the line counts.
     content = b"".join(b"PAR1" + os.urandom(1_020) for _ in range(20 << 10))
@@ -158,6 +159,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("kind", WRITERS)
 def test_each_format_is_read_as_on_disk_and_a_broken_file_is_named(folder, tmp_path, kind):
     parts = exports.LOG.groupby("item")

@@ -64,6 +64,7 @@ def test_a_moved_workspace_keeps_its_table(operated, file):
     assert versions(file)[NEXT] == 1
 
 
+@pytest.mark.drill
 def test_a_second_job_is_refused_and_can_score_without_publishing(operated, file, space):
     score(operated.job({"output.publish": file}), operated.space, NEXT)
     before, other = versions(file), operated.job({"name": "rival", "output.publish": file, "output.table": "shop"})

@@ -52,6 +52,7 @@ def test_a_model_requires_the_libraries_of_its_sources_and_no_others(tmp_path, s
     }
 
 
+@pytest.mark.drill
 def test_the_signature_names_the_inputs_and_every_kind_of_request_is_still_taken(tmp_path, space):
     model = mlflow.pyfunc.load_model(registered(job_over(tmp_path, LOG, SMALL | {"name": "signed"}), space))
     assert model.metadata.signature.inputs.input_names() == ["user", "at", "id", "known", "clicked", "item", "price"]

@@ -30,6 +30,7 @@ def test_a_split_column_is_followed(tmp_path):
     assert (rows.train, rows.valid, rows.test) == (1_000, 500, 500)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("model", ["fm_lstm", "fm_llama"])
 def test_a_table_without_keys_is_learned_and_scored_by_row_number_without_its_label(tmp_path, model):
     changes = PLAIN | {"events.id": None, "model.name": model, "train.epochs": 3}

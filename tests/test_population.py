@@ -77,6 +77,7 @@ def test_without_a_table_the_condition_is_on_what_the_query_sees(tmp_path):
     pd.testing.assert_frame_equal(some, expected.reset_index(drop=True))
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("lead", [0, 2])
 def test_a_label_has_the_days_until_the_exit_within_the_horizons_that_were_over_when_its_split_ended(tmp_path, lead):
     prepared = prepare(members_job(tmp_path, EXITS | {"lead": f"{lead} days"}))
@@ -95,6 +96,7 @@ def test_a_label_has_the_days_until_the_exit_within_the_horizons_that_were_over_
         np.testing.assert_array_equal(labels, over * MOST_SURVIVAL_DAYS + np.minimum(days, np.take(HORIZONS, over - 1)))
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("lead", [0, 2])
 def test_no_end_from_the_test_split_on_reaches_an_earlier_query_or_its_label(tmp_path, lead):
     rows, start = subscriptions(), pd.Timestamp(SPLIT["test_from"])
@@ -172,6 +174,7 @@ def test_a_run_scores_todays_members_and_monitoring_judges_each_horizon_once_it_
     assert "log_loss_10_days" not in measures
 
 
+@pytest.mark.drill
 def test_frames_a_saved_model_and_a_backtest_work_with_a_population(tmp_path):
     job = members_job(tmp_path, changes={"model": {"name": "lightgbm"}})
     model = fmpipe.fit(job, related={"population": subscriptions()})

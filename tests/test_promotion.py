@@ -43,6 +43,7 @@ def judged(tmp_path_factory):
     return verdict
 
 
+@pytest.mark.drill_after(3)
 @pytest.mark.parametrize(
     ("ours", "theirs", "rules", "better", "words"),
     [
@@ -100,6 +101,7 @@ def test_a_better_model_is_promoted_a_worse_refused_and_a_rollback_restores_the_
     assert [key for key in sorted(registry.tags(2)) if "decision" in key] == ["decision.1", "decision.2", "decision.3"]
 
 
+@pytest.mark.drill
 def test_manual_mode_waits_and_a_refit_is_later_judged_by_its_validated_model(space, tmp_path):
     changes = (
         FORECAST

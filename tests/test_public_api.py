@@ -89,6 +89,7 @@ def test_a_job_file_is_trained_promoted_and_scored_step_by_step(folder, workspac
     assert len(pd.read_parquet(scored.path)) == scored.rows > 0
 
 
+@pytest.mark.drill
 def test_a_job_built_from_its_sections_runs(folder, workspace):
     job = Job(
         name="public-classes",

@@ -63,6 +63,7 @@ def test_the_good_days_of_a_range_reach_the_database_when_one_fails_its_checks(o
     assert published_days(operated) == [*WEEK, NEXT]
 
 
+@pytest.mark.drill
 def test_run_and_the_backfill_form_hold_a_doubted_day(space, tmp_path):
     from fmpipe.flows import deployed
     from fmpipe.flows.server.connection import connected
@@ -139,6 +140,7 @@ def test_unscore_says_what_it_removed_and_a_backup_does_not_bring_the_day_back(o
     assert published_days(operated) == WEEK[:-2]
 
 
+@pytest.mark.drill
 def test_the_newest_day_is_scored_again_when_its_data_changes_and_older_days_stay(operated):
     daily(operated.job(log=LOG.drop(LOG[DAYS == NEXT].index[:5])), operated.space, NEXT)
     older = day_file(operated.table, WEEK[-1]).read_bytes()
@@ -154,6 +156,7 @@ def test_the_newest_day_is_scored_again_when_its_data_changes_and_older_days_sta
     assert day_file(operated.table, NEXT).read_bytes() == newest
 
 
+@pytest.mark.drill
 def test_a_forecast_does_not_wait_for_the_days_of_a_closure(space, tmp_path):
     changes = QUICK | FORECAST | {"name": "closed"}
     job, reopening = champion(job_over(tmp_path, LOG, changes), space), LAST + timedelta(11)
@@ -164,6 +167,7 @@ def test_a_forecast_does_not_wait_for_the_days_of_a_closure(space, tmp_path):
     assert daily(job_over(tmp_path, None, changes | {"events.closures": closed}), space, reopening).dates == [reopening]
 
 
+@pytest.mark.drill
 def test_the_newest_day_follows_a_table_that_has_no_times(space, tmp_path):
     items = tables()["items"]
     items.to_parquet(tmp_path / "items.parquet")
@@ -176,6 +180,7 @@ def test_the_newest_day_follows_a_table_that_has_no_times(space, tmp_path):
     assert daily(job, space, NEXT).dates == [NEXT]
 
 
+@pytest.mark.drill
 def test_a_day_without_its_rows_of_labels_has_not_arrived_unless_its_weekday_has_none(space, tmp_path):
     labels, file = tables(users=100)["labels"], tmp_path / "labels.parquet"
     labels = labels[labels["cutoff"].dt.day_of_week != WEEK[-1].weekday()]
@@ -191,6 +196,7 @@ def test_a_day_without_its_rows_of_labels_has_not_arrived_unless_its_weekday_has
     assert filled.rows == 3 + (labels["cutoff"].dt.date == NEXT).sum()
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("change", [{"target.as_of": "event"}, {"events.timezone": "Asia/Tokyo"}], ids=str)
 def test_another_question_stops_run_and_score_and_is_an_open_alert_of_daily(operated, change):
     job = operated.job(change)

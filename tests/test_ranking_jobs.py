@@ -60,6 +60,7 @@ def test_it_beats_the_rules_and_the_gate_prefers_the_higher_ndcg(trained, space)
     assert "does not beat the rule 'buys_again'" in second.reason
 
 
+@pytest.mark.drill
 def test_mornings_publish_the_lists_and_measure_them_once_their_horizon_is_over(trained, space):
     job, days = trained[0], [TEST_FROM + timedelta(n) for n in range(1, 6)]
     for day in (days[0], days[-1]):
@@ -96,6 +97,7 @@ def test_a_thin_day_is_held(trained, space, tmp_path):
     assert not day_file(space.scores("ranking"), day).exists()
 
 
+@pytest.mark.drill
 def test_the_notebook_and_the_pyfunc_model_give_the_lists_of_fmpipe_score(trained, space):
     day = DAY + timedelta(3)
     score(trained[0], space, day)

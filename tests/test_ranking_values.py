@@ -43,6 +43,7 @@ def label_of(target, user, cutoff, known_by):
     return set(lines["product"][inside]) - set([] if target.repeat else had["product"])
 
 
+@pytest.mark.drill_after(1)
 def test_a_label_has_the_items_that_were_known_before_the_next_split(case):
     for row in some_rows(case):
         user, cutoff, split = case.queries.iloc[row]
@@ -169,6 +170,7 @@ def test_the_rules_list_the_popular_and_the_entitys_most_frequent_items(case):
             assert orders[name][case.keys[listed[listed >= 0]]].tolist() == orders[name].nlargest(5).tolist(), name
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("repeat", [True, False])
 def test_reported_metrics_equal_those_of_the_published_lists(tmp_path, repeat):
     prepared = prepare(ranking_job(tmp_path, LOG, HORIZON | {"repeat": repeat}))
@@ -188,6 +190,7 @@ def test_reported_metrics_equal_those_of_the_published_lists(tmp_path, repeat):
     assert (prepared.dataset.rows.test, reported) == (len(wanted), pytest.approx(expected))
 
 
+@pytest.mark.drill_after(1)
 def test_an_entity_with_one_line_of_an_unseen_item_gets_a_full_list(case):
     line = LOG.tail(1).assign(user=999, product=999, id=-1, at=pd.Timestamp(DAY) - timedelta(1))
     log = pd.concat([LOG, line.assign(known=line["at"])])
@@ -195,6 +198,7 @@ def test_an_entity_with_one_line_of_an_unseen_item_gets_a_full_list(case):
     assert scores(case.bundle, job, DAY).query("user == 999")["rank"].tolist() == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.drill
 def test_a_text_export_with_a_two_column_entity_and_a_second_hop_gives_the_same_lists(tmp_path):
     log = purchases(messy=False).assign(shop=lambda rows: rows["user"] % 2)
     pd.DataFrame({"aisle": list("abcde"), "floor": list("xxyyy")}).to_csv(tmp_path / "aisles.csv", index=False)

@@ -56,6 +56,7 @@ def test_a_flipped_bit_never_reads_back_as_other_scores_or_measurements(operated
     assert noticed > 200
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("position", [200, -6], ids=["in a page", "in the footer"])
 def test_a_damaged_day_is_a_gap_and_daily_does_the_good_days_and_monitors_before_it_fails(operated, position):
     job, bad = operated.job(), WEEK[-2]
@@ -106,6 +107,7 @@ def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
     assert operated.registry.challenger() == 4
 
 
+@pytest.mark.drill
 def test_an_approval_is_for_the_version_that_was_held_or_named(operated):
     job, space = operated.job({"promotion.mode": "manual"}), operated.space
     train(job, space)
@@ -172,6 +174,7 @@ def test_a_store_of_an_older_mlflow_is_backed_up_and_migrated_and_one_of_a_newer
         train(operated.job(), operated.space)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     "damage", [lambda old: b"x" * 999, lambda old: b"", lambda old: old[: len(old) // 2]], ids=range(3)
 )

@@ -65,6 +65,7 @@ def saved(folder, log, changes=None):
     return fmpipe.load_job(JOB, {"events.path": folder / "log.parquet"} | (changes or {}))
 
 
+@pytest.mark.drill
 def test_ninety_days_after_a_change_the_champion_knows_it(tmp_path):
     job, space = saved(tmp_path, log := changed(90)), Workspace(tmp_path / "workspace")
     learned = train(job, space, TODAY).learned
@@ -73,6 +74,7 @@ def test_ninety_days_after_a_change_the_champion_knows_it(tmp_path):
     assert excess_loss(live(fmpipe.load_model("models:/visits@champion", workspace=space.root), log)) < 0.12
 
 
+@pytest.mark.drill
 def test_a_change_after_the_training_period_reaches_the_champion_through_the_refit(tmp_path):
     job, space = saved(tmp_path, log := changed(40), {"features.summaries": False}), Workspace(tmp_path / "workspace")
 
@@ -95,6 +97,7 @@ def test_without_a_change_nothing_fades_and_the_metrics_are_those_of_the_validat
     assert ("refitted on all 21,900 labels" in repr(model), "without a refit" in repr(validated)) == (True, True)
 
 
+@pytest.mark.drill
 def test_every_progress_bar_of_a_refit_ends(tmp_path):
     left = {}
     with listening(lambda stage, done, total, _: left.update({stage: total - done})):
@@ -102,6 +105,7 @@ def test_every_progress_bar_of_a_refit_ends(tmp_path):
     assert left["Training for the refit"] == max(left.values()) == 0
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("name", ["fm", "lightgbm"])
 def test_a_category_that_is_new_since_the_training_period_is_learned(name):
     log = changed(-1)
@@ -112,6 +116,7 @@ def test_a_category_that_is_new_since_the_training_period_is_learned(name):
     assert means[True] > means[False] + 0.15
 
 
+@pytest.mark.drill
 def test_a_level_that_keeps_moving_is_followed():
     log = visits(lambda rows: rows["a"] - 2 + (90 - rows["age"]).clip(0) / 45, per_day=60)
     model = fit(log, QUICK | {"model.name": "lightgbm", "train.half_life": "never"})
@@ -120,6 +125,7 @@ def test_a_level_that_keeps_moving_is_followed():
     assert 0.85 < rows["score"].sum() / rows["truth"].sum() < 1.1
 
 
+@pytest.mark.drill
 def test_an_unchanged_job_refreshes_its_champion_and_a_changed_one_must_prove_itself(tmp_path):
     job, space = saved(tmp_path, log := changed(-1), QUICK), Workspace(tmp_path / "workspace")
 
@@ -137,6 +143,7 @@ def test_an_unchanged_job_refreshes_its_champion_and_a_changed_one_must_prove_it
     assert rollback(job, space, 2).champion == 1
 
 
+@pytest.mark.drill
 def test_a_saved_refit_keeps_its_validated_model_under_its_checksums(tmp_path):
     job, space = saved(tmp_path, log := changed(-1), QUICK), Workspace(tmp_path / "workspace")
     folder = fit(log, QUICK).save(tmp_path / "model")
@@ -160,6 +167,7 @@ def groceries(days):
     return rows.assign(at=FIRST + pd.to_timedelta(day * 24 + 12, unit="h"))
 
 
+@pytest.mark.drill
 def test_a_long_horizon_on_a_short_log_is_validated_on_other_entities_and_finds_the_rate():
     log, day = groceries(425), date(2022, 12, 2)
     model = fmpipe.fit(fmpipe.load_job(JOB, CHURN), log, as_of=day)

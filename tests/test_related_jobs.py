@@ -100,6 +100,7 @@ def test_check_shows_each_table_and_warns_of_keys_in_another_form(tmp_path, spac
     assert json.loads(result.model_dump_json())["related"][0]["name"] == "tickets"
 
 
+@pytest.mark.drill
 def test_a_table_is_read_by_its_own_dialect_and_sql(tmp_path):
     frames = tables()
     job = related_job(tmp_path, changes=QUICK, names=["items", "plans"])

@@ -45,6 +45,7 @@ def site(tmp_path_factory, space):
     return Site(tmp_path_factory.mktemp("related"), space)
 
 
+@pytest.mark.drill
 def test_importance_names_the_columns_by_their_table(site):
     assert {"tickets.minutes", "tickets.(count)", "tickets.(age)", "plans.plan"} <= site.trained.importance.keys()
 
@@ -80,6 +81,7 @@ def test_a_table_that_has_lost_history_or_changed_its_unit_is_named(site):
     assert "scale of 'tone' seems to have changed" in result.warnings[-1]
 
 
+@pytest.mark.drill
 def test_the_pyfunc_model_takes_related_tables_from_their_paths_from_frames_or_from_a_parameter(site, tmp_path):
     score(site.job(), site.space, DAY)
     bundle = Registry(site.space, "related").download(1, tmp_path / "bundle")

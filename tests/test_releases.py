@@ -88,6 +88,7 @@ def assert_same_file(found, stored):
     assert target == stored_target
 
 
+@pytest.mark.drill_after(4)
 @pytest.mark.parametrize("job", JOBS)
 def test_status_and_check_say_what_the_release_said(site, job):
     status, stored = site.run("status", job, workspace="original"), site.results[job]
@@ -126,6 +127,7 @@ def test_the_champion_loads_through_pyfunc_and_gives_the_stored_scores(site, job
     assert_same_frame(found.astype(stored.dtypes), stored)
 
 
+@pytest.mark.drill_after(4)
 @pytest.mark.parametrize("job", DATED_JOBS)
 def test_daily_goes_on_as_the_release_would_and_a_stored_day_scores_the_same(site, job):
     result = site.run("daily", job, "--date", "2024-04-17")
@@ -140,12 +142,14 @@ def test_daily_goes_on_as_the_release_would_and_a_stored_day_scores_the_same(sit
     assert_same_frame(stored[key].merge(found, "left", key)[list(stored)], stored)
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("job", ["plain"])
 def test_a_plain_table_scores_the_same(site, job):
     site.run("score", job)
     assert_same_file(score_file(site.folder / "workspace", job), score_file(site.original, job))
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("job", ["amounts", "wide"])
 def test_the_published_table_goes_on(site, job):
     site.run("daily", job, "--date", "2024-04-17")
@@ -155,6 +159,7 @@ def test_the_published_table_goes_on(site, job):
     assert found == [(day, pq.read_metadata(file).num_rows) for day, file in files.items()]
 
 
+@pytest.mark.drill_after(4)
 @pytest.mark.parametrize("job", JOBS)
 def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, job):
     quick = ["train.epochs=1", "train.ensemble=1", *["model.name=lr", "features.summaries=false"] * (job != "lists")]
@@ -173,6 +178,7 @@ def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, jo
     assert found == pytest.approx(expected, abs=0.1 if job in UNFINISHED else 1e-3, rel=0.02 * (job == "wide"))
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("job", [jobs[-1] for jobs in RELEASES.values()])
 def test_a_stored_search_goes_on(site, job):
     result = site.run("tune", job, "--trials", "1")

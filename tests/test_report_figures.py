@@ -66,6 +66,7 @@ def weighted(tmp_path_factory):
     return result, tables(result.report), pd.read_parquet(result.predictions)
 
 
+@pytest.mark.drill
 def test_the_periods_and_segments_count_the_weights(weighted):
     result, shown, rows = weighted
     expected = [
@@ -120,6 +121,7 @@ def test_a_segment_is_no_key_and_no_feature(tmp_path):
     assert len(model.predict(log.drop(columns=["region", "size"])))
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("keys", [{"report.segments": ["region"]}, {"rules": {"own": "length(region)"}}], ids=str)
 def test_the_guards_know_a_morning_from_training_though_it_reads_fewer_columns(tmp_path, keys):
     plain, own = (prepare(job_over(tmp_path, LOG, each), profiled=True).dataset.log.profiles for each in ({}, keys))

@@ -15,6 +15,7 @@ from tests.logs import DAY, job_over, shop
 NAMES = [f"前回の購入から今回の購入までに閲覧した商品のカテゴリーと価格帯の組み合わせ<{n}>" for n in range(3)]
 
 
+@pytest.mark.drill
 @pytest.mark.charts
 def test_a_training_report_opens_with_a_verdict_gives_its_splits_and_explains_its_columns(space, tmp_path):
     changes = {"name": "reported", "features.categorical": NAMES[0], "train.epochs": 4}

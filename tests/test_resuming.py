@@ -42,6 +42,7 @@ def test_an_interrupted_training_ends_as_an_uninterrupted_one(tmp_path, monkeypa
     assert model.predict(arrays, rows).tolist() == expected.tolist()
 
 
+@pytest.mark.drill
 def test_a_job_goes_on_from_its_checkpoint_and_reuses_features_until_their_data_changes(space, tmp_path, monkeypatch):
     log, changes = shop(rows=800), {"name": "resumed", "features.summaries": False}
     job, cache = job_over(tmp_path, log, changes), space.cache("resumed")
@@ -70,6 +71,7 @@ def test_a_job_goes_on_from_its_checkpoint_and_reuses_features_until_their_data_
 CHANGES = {"loss": "tweedie", "negatives": 9, "warmup_steps": 3, "max_gradient_norm": 9, "start_at_base_rate": False}
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("setting", CHANGES)
 def test_a_checkpoint_is_not_resumed_under_another_setting(space, tmp_path, monkeypatch, setting):
     keys = {"name": "unresumed", "model.name": "lr", "features": {"categorical": ["item"], "summaries": False}}

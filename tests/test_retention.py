@@ -35,6 +35,7 @@ def test_by_default_and_in_a_dry_run_nothing_is_removed(operated):
     assert (planned.scores, planned.versions, stored(operated)) == (WEEK[:4], [1], before)
 
 
+@pytest.mark.drill
 def test_daily_removes_old_days_and_does_not_fill_them_again(operated):
     shutil.copytree(operated.table, operated.space.shadow("shop"))
     job = operated.job({"retention": STRICT | {"versions": None}})
@@ -91,6 +92,7 @@ def test_forget_removes_an_entity_everywhere_and_nothing_else(operated):
     assert daily(operated.job(), operated.space, WEEK[-1]).late == []
 
 
+@pytest.mark.drill
 def test_forget_lists_only_the_versions_that_were_trained_while_the_entity_was_in_the_log(operated):
     newcomer = LOG[:1].assign(id=-1, user=777, at=pd.Timestamp("2024-04-25"), known=pd.Timestamp("2024-04-25"))
     train(job := operated.job(log=pd.concat([LOG, newcomer])), operated.space)

@@ -69,6 +69,7 @@ DATES = {
 }
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("form", DATES)
 def test_a_row_that_begins_or_ends_on_a_date_does_so_at_the_end_of_that_day(tmp_path, form):
     rows = periods(whole_days=True)
@@ -77,6 +78,7 @@ def test_a_row_that_begins_or_ends_on_a_date_does_so_at_the_end_of_that_day(tmp_
     assert_sees(seen(job), at_day_end(rows))
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("keys", [{"time": "since"}, {"time": "early", "known_at": "since"}], ids=["time", "known_at"])
 def test_related_events_of_a_date_are_hidden_from_that_days_queries(tmp_path, keys):
     rows = periods(whole_days=True).assign(until=pd.NaT)
@@ -119,6 +121,7 @@ def test_an_aggregate_has_the_days_that_midnights_in_utc_stand_for(tmp_path):
     assert 0 < labels.max() < 1
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("seed", range(3))
 def test_of_overlapping_rows_the_latest_that_holds_is_seen(tmp_path, seed):
     rows, random = periods(seed), np.random.default_rng(seed)
@@ -165,12 +168,14 @@ SNAPSHOTS = {
 }
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("tool", SNAPSHOTS)
 def test_a_tools_snapshot_needs_only_its_start_named(tmp_path, tool):
     table, keys = SNAPSHOTS[tool](rows := periods())
     assert_sees(seen(job_with(tmp_path, table, keys), f"plans.{keys.get('numeric', ['level'])[0]}"), rows)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("before", ["1 day", "1 second"])
 def test_an_end_that_is_written_just_before_the_next_start_does_not_announce_it(tmp_path, before):
     rows = periods(whole_days=True)
@@ -180,6 +185,7 @@ def test_an_end_that_is_written_just_before_the_next_start_does_not_announce_it(
     assert_sees(seen(job), at_day_end(rows))
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("whole_days", [False, True])
 def test_a_day_is_scored_as_from_the_table_of_its_own_morning(tmp_path, whole_days):
     rows, keys, midnight = periods(whole_days=whole_days), {"since": "since", "until": "until"}, pd.Timestamp(DAY)
@@ -198,6 +204,7 @@ HINDSIGHT = {
 }
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("column", HINDSIGHT)
 def test_a_column_that_shows_which_rows_have_ended_is_no_feature(tmp_path, column):
     rows = periods().drop_duplicates("user", keep="last")
@@ -218,6 +225,7 @@ def test_a_state_that_every_key_has_passed_through_is_a_feature(tmp_path):
     )
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("keys", "shift", "cause"),
     [
@@ -239,6 +247,7 @@ def state_at(rows, moment):
     return rows[holding][["user", "level"]].assign(note="a column that no model reads yet")
 
 
+@pytest.mark.drill
 def test_a_record_shows_each_query_what_the_table_had_when_it_was_last_read(tmp_path):
     rows, keys, space = periods(), {"record": tmp_path / "record"}, Workspace(tmp_path / "workspace")
     mornings, states = pd.date_range(START + pd.Timedelta(hours=27), periods=DAYS // 4, freq="4D"), []

@@ -95,6 +95,7 @@ def test_a_calibrated_sum_keeps_the_total_and_goes_on_past_the_largest_in_traini
     assert rule.of_values(np.array([1.0, 1_000, np.nan]))[:, 0] == pytest.approx([3, 3_000, 5], rel=0.1)
 
 
+@pytest.mark.drill
 def test_a_model_that_loses_to_a_rule_is_told_so_kept_out_by_the_gate_and_monitored_against_it(tmp_path, space):
     log = shop(users=100, rows=5_000, messy=False)
     changes = {"name": "ruled", "model.name": "lr", "train.learning_rate": 1e-4, "features.summaries": False}

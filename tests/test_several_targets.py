@@ -41,6 +41,7 @@ def together(tmp_path_factory):
     return prepare(several(tmp_path_factory.mktemp("several"), TARGETS | {"mood": MOOD}))
 
 
+@pytest.mark.drill_after(2)
 @pytest.mark.parametrize("name", ["when", "spend", "buys_a", "mood"])
 def test_a_head_has_the_labels_and_splits_that_it_would_have_alone(tmp_path, together, name):
     own = {"buys_a": TARGETS["buys"] | {"aggregate": "count(*) FILTER (item = 'a') > 0"}, "mood": MOOD}

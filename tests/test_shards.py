@@ -42,6 +42,7 @@ def assert_same_dataset(ours, theirs):
         np.testing.assert_array_equal(np.load(ours.arrays_folder / file.name), np.load(file), file.name)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("kind", ["day", "event", "plain", "related", "ranking"])
 def test_small_blocks_in_several_threads_change_no_array(tmp_path, monkeypatch, kind):
     job = {
@@ -82,6 +83,7 @@ def in_files(folder, log, change=lambda part, last: part):
     return job_over(folder, None, {"events.path": folder / "days"})
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize(
     ("change", "by_workers"),
     [
@@ -136,6 +138,7 @@ def test_the_typical_gap_is_the_geometric_mean_within_keys(seconds):
     assert found == pytest.approx(np.exp(np.log(gaps).mean()), rel=2e-3)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("name", ["written features", "exits of a population", "eligible entities"])
 def test_small_blocks_and_workers_change_no_written_feature_and_no_population(tmp_path, monkeypatch, name):
     with unscreened():

@@ -95,6 +95,7 @@ GENERIC = ["sqlite", "adbc"]
 every_sink = pytest.mark.parametrize("target", ["duckdb", "postgresql", "delta", *GENERIC], indirect=True)
 
 
+@pytest.mark.drill_after(2)
 @every_sink
 def test_days_are_added_replaced_restored_and_removed(target):
     target.score(DAY)
@@ -158,6 +159,7 @@ def test_new_columns_are_added_and_the_view_and_views_on_it_follow(target):
         assert target.sql("SELECT * FROM {}", "_mine") == [(0.25,)]
 
 
+@pytest.mark.drill_after(2)
 @every_sink
 @pytest.mark.parametrize("rows", [0, 2])
 def test_days_may_gain_and_lack_columns_and_need_none_named_score(target, rows):

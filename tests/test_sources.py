@@ -68,6 +68,7 @@ def raw_rows(folder, keys, sql=None):
         return db.sql("FROM raw").to_arrow_table()
 
 
+@pytest.mark.drill_after(2)
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("zoned", [False, True])
 def test_a_source_reads_as_the_file_with_local_and_zoned_times(tmp_path, store, source, zoned):
@@ -244,6 +245,7 @@ def test_iceberg_gives_the_current_snapshot_of_a_catalog_under_its_current_names
     assert json.loads(printed) == [clean.log.fingerprint, {"events.path": snapshot}]
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("source", SOURCES)
 def test_init_drafts_a_job_that_check_accepts(tmp_path, store, space, source):
     keys = store(source, TYPED)

@@ -54,6 +54,7 @@ def test_nothing_that_became_known_at_or_after_a_cutoff_reaches_its_query(case):
     assert not differing({key: case.expected[key] for key in asked}, {key: found[key] for key in asked})
 
 
+@pytest.mark.drill_after(3)
 def test_what_was_known_before_the_cutoff_does_reach_it(case):
     names = [name for name in case.tables if name in KNOWN_AT]
     if case.name == "dated table":  # whose rows have no history
@@ -67,17 +68,20 @@ def test_what_was_known_before_the_cutoff_does_reach_it(case):
     assert differing(case.inputs({name: with_other_values(name, rows, lately)}), case.expected)
 
 
+@pytest.mark.drill_after(3)
 def test_the_order_of_rows_and_the_other_days_of_a_run_change_nothing(case):
     shuffled = {name: rows.sample(frac=1, random_state=0) for name, rows in case.tables.items()}
     within = None if case.name == "candidates" else (DAY - timedelta(4), DAY + timedelta(1))
     assert not differing(case.inputs(shuffled, within=within, every_row=True), case.expected)
 
 
+@pytest.mark.drill_after(3)
 def test_a_replay_at_midnight_equals_the_backfill_unless_queries_see_their_own_day(case):
     replayed = case.inputs(as_of=DAY)
     assert bool(differing(replayed, case.expected)) == (case.dataset.spec.target.as_of == "event")
 
 
+@pytest.mark.drill_after(3)
 def test_a_morning_that_starts_from_yesterdays_cache_equals_a_whole_read(case, tmp_path):
     log, folder, space = case.tables["log"], tmp_path / "log", Workspace(tmp_path / "workspace")
     arrived = log["known"].fillna(log["at"]).clip(MIDNIGHT - timedelta(3), MIDNIGHT).dt.date

@@ -74,6 +74,7 @@ def test_a_check_without_data_needs_no_file_and_no_variable_and_covers_every_env
     assert not (folder / "workspace").exists()
 
 
+@pytest.mark.drill
 def test_a_failing_job_stops_no_other_and_no_prefect_starts_no_server(folder):
     assert command("run two.toml --no-prefect --date 2024-04-15")[0] == 0
     status, found, _ = command("daily one.toml gone.toml two.toml --no-prefect --date 2024-04-16")
@@ -93,6 +94,7 @@ def test_a_trial_has_a_share_of_the_entities_and_registers_nothing():
     assert command("status one.toml")[1]["challenger"] is None
 
 
+@pytest.mark.drill
 def test_a_time_budget_ends_training_and_keeps_a_model():
     keys = {"model.name": "fm_lstm", "train": {"epochs": 500, "patience": 500, "minutes": 1e-6}}
     model = fmpipe.fit(fmpipe.load_job("one.toml", keys))

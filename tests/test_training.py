@@ -29,6 +29,7 @@ def last_event(arrays, _random):
     return seen & (arrays.event_index[arrays.end - 1, 1] - STARTS[1] - 2 >= 2)
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("name", [name for name in CATALOG if CATALOG[name].network_class.reads_history])
 def test_a_sequence_model_learns_from_the_history(tmp_path, name):
     arrays = random_arrays(tmp_path, queries=3_000, label=last_event)

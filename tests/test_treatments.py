@@ -30,6 +30,7 @@ def learned_risk(job):
     return weights @ prepared.arrays.label / (weights.sum() or np.nan), prepared.dataset
 
 
+@pytest.mark.drill
 def test_controls_stand_in_for_the_treated(tmp_path):
     business = Business(users=8_000).with_campaign()
     risk, dataset = learned_risk(business.job(tmp_path))
@@ -102,6 +103,7 @@ def test_intervals_cover_the_true_effect_as_often_as_they_say(kept):
     assert 0.9 <= np.mean(covered) <= 0.99
 
 
+@pytest.mark.drill
 def test_the_holdout_depends_on_the_key_alone_and_the_percentile_on_the_day(tmp_path):
     job = Business().with_campaign().job(tmp_path, output={"holdout": 0.2, "percentile": True})
     scores = fmpipe.fit(job).predict()

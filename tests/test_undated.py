@@ -47,6 +47,7 @@ def job_with(folder, table=CRM, **keys):
     return job_over(folder, LOG, CHURN | {"related": {"crm": section}})
 
 
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("dated", [{}, {"since": "joined"}], ids=["without times", "since the sign-up"])
 def test_the_gate_refuses_a_model_that_leans_on_todays_status_until_the_user_vouches(tmp_path, dated):
     space = Workspace(tmp_path / "workspace")
@@ -64,6 +65,7 @@ def undated(job):
     return set(undated_features(dataset.task, dataset.log))
 
 
+@pytest.mark.drill
 def test_neither_a_side_table_a_second_hop_a_stray_row_nor_a_time_of_the_last_change_dates_a_column(tmp_path):
     (tmp_path / "join.sql").write_text("SELECT source.*, status FROM source JOIN crm USING (user)")
     news = LOG[["at"]].assign(status=RANDOM.choice(["active", "cancelled"], len(LOG)), tone=RANDOM.random(len(LOG)))
@@ -80,6 +82,7 @@ def test_neither_a_side_table_a_second_hop_a_stray_row_nor_a_time_of_the_last_ch
     assert undated(job_with(tmp_path, again, since="updated_at", fixed=["region"])) == {"crm.status", "crm.(age)"}
 
 
+@pytest.mark.drill
 def test_a_fixed_column_that_changes_holds_the_day_once_its_changes_add_up(tmp_path):
     def changed(keys):
         return job_with(tmp_path, CRM.assign(region=CRM["region"].mask(CRM["user"] < keys, "z")), fixed=True)
