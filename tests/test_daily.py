@@ -128,6 +128,7 @@ def test_a_failed_check_leaves_the_day_as_it_was(space, tmp_path, cells, bounds,
     assert file.read_bytes() == before
 
 
+@pytest.mark.drill
 def test_a_users_mistake_is_not_retried(daily, hook, caplog):
     with pytest.raises(fmpipe.UserError, match="no column 'price'"):
         daily(0, LOG.drop(columns="price"), {"schedule.retries": 3, "schedule.retry_seconds": 0.01}, with_prefect=True)

@@ -21,7 +21,7 @@ def examples(tmp_path_factory):
     return folder
 
 
-@pytest.mark.drill_after(1)
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("name", "columns", "decisive"),
     [

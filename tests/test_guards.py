@@ -147,7 +147,7 @@ IN_THE_LOG = {
 }
 
 
-@pytest.mark.drill_after(6)
+@pytest.mark.drill_after(3)
 @pytest.mark.parametrize("fault", IN_THE_LOG)
 def test_a_fault_of_the_log_is_named(sites, fault):
     log, cause = IN_THE_LOG[fault]
@@ -333,7 +333,7 @@ def test_a_fall_over_several_days_is_given_as_a_share_and_names_no_usual_count()
     assert re.search(rf"the 3 days up to {day} typically lack [34]\d%$", doubt.text)
 
 
-@pytest.mark.drill_after(2)
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("table", "changes", "text"),
     [

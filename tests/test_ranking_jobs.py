@@ -46,6 +46,7 @@ def measured(space, name, day):
     return {entry.measure: entry for entry in read_monitoring_table(space.monitoring_table(name)) if entry.day == day}
 
 
+@pytest.mark.drill
 def test_it_beats_the_rules_and_the_gate_prefers_the_higher_ndcg(trained, space):
     job, result, first = trained
     rules = {name: rule.test["ndcg"] for name, rule in result.rules.items()}

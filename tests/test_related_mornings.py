@@ -74,6 +74,7 @@ def test_mornings_from_a_database_equal_a_whole_read_and_notice_late_and_stale_r
         daily(job({"news": late[late["at"] < "2024-04-13"]}), site.space, DAY + timedelta(1))
 
 
+@pytest.mark.drill
 def test_a_table_that_has_lost_history_or_changed_its_unit_is_named(site):
     news = FRAMES["news"][FRAMES["news"]["at"] > "2024-04-05"]
     result = score(site.job({"news": news.assign(tone=news["tone"] * 1e4)}), site.space, DAY, release=True)

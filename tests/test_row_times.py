@@ -278,6 +278,7 @@ def test_a_record_that_has_just_begun_is_kept_and_not_trained_on(tmp_path):
     assert DataSpec.of(job_with(tmp_path, table, keys | {"numeric": []})).related == {}
 
 
+@pytest.mark.drill
 def test_daily_records_a_table_that_its_champion_does_not_read(operated):
     state_at(periods(), pd.Timestamp(DAY)).to_parquet(file := operated.folder / "crm.parquet")
     related = {"crm": {"path": file, "on": "user", "record": operated.folder / "record"}}

@@ -100,6 +100,7 @@ def test_the_gate_refuses_a_better_whole_with_one_clearly_worse_target(together)
     assert f"For {first}: It is clearly worse than the champion" in verdict.reason
 
 
+@pytest.mark.drill
 def test_a_new_target_adds_columns_and_keeps_the_history_of_the_others(tmp_path, space):
     output = {"publish": tmp_path / "scores.duckdb", "reasons": 1, "percentile": True}
     changes = {"name": "wide", "split": {}, "model": {"name": "lightgbm"}, "promotion": {}, "output": output}

@@ -138,7 +138,7 @@ def test_the_typical_gap_is_the_geometric_mean_within_keys(seconds):
     assert found == pytest.approx(np.exp(np.log(gaps).mean()), rel=2e-3)
 
 
-@pytest.mark.drill_after(1)
+@pytest.mark.drill
 @pytest.mark.parametrize("name", ["written features", "exits of a population", "eligible entities"])
 def test_small_blocks_and_workers_change_no_written_feature_and_no_population(tmp_path, monkeypatch, name):
     with unscreened():

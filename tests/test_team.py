@@ -102,6 +102,7 @@ def test_a_time_budget_ends_training_and_keeps_a_model():
     assert model._bundle.manifest.best_epoch < 1
 
 
+@pytest.mark.drill
 def test_jobs_share_one_read_of_a_table_and_score_as_they_do_alone(folder, postgres):
     log = shop(users=100, messy=False)
     postgres.store("shared_log", log.assign(cost=log["price"] * 2))

@@ -67,6 +67,7 @@ def test_a_job_trains_before_its_first_treatment(tmp_path, space):
     assert "coupons.parquet" in train(job, space).report.read_text(encoding="utf-8")
 
 
+@pytest.mark.drill
 def test_effect_covers_the_truth_and_monitoring_judges_the_outcome_if_left_alone(tmp_path, space):
     job = Business(users=8_000).with_campaign(first=60).job(tmp_path, report={"segments": "population.region"})
     found = effect(job, space)
