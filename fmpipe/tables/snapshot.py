@@ -73,6 +73,7 @@ class Snapshot:
                 if not isinstance(table, ArrowTable):
                     if self.copies:  # files have no snapshot, so longer runs than a morning list them again
                         self._tables[ways[key]] = [table]
+                        table.parts()  # now, so that no version is newer than the rows that an earlier job opened
                 elif enough := next((each for each in taken[key] if _has_columns(each, chosen[key])), None):
                     tables[key] = enough
                 else:
