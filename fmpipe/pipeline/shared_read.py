@@ -45,10 +45,10 @@ def shared_read(jobs: list[Job], workspace: Workspace, full_read: bool = False) 
     if not names:
         yield {}
         return
-    first = next(job for job in jobs if job.name == names[0])
-    with EventStore.of_morning(first, workspace, full_read, folder=workspace.shared_reads / first.name) as store:
+    strictest = min((job for job in jobs if job.name in names), key=lambda job: job.schedule.full_read_days)
+    with EventStore.of_morning(strictest, workspace, full_read, folder=workspace.shared_reads / names[0]) as store:
         store.expected, shared = [schema for name in names for schema in expected[name]], {}
-        warehouse = Warehouse(store.snapshot.folder / "headers", "UTC", first.resources.memory_limit)
+        warehouse = Warehouse(store.snapshot.folder / "headers", "UTC", strictest.resources.memory_limit)
         schemas = [schema for name in names for schema in _schemas(tasks[name])]
         with suppress(UserError, OSError), explain_faults():
             store.fetch(warehouse, schemas, [lookup for name in names for lookup in tasks[name].lookups])
