@@ -20,10 +20,12 @@ def with_privacy(db: Connection, task: Task, fields: list[Field]) -> list[Field]
             each.model_copy(update={"shared": each.values[:_MOST_QUOTED]}) if each in categories else each
             for each in fields
         ]
+    holding = _holding_keys(db, task, categories)
+    found |= {each.column: each.model_copy(update={"shared": [], "holds_keys": True}) for each in holding}
     for table, of_log in {"training_events": True, "training_queries": False}.items():
-        if group := [field for field in categories if (field.column in own) == of_log]:
+        if group := [field for field in categories if (field.column in own) == of_log and field.column not in found]:
             least = _create_sample(db, table, group)
-            found |= {field.column: _judged(db, task, field, least) for field in group}
+            found |= {field.column: _with_shared(db, field, least) for field in group}
     return [found.get(field.column, field) for field in fields]
 
 
@@ -36,10 +38,8 @@ def _create_sample(db: Connection, table: str, fields: list[Categories]) -> int:
     return max(2, min(_LEAST_ENTITIES, entities // 2))
 
 
-def _judged(db: Connection, task: Task, field: Categories, least: int) -> Categories:
+def _with_shared(db: Connection, field: Categories, least: int) -> Categories:
     frequent = field.values[:_MOST_QUOTED]
-    if frequent and _holds_keys(db, task, field, frequent):
-        return field.model_copy(update={"shared": [], "holds_keys": True})
     cell = f"unnest({field.column})" if field.kind == "multi_valued" else field.column
     shared = f"""SELECT value FROM (SELECT entity, {cell} AS value FROM sampled)
                  WHERE list_contains(?::VARCHAR[], value)
@@ -47,15 +47,22 @@ def _judged(db: Connection, task: Task, field: Categories, least: int) -> Catego
     return field.model_copy(update={"shared": [value for (value,) in db.execute(shared, [frequent, least]).fetchall()]})
 
 
-def _holds_keys(db: Connection, task: Task, field: Categories, frequent: list[str]) -> bool:
-    """Whether the values are other entities' keys, as a referrer's are. Numbers often are by chance."""
+def _holding_keys(db: Connection, task: Task, fields: list[Categories]) -> list[Categories]:
+    """Return the fields whose frequent values are mostly other entities' keys, as a referrer's are."""
+    if not (fields := [field for field in fields if _may_hold_keys(task, field)]):
+        return []
+    keys = [{f"{len(value)}:{value}" for value in field.values[:_MOST_QUOTED]} for field in fields]
+    query = "SELECT DISTINCT entity FROM training_events WHERE entity IN (SELECT unnest(?::VARCHAR[]))"
+    entities = {entity for (entity,) in db.execute(query, [list(set().union(*keys))]).fetchall()}
+    return [field for field, own in zip(fields, keys, strict=True) if 2 * len(own & entities) > len(own)]
+
+
+def _may_hold_keys(task: Task, field: Categories) -> bool:
+    """Numbers often equal keys by chance, so theirs must be many, and have a name that suggests it."""
     entity, name = list(map(fold, task.spec.events.entity)), fold(field.name)
     if entity[1:] or name == entity[0]:
         return False
-    if all(value.isdecimal() for value in frequent):
-        stem = re.sub(r"[\W_]?(id|key|no)$", "", entity[0]) or entity[0]
-        if len(field.values) <= MANY_VALUES or not (stem in name or "refer" in name):
-            return False
-    keys = [f"{len(value)}:{value}" for value in frequent]
-    found = "SELECT count(DISTINCT entity) FROM training_events WHERE entity IN (SELECT unnest(?::VARCHAR[]))"
-    return 2 * only_row(db.execute(found, [keys]))[0] > len(keys)
+    if not all(value.isdecimal() for value in field.values[:_MOST_QUOTED]):
+        return True
+    stem = re.sub(r"[\W_]?(id|key|no)$", "", entity[0]) or entity[0]
+    return len(field.values) > MANY_VALUES and (stem in name or "refer" in name)
