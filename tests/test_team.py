@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 
 import fmpipe
 from fmpipe.cli.app import app
+from fmpipe.pipeline.shared_read import shared_read
+from fmpipe.storage.workspace import Workspace
 from tests.logs import shop
 
 JOB = """
@@ -94,6 +96,11 @@ def test_a_trial_has_a_share_of_the_entities_and_registers_nothing():
     assert command("status one.toml")[1]["challenger"] is None
 
 
+def test_a_mistyped_day_is_refused_once_for_all_jobs():
+    status, found, errors = command("daily one.toml two.toml --no-prefect --date 2024-13-01")
+    assert (status, found, errors.count("2024-13-01")) == (2, None, 1)
+
+
 @pytest.mark.drill
 def test_a_time_budget_ends_training_and_keeps_a_model():
     keys = {"model.name": "fm_lstm", "train": {"epochs": 500, "patience": 500, "minutes": 1e-6}}
@@ -122,6 +129,10 @@ def test_jobs_share_one_read_of_a_table_and_score_as_they_do_alone(folder, postg
     for name in ("one", "two"):
         day = f"scores/{name}/score_date=2024-04-16/scores.parquet"
         assert pq.read_table(f"workspace/{day}").equals(pq.read_table(f"apart/{day}"))
+
+    one, two = fmpipe.load_job("one.toml"), fmpipe.load_job("two.toml", {"schedule.full_read_days": 2})
+    with shared_read([one, two], Workspace.at("workspace")) as stores:
+        assert stores["one"].snapshot.copies.full_read_days == 2
 
     assert list(folder.glob("workspace/cache/.shared/**/*.parquet"))
     assert command(f"forget two.toml --entity {log['user'][0]}")[0] == 0

@@ -12,6 +12,7 @@ from fmpipe.cli.options import (
     Date,
     Env,
     Folder,
+    GivenJobs,
     JobFile,
     JobFiles,
     Json,
@@ -22,7 +23,6 @@ from fmpipe.cli.options import (
     Sample,
     TakeOver,
     Until,
-    for_each_job,
     load,
     open_session,
 )
@@ -90,7 +90,9 @@ def check(
         if no_data:
             check_job_files(session, jobs, overrides, env)
         else:
-            for_each_job(session, jobs, overrides, env, partial(check, workspace=session.workspace, sample=sample))
+            GivenJobs(jobs, overrides, env).show_each(
+                session, partial(check, workspace=session.workspace, sample=sample)
+            )
 
 
 @app.command()

@@ -74,18 +74,19 @@ def load(path: Path, overrides: list[str] | None, env: str | None = None) -> "Jo
     return load_job(path, dict(map(parse_override, overrides or [])) | {"env": env})
 
 
-def loadable(files: list[Path], overrides: list[str] | None, env: str | None) -> "list[Job]":
-    """Return the jobs whose files have no mistake. `for_each_job` reports the others."""
-    jobs: dict[str, Job] = {}
-    for file in files:
-        with suppress(UserError):
-            job = load(file, overrides, env)
-            jobs.setdefault(job.name, job)
-    return list(jobs.values())
+class GivenJobs:
+    """The job files of one command. Each is read once, so that all steps see the same job."""
 
+    def __init__(self, files: list[Path], overrides: list[str] | None, env: str | None) -> None:
+        self._files, self._load = files, cache(lambda file: load(file, overrides, env))
 
-def for_each_job(
-    session: "Session", files: list[Path], overrides: list[str] | None, env: str | None, work: "Callable[[Job], Result]"
-) -> None:
-    loaded = cache(lambda file: load(file, overrides, env))
-    session.show_each(files, lambda file: work(loaded(file)), lambda file: loaded(file).name)
+    def valid(self) -> "list[Job]":
+        """Return the jobs whose files have no mistake. `show_each` reports the others."""
+        jobs: dict[str, Job] = {}
+        for file in self._files:
+            with suppress(UserError):
+                jobs.setdefault(self._load(file).name, self._load(file))
+        return list(jobs.values())
+
+    def show_each(self, session: "Session", work: "Callable[[Job], Result]") -> None:
+        session.show_each(self._files, lambda file: work(self._load(file)), lambda file: self._load(file).name)

@@ -9,6 +9,7 @@ from fmpipe.cli.options import (
     AsOf,
     Env,
     Folder,
+    GivenJobs,
     JobFile,
     JobFiles,
     Json,
@@ -16,9 +17,7 @@ from fmpipe.cli.options import (
     NoPublish,
     Overrides,
     TakeOver,
-    for_each_job,
     load,
-    loadable,
     open_session,
 )
 
@@ -48,10 +47,13 @@ def daily(
     """Score each day that has no scores yet, then monitor. The schedule runs this."""
     with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
+        from fmpipe.job.days import check_request
 
+        check_request(api.parse_day(date), None, api.parse_day(as_of))  # before the shared read, which may take minutes
+        given = GivenJobs(jobs, overrides, env)
         options = date, as_of, session.workspace, full_read, take_over, not no_publish
-        with api.shared_read(loadable(jobs, overrides, env), session.workspace, full_read) as stores:
-            for_each_job(session, jobs, overrides, env, lambda job: api.daily(job, *options, stores.get(job.name)))
+        with api.shared_read(given.valid(), session.workspace, full_read) as stores:
+            given.show_each(session, lambda job: api.daily(job, *options, stores.get(job.name)))
 
 
 @app.command()
@@ -137,7 +139,7 @@ def status(
             session.exit_status = max(session.exit_status, int(check and found.overdue))
             return found
 
-        for_each_job(session, jobs, overrides, env, work)
+        GivenJobs(jobs, overrides, env).show_each(session, work)
 
 
 @app.command()
@@ -154,7 +156,7 @@ def clean(
     with open_session(workspace, as_json, no_prefect) as session:
         from fmpipe import api
 
-        for_each_job(session, jobs, overrides, env, lambda job: api.clean(job, dry_run, session.workspace))
+        GivenJobs(jobs, overrides, env).show_each(session, lambda job: api.clean(job, dry_run, session.workspace))
 
 
 @app.command()
@@ -170,7 +172,7 @@ def forget(
     with open_session(workspace, as_json) as session:
         from fmpipe.pipeline.forget import forget
 
-        for_each_job(session, jobs, overrides, env, lambda job: forget(job, session.workspace, entity))
+        GivenJobs(jobs, overrides, env).show_each(session, lambda job: forget(job, session.workspace, entity))
 
 
 @app.command()
