@@ -31,7 +31,7 @@ name = "epochs"
 events = {{ path = "events.parquet", entity = "customer", time = "at" }}
 features = {{ categorical = {CATEGORIES}, summaries = false }}
 target = {{ kind = "binary", column = "bought", as_of = "event" }}
-model = {{ blend = false }}
+model = {{ blend = false, window = {workloads.WINDOW} }}
 train = {{ patience = 100 }}
 """
 

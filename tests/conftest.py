@@ -37,7 +37,7 @@ def _charts(request, monkeypatch):
             _DRAWN[chart.title] = draw(chart)
         return _DRAWN[chart.title]
 
-    if not (request.node.get_closest_marker("charts") or request.node.get_closest_marker("drill")):
+    if not (request.node.get_closest_marker("charts") or request.path.parent.name == "drills"):
         monkeypatch.setattr(page, "_drawn", once)
 
 

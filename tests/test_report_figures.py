@@ -181,6 +181,7 @@ def test_advice_on_retraining_goes_only_as_far_as_the_intervals(rises, advice):
 
 
 @pytest.mark.drill
+@pytest.mark.charts
 @pytest.mark.skipif(not (shutil.which("chromium") and shutil.which("pdftoppm")), reason="needs chromium and poppler")
 def test_each_page_fits_a_phone_and_keeps_its_colours_in_print(tmp_path, space):
     job = Business().with_campaign(first=60).job(tmp_path, name="printed", report={"segments": "population.region"})
