@@ -111,7 +111,7 @@ def test_training_goes_through_a_work_pool_with_the_model_as_a_parameter(site, t
 def test_a_backfill_starts_from_the_form_and_mlflow_shows_the_champion(site):
     days, pictures = [TODAY - timedelta(back) for back in (3, 2)], Path(os.environ.get("SCREENSHOTS", site.folder))
     assert site.command("run") == 0
-    with site.serving(), browser_page(site.prefect) as page:
+    with site.serving("schedule.score=0 0 * * *"), browser_page(site.prefect) as page:  # today is due at any hour
         page.goto(f"{site.prefect.url}/v2/deployments/deployment/{site.prefect.deployment('backfill')['id']}/run")
         page.get_by_role("tab", name="date").click()
         for day in days:
