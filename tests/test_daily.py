@@ -84,14 +84,23 @@ def test_a_day_before_the_log_is_not_taken_for_an_empty_one(daily, space):
     assert (filled.dates, "2024-03-31 cannot be filled in" in " ".join(filled.warnings)) == ([day(1)], True)
 
 
+@pytest.fixture
+def run_log(caplog):
+    """Prefect replaces the root logger's handlers when it first logs, so that must happen before the test."""
+    from prefect.logging.configuration import ensure_logging_setup
+
+    ensure_logging_setup()
+    return caplog
+
+
 @pytest.mark.drill
 def test_data_that_has_not_arrived_is_retried_then_fails_and_a_marked_empty_day_is_written(
-    daily, space, hook, tmp_path, caplog
+    daily, space, hook, tmp_path, run_log
 ):
     daily(-1)
     with pytest.raises(NotArrived, match="2024-04-01 has not arrived: the newest event is of 2024-03-31 23:00"):
         daily(1, LOG[DAYS <= CHANGE], {"schedule.retries": 2, "schedule.retry_seconds": 0.01}, with_prefect=True)
-    assert (caplog.text.count("Retry "), [message["kind"] for message in hook.messages]) == (2, ["failure"])
+    assert (run_log.text.count("Retry "), [message["kind"] for message in hook.messages]) == (2, ["failure"])
     assert scored_days(space.scores("berlin")) == [day(-1), day(0)]
     assert daily(1, LOG[day(1) != DAYS], {"output.guards": "warn"}).rows == 0
     marked = {"schedule.marker": tmp_path / "{date}.done"}
@@ -129,10 +138,10 @@ def test_a_failed_check_leaves_the_day_as_it_was(space, tmp_path, cells, bounds,
 
 
 @pytest.mark.drill
-def test_a_users_mistake_is_not_retried(daily, hook, caplog):
+def test_a_users_mistake_is_not_retried(daily, hook, run_log):
     with pytest.raises(fmpipe.UserError, match="no column 'price'"):
         daily(0, LOG.drop(columns="price"), {"schedule.retries": 3, "schedule.retry_seconds": 0.01}, with_prefect=True)
-    assert ("Retry " in caplog.text, "no column 'price'" in hook.messages[0]["text"]) == (False, True)
+    assert ("Retry " in run_log.text, "no column 'price'" in hook.messages[0]["text"]) == (False, True)
 
 
 def test_a_failure_goes_to_a_notification_block_too(daily, space, hook):

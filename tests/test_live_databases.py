@@ -78,7 +78,8 @@ def test_a_morning_sees_old_rows_that_were_updated_in_place(tmp_path, site, post
 
 @pytest.mark.drill
 def test_a_morning_fetches_only_the_days_that_changed(tmp_path, site, postgres):
-    job = job_over(tmp_path, None, SMALL | in_postgresql(postgres, LOG))
+    keys = {"output.guards": "warn"}  # which would hold a day after so large a change to the past
+    job = job_over(tmp_path, None, SMALL | in_postgresql(postgres, LOG) | keys)
     daily(job, unscored(site), DAY - timedelta(1))
     postgres.sql("UPDATE orders SET price = price + 1 WHERE known::date = '2024-03-09'")
     start = len(postgres.log.read_text())
