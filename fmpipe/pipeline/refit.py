@@ -37,9 +37,8 @@ _COMMON_VALUE, _HELD_BACK = 0.02, 7
 
 def refit(validated: Bundle, dataset: Dataset) -> Bundle:
     """Return the model that scores. `dataset` must have been prepared for a refit."""
-    arrays = _every_label(dataset)
-    old, every_row = validated.manifest, arrays.rows("train")
-    arrays = with_fewer_usual(old.spec, arrays)
+    old, every_label = validated.manifest, _every_label(dataset)
+    arrays = with_fewer_usual(old.spec, every_label)
     rows = arrays.rows("train")
     spec = old.spec.model_copy(update={"split": dataset.refit_split})
     manifest = old.model_copy(update={"spec": spec, "encoding": dataset.refit_encoding})
@@ -47,7 +46,7 @@ def refit(validated: Bundle, dataset: Dataset) -> Bundle:
         head, own = Bundle(manifest, None).first_head(arrays)
         half_life, rounds = _half_life(head.manifest, own, dataset)
         factors = fading(arrays.day[rows].astype(np.int64), half_life)
-        learned = learned_from(dataset, every_row, refit=True, half_life=half_life)
+        learned = learned_from(dataset, every_label.rows("train"), refit=True, half_life=half_life)
         manifest, network = manifest.model_copy(update={"learned": learned}), None
         if validated.network:
             is_new = dataset.arrays.split[rows] != SPLITS.index("train")

@@ -18,7 +18,7 @@ from fmpipe.training.blending import groups_of, standard_error
 
 _FASTEST, _FIRST, _SLOWEST = 5, (15, 60), 180
 """The half-lives that are tried, in days: two first, and then one beyond the better."""
-_THINNED_BELOW = 0.25
+_THINNED_BELOW, _ROWS_AT_ONCE = 0.25, 1 << 18
 _MANY_ROWS, _USUAL_PER_OTHER = 100_000, 4
 _MOST_CELLS, _MOST_ROWS, _LEAST_ROWS, _MOST_OUTPUTS = 4_000_000, 40_000, 100, 20
 _CLEAR_GAIN, _LEAST_GAIN = 2.5, 0.005
@@ -27,17 +27,19 @@ _CLEAR_GAIN, _LEAST_GAIN = 2.5, 0.005
 
 def reweighted(arrays: Arrays, factors: Floats) -> Arrays:
     """Return the arrays with each training weight times its factor. Light rows are sampled, to save time."""
-    rows = arrays.rows("train")
-    chance = (factors / _THINNED_BELOW).clip(max=1.0)
-    kept = np.random.default_rng(0).random(len(rows)) < chance
+    rows, random = arrays.rows("train"), np.random.default_rng(0)
     split, weight = arrays.split.copy(), arrays.weight.copy()
-    split[rows[~kept]] = -1
-    weight[rows[kept]] *= factors[kept] / chance[kept]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):  # all at once would be the peak of a large training's memory
+        part, factor = rows[start : start + _ROWS_AT_ONCE], factors[start : start + _ROWS_AT_ONCE]
+        chance = (factor / _THINNED_BELOW).clip(max=1.0)
+        kept = random.random(len(part)) < chance
+        split[part[~kept]] = -1
+        weight[part[kept]] *= factor[kept] / chance[kept]
     return replace(arrays, split=split, weight=weight)
 
 
 def fading(days: Indices, half_life: int | None) -> Floats:
-    return 0.5 ** ((days.max() - days) / half_life) if half_life else np.ones(len(days))
+    return 0.5 ** ((days.max() - days) / half_life) if half_life else np.broadcast_to(1.0, len(days))
 
 
 def as_learned(manifest: Manifest, arrays: Arrays) -> Arrays:
