@@ -139,7 +139,7 @@ def test_next_baskets_are_compared_refitted_and_monitored(tmp_path, space):
     result = compare(job, space)
     assert sorted(row.model for row in result.leaderboard) == ["fm_llama", "fm_lstm"]
     assert result.leaderboard[0].metrics.valid["ndcg"] > result.leaderboard[1].metrics.valid["ndcg"]
-    assert "refitted" in promote(job, space).reason
+    assert promote(job, space).learned.refit
     score(job, space, DAY)
     monitor(job, space)
     lists, later = stored(space, "next", DAY), LOG[LOG["at"] >= pd.Timestamp(DAY)]

@@ -98,12 +98,12 @@ def test_the_pyfunc_model_takes_related_tables_from_their_paths_from_frames_or_f
 
 
 @pytest.mark.drill
-def test_the_gate_compares_models_whose_labels_have_moved_and_refits_the_winner(site, tmp_path):
+def test_the_gate_compares_models_whose_labels_have_moved_and_promotes_the_refit(site, tmp_path):
     job = related_job(
         tmp_path, "labels", FRAMES, LOG, KEYS | {"promotion.refit": True, "model.blend": True}, names=["plans"]
     )
-    train(job, site.space)
+    assert train(job, site.space).learned.refit
     site.job()  # the champion finds the tables that the job no longer names where they were
     result = promote(job, site.space)
     assert result.promoted, result.reason
-    assert (result.champion, set(result.metrics)) == (3, {"challenger", "champion"})
+    assert (result.champion, set(result.metrics)) == (2, {"challenger", "champion"})
