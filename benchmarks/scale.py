@@ -79,14 +79,16 @@ def measured(
     began, peak, disk = time.perf_counter(), 0, [shutil.disk_usage(folder).used]
     with (
         tempfile.TemporaryFile() as output,  # a pipe would fill up, since nothing reads it meanwhile
-        psutil.Popen(command, cwd=folder, env=variables, stdout=output) as process,
+        tempfile.TemporaryFile() as progress,
+        psutil.Popen(command, cwd=folder, env=variables, stdout=output, stderr=progress) as process,
     ):
         while process.poll() is None:
             peak = max(peak, anonymous_memory(process))
             disk.append(shutil.disk_usage(folder).used)
             time.sleep(0.2)
         if process.returncode:
-            sys.exit(f"fmpipe {arguments[0]} failed")
+            progress.seek(0)
+            sys.exit(progress.read().decode())
         output.seek(0)
         return json.load(output), time.perf_counter() - began, peak, max(disk) - disk[0]
 

@@ -4,6 +4,7 @@ Two workers are running before the command starts. The times are those that Pref
 """
 
 import contextlib
+import os
 import sqlite3
 import tempfile
 from pathlib import Path
@@ -20,6 +21,7 @@ TASKS = "SELECT name, julianday(start_time) * 86400, julianday(end_time) * 86400
 
 
 def main() -> None:
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "WARNING"  # for the workers, which would log each shard
     with tempfile.TemporaryDirectory() as name, LocalCluster(**local_cluster(2, Path(name, "dask"))) as cluster:
         write_days(folder := Path(name), range(200), 25_000)
         (folder / "job.toml").write_text(JOB.replace("events.parquet", "events"), encoding="utf-8")
