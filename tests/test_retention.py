@@ -50,14 +50,14 @@ def test_daily_removes_old_days_and_does_not_fill_them_again(operated):
 @pytest.mark.drill
 def test_what_the_champion_the_challenger_an_approval_or_a_rollback_needs_stays(operated):
     job, space = operated.job({"promotion.refit": True}), operated.space
-    assert promote(job, space, version=train(job, space).version).champion == 5
+    assert promote(job, space, version=train(job, space).version).champion == 4
     manual = operated.job({"promotion.mode": "manual"})
     promote(manual, space, version=train(manual, space).version)
     unneeded, _ = (train(job, space) for _ in range(2))
-    assert clean(operated.job({"retention.versions": 0}), space, dry_run=True).versions == [7]
-    assert clean(operated.job({"retention": STRICT}), space).versions == [1, 2, 7]
+    assert clean(operated.job({"retention.versions": 0}), space, dry_run=True).versions == [6]
+    assert clean(operated.job({"retention": STRICT}), space).versions == [1, 2, 6]
     files, versions = stored(operated)
-    assert versions == [3, 4, 5, 6, 8]
+    assert versions == [3, 4, 5, 7]
     assert not [file for file in files if unneeded.run_id in str(file) or file == unneeded.report]
     assert (rollback(job, space).champion, score(job, space, NEXT).version) == (3, 3)
 
