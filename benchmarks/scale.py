@@ -88,7 +88,7 @@ def measured(
             time.sleep(0.2)
         if process.returncode:
             progress.seek(0)
-            sys.exit(progress.read().decode())
+            sys.exit(f"{progress.read().decode()}fmpipe {arguments[0]} failed")
         output.seek(0)
         return json.load(output), time.perf_counter() - began, peak, max(disk) - disk[0]
 
