@@ -1,5 +1,7 @@
 """The model that scores has learned from every complete label, and a weekly retraining keeps it so."""
 
+import tracemalloc
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -15,6 +17,8 @@ from fmpipe.registry.store import Registry
 from fmpipe.runtime.errors import Damaged, UserError
 from fmpipe.runtime.progress import listening
 from fmpipe.storage.workspace import Workspace
+from fmpipe.training.fading import fading, reweighted
+from tests.random_arrays import random_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FIRST, DAYS = pd.Timestamp("2022-01-01"), 730
@@ -183,3 +187,19 @@ def test_a_log_that_is_too_short_is_refused_with_a_length_that_suffices(tmp_path
     needed = int(str(refusal.value).split("needs about ")[1].split(".")[0])
     assert needed < 230
     assert check(saved(tmp_path, groceries(needed), CHURN), space).rows.train > 1_000
+
+
+def test_reweighting_keeps_the_expected_weight_in_little_more_memory_than_its_result(tmp_path):
+    count = 4_000_000
+    arrays = replace(random_arrays(tmp_path), split=np.zeros(count, np.int8), weight=np.ones(count, np.float32))
+    factors = fading(np.arange(count) % 200, half_life=30)
+    tracemalloc.start()
+    try:
+        faded = reweighted(arrays, factors)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    kept = faded.rows("train")
+    assert len(kept) < 0.6 * count
+    assert faded.weight[kept].sum(dtype=np.float64) == pytest.approx(factors.sum(), rel=0.002)
+    assert peak / count < 18, "a row's number, split and weight take 13 bytes"
