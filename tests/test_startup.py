@@ -67,7 +67,8 @@ def test_scoring_starts_its_server_first_imports_only_what_it_needs_and_logs_onl
     assert ("fmpipe.api" in before_server, {"torch", "prefect"} & set(before_server)) == (True, set())
     assert ("torch" in modules, {"torchmetrics", "matplotlib", "optuna", "mlflow"} & set(modules)) == (True, set())
     quiet, asked = printed.split("ASKED")
-    assert (quiet, "| INFO" in asked) == ("", True)
+    (warning,) = quiet.splitlines()  # the refit has learned from the log's last day
+    assert ("too good to judge" in warning, "| INFO" in asked) == (True, True)
 
 
 @pytest.mark.parametrize(
