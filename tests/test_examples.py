@@ -65,6 +65,7 @@ def test_the_bars_recipe_learns_a_plain_table(examples, space):
 
 @pytest.mark.drill
 @pytest.mark.charts
+@pytest.mark.filterwarnings("error:.*too good to judge")
 def test_the_notebook_goes_from_a_frame_to_a_backtest_and_a_registered_model(examples, workspace, monkeypatch):
     monkeypatch.syspath_prepend(examples)
     monkeypatch.setenv("FMPIPE_WORKSPACE", str(workspace))
