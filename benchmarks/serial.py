@@ -4,7 +4,6 @@ Two workers are running before the command starts. The times are those that Pref
 """
 
 import contextlib
-import os
 import sqlite3
 import tempfile
 from pathlib import Path
@@ -15,14 +14,18 @@ from morning import write_days
 from scale import JOB, feature_seconds
 
 from fmpipe.flows.cluster import local_cluster
+from fmpipe.flows.run_logs import quiet_console
 
 STEPS = ("load-events", "build-queries", "fit-vocabulary", "write-arrays", "look-for-leaks")
 TASKS = "SELECT name, julianday(start_time) * 86400, julianday(end_time) * 86400 FROM task_run"
 
 
 def main() -> None:
-    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "WARNING"  # for the workers, which would log each shard
-    with tempfile.TemporaryDirectory() as name, LocalCluster(**local_cluster(2, Path(name, "dask"))) as cluster:
+    with (
+        quiet_console(),  # for the workers, which would log each shard
+        tempfile.TemporaryDirectory() as name,
+        LocalCluster(**local_cluster(2, Path(name, "dask"))) as cluster,
+    ):
         write_days(folder := Path(name), range(200), 25_000)
         (folder / "job.toml").write_text(JOB.replace("events.parquet", "events"), encoding="utf-8")
         for _ in range(2):  # in the first, the workers import fmpipe
