@@ -7,12 +7,16 @@ STAGE := build/stage
 RIVALS := build/rivals
 WHEELS ?= build/wheels
 
-.PHONY: demo test lint postgresql drills bench quality gpu wheels
+.PHONY: demo test pytest lint postgresql drills bench quality gpu wheels
 
 demo: $(INSTALLED)
 	$(BIN)/fmpipe demo
 
-test: lint postgresql
+# Side by side, since mypy uses one core.
+test: $(INSTALLED) postgresql
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+pytest: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)

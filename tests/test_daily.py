@@ -144,6 +144,7 @@ def test_a_users_mistake_is_not_retried(daily, hook, run_log):
     assert ("Retry " in run_log.text, "no column 'price'" in hook.messages[0]["text"]) == (False, True)
 
 
+@pytest.mark.drill
 def test_a_failure_goes_to_a_notification_block_too(daily, space, hook):
     from prefect.blocks.notifications import CustomWebhookNotificationBlock
 

@@ -31,6 +31,7 @@ def summary_of(flow, site, **parameters):
     return found[f"shop-{flow.name}"]
 
 
+@pytest.mark.drill
 def test_each_flow_does_its_work_with_the_parameters_of_its_form(site, hook):
     table, registry = site.workspace.scores("shop"), Registry(site.workspace, "shop")
     assert "Version 1 is now the champion" in summary_of(deployed.retrain, site)

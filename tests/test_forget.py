@@ -34,6 +34,7 @@ def champion(folder, log, changes):
     return job, space
 
 
+@pytest.mark.drill
 def test_the_key_leaves_the_duckdb_files_bytes_and_stays_out_after_a_restore_and_new_labels(tmp_path):
     named(tables()["labels"]).to_parquet(labels := tmp_path / "labels.parquet")
     file = tmp_path / "bi.duckdb"

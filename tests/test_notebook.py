@@ -36,6 +36,7 @@ def model():
     return fmpipe.fit(fmpipe.load_job(JOB, KEYS), events=LOG, related={"plans": PLANS})
 
 
+@pytest.mark.drill
 def test_predict_equals_fmpipe_score_and_the_pyfunc_model_after_registering(model, tmp_path, space):
     LOG.to_parquet(tmp_path / "log.parquet")
     PLANS.to_csv(tmp_path / "plans.csv")

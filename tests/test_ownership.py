@@ -34,6 +34,7 @@ def file(operated):
     return operated.folder / "bi.duckdb"
 
 
+@pytest.mark.drill
 def test_a_copy_of_the_workspace_does_not_write_the_published_table_until_it_takes_over(operated, file):
     job = operated.job({"output.publish": file})
     assert f"Published to shop in {file}" in render(score(job, operated.space, NEXT))

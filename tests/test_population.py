@@ -153,6 +153,7 @@ def test_the_loss_and_the_metrics_leave_out_the_horizons_that_are_not_over():
     assert metrics["log_loss"] == pytest.approx(each.mean())
 
 
+@pytest.mark.drill
 def test_a_run_scores_todays_members_and_monitoring_judges_each_horizon_once_it_is_over(tmp_path, space):
     changes = {"name": "members", "split": {}, "model.blend": True, "promotion": {}, "output": {"reasons": 1}}
     job, day = members_job(tmp_path, changes=changes), date(2024, 4, 10)

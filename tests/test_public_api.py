@@ -67,6 +67,7 @@ def test_a_function_keeps_its_arguments(name):
     assert {*SIGNATURES, "Job", "UserError"} <= set(fmpipe.__all__)
 
 
+@pytest.mark.drill
 def test_a_job_file_is_trained_promoted_and_scored_step_by_step(folder, workspace):
     job = fmpipe.load_job(str(folder / "job.toml"), overrides={"train.ensemble": 1})
     assert (isinstance(job, fmpipe.Job), job.train.ensemble, job.events.path) == (True, 1, folder / "log.parquet")

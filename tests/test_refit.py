@@ -92,6 +92,7 @@ def test_a_change_after_the_training_period_reaches_the_champion_through_the_ref
     assert (verdict.promoted, verdict.metrics["challenger"]["log_loss"] > 0.75, excess < 0.2) == (True, True, True)
 
 
+@pytest.mark.drill
 def test_without_a_change_nothing_fades_and_the_metrics_are_those_of_the_validated_model():
     log = changed(-1)
     model, validated = fit(log, QUICK), fit(log, QUICK | {"promotion.refit": False})
