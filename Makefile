@@ -13,10 +13,10 @@ demo: $(INSTALLED)
 	$(BIN)/fmpipe demo
 
 # Side by side, since mypy uses one core.
-test: $(INSTALLED) postgresql
+test: $(INSTALLED)
 	@$(MAKE) --no-print-directory --jobs 2 lint pytest
 
-pytest: $(INSTALLED)
+pytest: $(INSTALLED) postgresql
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
