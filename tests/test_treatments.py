@@ -110,7 +110,8 @@ def test_the_holdout_depends_on_the_key_alone_and_the_percentile_on_the_day(tmp_
     scores = fmpipe.fit(job).predict()
     digests = (hashlib.md5(f"holdout{len(str(user))}:{user}".encode()).digest() for user in scores["user"])
     assert scores["holdout"].tolist() == [int.from_bytes(each[8:], "little") % 10**6 < 200_000 for each in digests]
-    np.testing.assert_allclose(scores["percentile"], 100 * (scores["score"].rank() - 1) / (len(scores) - 1))
+    places = 100 * (scores["score"].rank() - 1) / (len(scores) - 1)
+    np.testing.assert_allclose(scores["percentile"], places, atol=0.2)  # nearly equal scores share a place
 
 
 @pytest.mark.drill

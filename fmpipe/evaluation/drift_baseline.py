@@ -15,6 +15,7 @@ from fmpipe.features.arrays import Arrays, Floats, Indices
 from fmpipe.features.encoding import NULL, RESERVED, SCALED, UNSEEN, Encoding
 from fmpipe.results import InputEffect, SplitMetrics, TargetResult, as_loss
 from fmpipe.runtime.errors import UserError
+from fmpipe.targets.metrics import rounding_margin
 
 if TYPE_CHECKING:
     from fmpipe.inference.bundle import Manifest  # with torch, which `status` does without
@@ -48,8 +49,11 @@ class Distribution(BaseModel):
     @classmethod
     def of(cls, reference: Floats, days: list[Floats]) -> Self:
         cuts = np.quantile(reference if len(reference) else [0], np.arange(1, _BUCKETS) / _BUCKETS, method="lower")
+        margin = rounding_margin(cuts)
+        is_new = np.diff(cuts, prepend=-np.inf) > margin
         # A value that fills a bucket alone gets an edge on each side, or all below it would hide behind it.
-        edges = np.unique([*cuts, *np.nextafter(cuts[1:][np.diff(cuts) == 0], -np.inf)]).tolist()
+        fills = is_new & np.append(~is_new[1:], False)
+        edges = np.unique([*(cuts + margin)[is_new], *np.nextafter(cuts - margin, -np.inf)[fills]]).tolist()
         spread = cls(edges=edges, shares=_shares(edges, reference).tolist())
         usual = [spread.drift(day) for day in days if len(day) >= LEAST_ROWS]
         return spread.model_copy(update={"limit": max(spread.limit, 2 * float(np.percentile(usual or [0], 95)))})

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from fmpipe.guards.doubts import SCORES, Doubt
 from fmpipe.guards.memory import Changes
+from fmpipe.targets.metrics import rounding_margin
 
 _LEAST_MORNINGS, _RECENT_DAYS = 3, 100
 _LEAST_SHARE, _LEAST_ROWS = 0.1, 10
@@ -37,7 +38,8 @@ def changes_of(
     if items:
         return found | {"replaced": 1 - len(pairs) / len(old.join(stayed, entity, join_type="left semi"))}
     earlier, later = pairs["score"].to_numpy(), pairs["score now"].to_numpy()
-    return found | {"moved": float(np.mean(np.abs(later - earlier) > earlier.std() / 2))}
+    least = np.maximum(earlier.std() / 2, rounding_margin(earlier))
+    return found | {"moved": float(np.mean(np.abs(later - earlier) > least))}
 
 
 def doubts_about(

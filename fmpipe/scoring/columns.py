@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmpipe.job.targets import column_of
-from fmpipe.targets.metrics import mid_ranks
+from fmpipe.targets.metrics import rounding_margin
 
 
 class ScoredPart(NamedTuple):
@@ -21,17 +21,28 @@ class ScoredPart(NamedTuple):
 
 def with_percentiles(parts: list[ScoredPart], heads: list[str]) -> Iterator[ScoredPart]:
     """Add each score's place within its day, from 0 for the lowest to 100. Equal scores share a place."""
-    _, day, sizes = np.unique(np.concatenate([part.day for part in parts]), return_inverse=True, return_counts=True)
+    days = np.concatenate([part.day for part in parts])
     ends, places = np.cumsum([len(part.day) for part in parts])[:-1], {}
     for head in heads:
         scores = np.concatenate([part.table[column_of(head)].to_numpy() for part in parts])
-        ranks = mid_ranks(scores, day) - 1 if len(day) else scores
-        places[head] = np.split(np.where(sizes[day] > 1, 100 * ranks / (sizes[day] - 1).clip(1), 50.0), ends)
+        found = np.empty(len(scores))
+        for day in np.unique(days):
+            found[days == day] = _percentiles(scores[days == day])
+        places[head] = np.split(found, ends)
     for n, part in enumerate(parts):
         table = part.table
         for head in heads:
             table = table.append_column(column_of(head, "percentile"), pa.array(places[head][n]))
         yield part._replace(table=table)
+
+
+def _percentiles(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give each score the mean place of those that equal it. Rounding them instead would part some equal ones."""
+    distinct, position, counts = np.unique(scores, return_inverse=True, return_counts=True)
+    below, margin = np.append(0, counts.cumsum()), rounding_margin(distinct)
+    first = below[distinct.searchsorted(distinct - margin)]
+    last = below[distinct.searchsorted(distinct + margin, "right")] - 1
+    return (50 * (first + last) / (len(scores) - 1))[position] if len(scores) > 1 else np.full(1, 50.0)
 
 
 def as_only_head(rows: pa.Table, head: str, keys: list[str]) -> pa.Table:

@@ -18,6 +18,14 @@ def defined(**metrics: Any) -> Metrics:
     return {name: float(value) for name, value in metrics.items() if value is not None}
 
 
+def rounding_margin(scores: Floats) -> Floats:
+    """Return the distance within which another score counts as equal.
+
+    The last digits of a score depend on the processor, and on the row's place in its batch.
+    """
+    return 1e-5 * np.abs(scores)
+
+
 def log_losses(probabilities: Floats, labels: Floats) -> Floats:
     """Return the negative log of each label's probability, given one column per class."""
     return -np.log(probabilities[np.arange(len(probabilities)), labels.astype(np.int64)].clip(LEAST_PROBABILITY))
