@@ -112,6 +112,7 @@ def test_a_long_gap_in_a_sparse_log_makes_no_label(checked):
     assert checked(log, FIXED).rows.train <= checked(log, FIXED | {"events.outages": gap}).rows.train
 
 
+@pytest.mark.drill
 def test_a_closure_is_real_and_so_is_a_holiday_within_a_long_horizon(checked):
     closed = checked(without(LOG, *GAP), FIXED | {"events.closures": [GAP]})
     assert closed.rows.train > checked(without(LOG, *GAP), FIXED).rows.train
@@ -128,6 +129,7 @@ def test_default_splits_pass_over_a_gap_and_fixed_ones_name_it(checked):
         checked(log, FIXED)
 
 
+@pytest.mark.drill
 def test_a_backtest_has_no_label_from_missing_days(space, tmp_path):
     job = job_over(tmp_path, without(LOG, "2024-05-10", "2024-05-14"), QUICK | {"target.every": "1 day"})
     tested = set(pd.read_parquet(backtest(job, space, folds=2).predictions)["score_date"])

@@ -76,6 +76,7 @@ def test_missing_days_are_filled_in_any_order_and_their_quality_is_that_of_the_p
     assert hook.messages == []
 
 
+@pytest.mark.drill
 def test_a_day_before_the_log_is_not_taken_for_an_empty_one(daily, space):
     with pytest.raises(fmpipe.UserError, match="the events begin on 2024-03-01"):
         daily(-365)

@@ -91,6 +91,7 @@ def test_reasons_quote_common_values_and_their_own_and_none_of_another_entity(tm
     assert any("item is" in text and "typical is" in text for text in told)
 
 
+@pytest.mark.drill
 def test_forget_takes_the_entity_out_of_reasons_that_an_earlier_release_wrote(tmp_path):
     log = LOG.assign(email="mail@" + LOG["user"])
     job, space = champion(tmp_path, log, FORECAST | {"features": {"categorical": ["email", "item"]}})

@@ -120,6 +120,7 @@ def test_what_cannot_be_proposed_is_one_message_and_no_file(folder, text, flags,
     assert (done.exit_code, message in done.stderr, list(folder.glob("*.toml"))) == (2, True, []), done.output
 
 
+@pytest.mark.drill
 def test_a_folder_of_several_tables_gets_related_sections_with_reasons(folder):
     (folder / "shop").mkdir()
     frames, random = tables(), np.random.default_rng(0)

@@ -77,6 +77,7 @@ def test_a_second_job_is_refused_and_can_score_without_publishing(operated, file
     assert versions(file) == before
 
 
+@pytest.mark.drill
 def test_a_table_that_records_no_writer_belongs_to_the_workspace_whose_ledger_lists_it(operated, file):
     dev = Workspace(shutil.copytree(operated.space.root, operated.folder / "dev"))
     score(job := operated.job({"output.publish": file}), operated.space, NEXT)
@@ -106,6 +107,7 @@ def test_a_parquet_table_outside_the_workspace_has_an_owner_too(operated, tmp_pa
     assert score(job, operated.space, WEEK[0]).dates == [WEEK[0]]
 
 
+@pytest.mark.drill
 def test_clean_leaves_the_deleted_experiment_of_another_job(operated):
     other = operated.job({"name": "other"})
     run = train(other, operated.space).run_id

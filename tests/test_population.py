@@ -188,6 +188,7 @@ def test_frames_a_saved_model_and_a_backtest_work_with_a_population(tmp_path):
     ).report.exists()
 
 
+@pytest.mark.drill
 def test_a_ranking_lists_items_for_every_member(tmp_path):
     target = {"kind": "ranking", "item": "item", "horizon": "3 days", "top_k": 2}
     model = fmpipe.fit(members_job(tmp_path, target, changes={"features": {}}))
@@ -214,6 +215,7 @@ def test_a_question_that_cannot_be_answered_is_refused(tmp_path, target, keys, m
         prepare(members_job(tmp_path, target, **keys))
 
 
+@pytest.mark.drill
 def test_a_label_that_happens_once_without_a_population_gets_a_warning(tmp_path):
     log = shop(users=300, rows=4_000, messy=False).sort_values("at")
     log["cancelled"] = log.groupby("user").cumcount() == 4

@@ -210,6 +210,7 @@ def test_another_question_stops_run_and_score_and_is_an_open_alert_of_daily(oper
     assert not [each for each in monitor(job, operated.space).open_alerts if "question" in each.measure]
 
 
+@pytest.mark.drill
 def test_a_ranking_with_decimal_ids_is_monitored(space, tmp_path):
     log = purchases(messy=False)
     log = log.assign(**{name: [Decimal(f"{cell}.00") for cell in log[name]] for name in ("user", "product")})

@@ -171,6 +171,7 @@ def test_a_backtest_has_the_lists_of_a_training_as_of_its_cutoff_and_judges_some
     assert "Higher is better" in result.report.read_text()
 
 
+@pytest.mark.drill
 def test_init_drafts_a_ranking_and_a_target_of_positives_points_to_it(tmp_path, space):
     LOG.drop(columns=["known", "id"]).to_csv(tmp_path / "orders.csv", index=False)
     assert '--item "product"' in init(str(tmp_path / "orders.csv"), tmp_path / "a.toml", False, {}, {}, space).toml

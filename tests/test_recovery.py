@@ -84,6 +84,7 @@ def test_an_old_day_that_keeps_failing_stops_neither_new_days_nor_monitoring(ope
     assert NEXT + timedelta(1) in monitored_days(operated)
 
 
+@pytest.mark.drill
 def test_an_alert_that_could_not_be_sent_is_sent_once_by_a_later_run(operated, hook):
     job, hook.status = operated.job(WARN | {"schedule.webhook": hook.url}, SHIFTED), 500
     assert daily(job, operated.space, NEXT).monitor.alerts
@@ -94,6 +95,7 @@ def test_an_alert_that_could_not_be_sent_is_sent_once_by_a_later_run(operated, h
     assert ["drift of 'item'" in message["text"] for message in hook.messages] == [False, True]
 
 
+@pytest.mark.drill
 def test_a_retraining_that_failed_is_tried_again(operated, monkeypatch):
     def failing(*arguments):
         raise OSError("passing")
@@ -127,6 +129,7 @@ def test_a_rollback_describes_each_version_by_what_happened_to_it(operated):
     assert found[1:] == ["The champion again, in place of version 3.", "Rolled back to version 2: too bold"]
 
 
+@pytest.mark.drill
 def test_a_deleted_experiment_is_restored(operated):
     client, job = operated.registry.client, operated.job()
     client.delete_experiment(client.get_experiment_by_name("shop").experiment_id)

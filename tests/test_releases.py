@@ -129,7 +129,7 @@ def test_the_champion_loads_through_pyfunc_and_gives_the_stored_scores(site, job
     assert_same_frame(found.astype(stored.dtypes), stored)
 
 
-@pytest.mark.drill_after(2)
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("job", DATED_JOBS)
 def test_daily_goes_on_as_the_release_would_and_a_stored_day_scores_the_same(site, job):
     result = site.run("daily", job, "--date", "2024-04-17")
@@ -163,7 +163,7 @@ def test_the_published_table_goes_on(site, job):
     assert found == [(day, pq.read_metadata(file).num_rows) for day, file in files.items()]
 
 
-@pytest.mark.drill_after(2)
+@pytest.mark.drill_after(1)
 @pytest.mark.parametrize("job", JOBS)
 def test_the_stored_champion_is_judged_in_the_gate_on_its_own_test_rows(site, job):
     quick = ["train.epochs=1", "train.ensemble=1", *["model.name=lr", "features.summaries=false"] * (job != "lists")]

@@ -92,6 +92,7 @@ def test_the_periods_and_segments_count_the_weights(weighted):
     near(shown["segment", "rows"][["rows", "mean score", "mean label", "log_loss"]], expected)
 
 
+@pytest.mark.drill
 def test_the_tenths_and_the_top_of_each_day_count_the_weights(weighted):
     _, shown, rows = weighted
     rows = rows.sort_values(["score_date", "score"], ascending=[True, False]).assign(
@@ -128,12 +129,14 @@ def test_the_guards_know_a_morning_from_training_though_it_reads_fewer_columns(t
     assert [each.form for each in own] == [each.form for each in plain] != []
 
 
+@pytest.mark.drill
 def test_the_headline_says_when_the_users_own_scores_are_better(weighted):
     result, shown, _ = weighted
     assert '"verdict">Your scores are better than this model' in result.report.read_text()
     near(shown["from", "rows in both"]["their log_loss"], [-np.log(0.95)] * 2)
 
 
+@pytest.mark.drill
 def test_the_page_of_an_amount_has_its_total_and_its_coverage(tmp_path):
     target = {
         "target.kind": "regression",
@@ -151,6 +154,7 @@ def test_the_page_of_an_amount_has_its_total_and_its_coverage(tmp_path):
     )
 
 
+@pytest.mark.drill
 def test_the_page_of_a_ranking_gives_the_hits_of_all_lists_too(tmp_path):
     log = purchases()
     log = (

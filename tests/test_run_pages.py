@@ -28,6 +28,8 @@ from fmpipe.scoring.score_table import day_file, scored_days
 from tests.logs import DAY, shop
 from tests.processes import Site, one_server
 
+pytestmark = pytest.mark.drill
+
 LOG = shop(users=100, rows=6_000, messy=False)
 
 
@@ -83,7 +85,6 @@ def test_a_good_run_logs_each_stage_and_links_to_its_report(site, trained):
     assert Registry(site.workspace, "shop").client.get_run(run).info.run_name == "version 1: lr"
 
 
-@pytest.mark.drill
 def test_a_refused_promotion_is_logged_with_its_reason(site, trained):
     refused = Page(deployed.retrain, site, "promotion.margin=0.9")
     assert re.search(r"was not promoted\. \w+.*champion", refused.log)
@@ -91,7 +92,6 @@ def test_a_refused_promotion_is_logged_with_its_reason(site, trained):
     assert Page(deployed.promote, site, "promotion.margin=0.9").state.name == "CompletedWithAlerts"
 
 
-@pytest.mark.drill
 def test_alerts_stay_open_on_the_page_and_in_status_until_a_day_is_back_within_its_limit(site, trained):
     shifted = LOG["at"].dt.date.between(DAY + timedelta(1), DAY + timedelta(3))
     LOG.assign(item=np.where(shifted, "a", LOG["item"])).to_parquet(site.folder / "log.parquet")
@@ -175,7 +175,6 @@ def test_a_passing_fault_in_the_promotion_does_not_train_again(site, trained, mo
     assert (faults, registry.challenger()) == ([], before + 1)
 
 
-@pytest.mark.drill
 def test_the_form_promotes_a_named_version(site, trained):
     fmpipe.train(site.job, workspace=site.workspace.root)
     fmpipe.promote(site.job, force=True, reason="a test", workspace=site.workspace.root)

@@ -69,6 +69,7 @@ def test_deployments_lose_the_schedule_and_the_pool_that_the_job_has_lost(site):
     assert retrain({"retrain": ""}) == ([], None, False)
 
 
+@pytest.mark.drill
 def test_a_silent_run_is_crashed_and_started_again_once_and_one_with_heartbeats_is_not(site, hook):
     job = fmpipe.load_job(site.job, {"name": "silent", "schedule": {"score": "0 0 29 2 *", "webhook": hook.url}})
     stored, start = apply(next(deployments_of(site.job, job, [], site.workspace))), datetime.now(UTC)

@@ -107,6 +107,7 @@ def test_a_bad_cell_on_a_worker_gives_the_usual_message(tmp_path):
         on_workers(job)
 
 
+@pytest.mark.drill
 def test_too_little_memory_is_one_message_whose_limit_works(tmp_path):
     log = shop(rows=20_000, messy=False)
     with pytest.raises(UserError, match=r"needs more than its 0\.00\d+ GB.* Set it to '2GB'"):
