@@ -46,6 +46,13 @@ def one_server(workspace):
             yield api.url
 
 
+def flow_runs(client, **wanted):
+    """The runs that match a filter. The server applies it, since it holds other tests' runs and lists only 200."""
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(wanted))
+
+
 @dataclass(frozen=True)
 class Site:
     """A folder with a tiny job, its log and its workspace."""

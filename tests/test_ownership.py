@@ -21,6 +21,7 @@ from fmpipe.registry.store import Registry
 from fmpipe.reports.views import render
 from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.workspace import Workspace
+from tests.processes import flow_runs
 from tests.trained import NEXT, WEEK
 
 
@@ -131,7 +132,7 @@ def test_clean_deletes_only_its_own_workspaces_runs_on_a_shared_prefect_server(o
         monkeypatch.setenv("PREFECT_API_URL", str(client.api_url))
         for each in (space, staging):
             api.clean(job, True, each)
-        before = {str(run.id): run.parameters["workspace"] for run in client.read_flow_runs() if "shared" in run.name}
+        before = {str(run.id): run.parameters["workspace"] for run in flow_runs(client, name={"like_": "shared"})}
         assert len(before) == 2
         monkeypatch.setattr(cleaning, "_ago", lambda duration: datetime.now(UTC) + timedelta(1))
         assert [before[run] for run in api.clean(job, False, staging).prefect_runs] == [str(staging.root)]

@@ -26,7 +26,7 @@ from fmpipe.reports.parts import markdown
 from fmpipe.runtime.terms import command, option, speaking
 from fmpipe.scoring.score_table import day_file, scored_days
 from tests.logs import DAY, shop
-from tests.processes import Site, one_server
+from tests.processes import Site, flow_runs, one_server
 
 pytestmark = pytest.mark.drill
 
@@ -197,5 +197,5 @@ def test_clean_removes_only_this_jobs_old_flow_runs(site, monkeypatch):
     monkeypatch.setattr(clean, "_ago", lambda duration: duration and datetime.now(UTC))
     assert len(api.clean(jobs[0], False, site.workspace).prefect_runs) == 1
     with prefect.get_client(sync_client=True) as client:
-        names = [run.name for run in client.read_flow_runs() if run.name.startswith("clean old")]
+        names = [run.name for run in flow_runs(client, name={"like_": "clean old"})]
     assert sorted(names) == ["clean old", "clean old-2"]

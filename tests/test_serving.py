@@ -19,7 +19,7 @@ from fmpipe.scoring.score_table import day_file
 from fmpipe.storage.workspace import Workspace
 from tests.drills.servers import until
 from tests.logs import DAY
-from tests.processes import Site, one_server
+from tests.processes import Site, flow_runs, one_server
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def site(workspace, tmp_path_factory):
 
 
 def runs_of(client, deployment):
-    return [run for run in client.read_flow_runs() if run.deployment_id == deployment and not run.auto_scheduled]
+    return [run for run in flow_runs(client, deployment_id={"any_": [deployment]}) if not run.auto_scheduled]
 
 
 def test_the_embedded_server_refuses_a_request_without_its_password(site):
@@ -85,7 +85,7 @@ def test_a_silent_run_is_crashed_and_started_again_once_and_one_with_heartbeats_
         return run
 
     def reruns():
-        return [run for run in client.read_flow_runs() if run.deployment_id == stored and "rerun" in run.tags]
+        return [run for run in runs_of(client, stored) if "rerun" in run.tags]
 
     with prefect.get_client(sync_client=True) as client:
         run = started(client.create_flow_run_from_deployment(stored, parameters={"day": "2024-04-15"}))
